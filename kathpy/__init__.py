@@ -1,0 +1,1 @@
+"""kathpy: a compiler for the Triton language in pure Python."""

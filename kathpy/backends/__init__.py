@@ -1,0 +1,1 @@
+"""Back ends: the lowerings that targets share, and one package for each instruction set."""

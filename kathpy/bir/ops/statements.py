@@ -1,0 +1,90 @@
+"""Memory, control flow and the other ops that tiles and lanes share."""
+
+from __future__ import annotations
+
+from kathpy.bir.ops.table import READS, WRITES, op, types_of
+from kathpy.bir.types import I1, I32, VOID, Type
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from kathpy.bir.ir import Block, Value
+
+ATOMIC_OPERATIONS = ("add", "and", "or", "xor", "smin", "smax", "umin", "umax", "xchg")
+
+
+def _addresses(pointer: Type, data: Type) -> bool:
+    """A tile of pointers names each element. One pointer names consecutive ones, whatever its pointee."""
+    if not pointer.is_pointer or data.bits < 8:
+        return False
+    return data is pointer.of(pointer.pointee) if pointer.shape else len(data.shape) <= 1
+
+
+def _check_load(v: Value) -> bool:
+    pointer, *rest = types_of(v.args)
+    return _addresses(pointer, v.type) and rest in ([], [pointer.of(I1), v.type])
+
+
+def _check_store(v: Value) -> bool:
+    pointer, data, *rest = types_of(v.args)
+    return v.type is VOID and _addresses(pointer, data) and rest in ([], [pointer.of(I1)])
+
+
+def _check_atomic(v: Value) -> bool:
+    pointer, data, *rest = types_of(v.args)
+    return (_addresses(pointer, data) and data is v.type and rest in ([], [pointer.of(I1)]) and len(v.attr) == 3
+            and v.attr[0] in (("add", "xchg") if data.is_float else ATOMIC_OPERATIONS))
+
+
+def _check_cas(v: Value) -> bool:
+    pointer, *rest = types_of(v.args)
+    return _addresses(pointer, v.type) and rest == [v.type, v.type] and len(v.attr) == 2
+
+
+def has_signature(block: Block, params: list[Type], yields: list[Type]) -> bool:
+    return types_of(block.params) == params and types_of(block.yielded) == yields
+
+
+def _check_if(v: Value) -> bool:
+    return (types_of(v.args) == [I1] and len(v.blocks) == 2
+            and all(has_signature(arm, [], types_of(v.results)) for arm in v.blocks))
+
+
+def _check_for(v: Value) -> bool:
+    (body,), counter, carried = v.blocks, v.args[0].type, types_of(v.results)
+    return (counter.is_int and counter.bits >= 32 and not counter.shape and types_of(v.args) == [counter] * 3 + carried
+            and has_signature(body, [counter, *carried], carried))
+
+
+def _check_while(v: Value) -> bool:
+    (test, body), carried = v.blocks, types_of(v.results)
+    return types_of(v.args) == carried and has_signature(test, carried, [I1]) and has_signature(body, carried, carried)
+
+
+def _check_grid_query(v: Value) -> bool:
+    return v.type is I32 and not v.args and v.attr in (0, 1, 2)
+
+
+# Memory never holds `i1`. A masked-off element touches no memory.
+op("load", _check_load, effect=READS)  # pointer [, mask, other]; attr: None, or "volatile"
+op("store", _check_store, effect=WRITES)  # pointer, data [, mask]
+# Both give the old value, and an atomic gives 0 where it is masked off.
+op("atomic", _check_atomic, effect=WRITES)  # pointer, data [, mask]; attr: (operation, sem, scope)
+op("cas", _check_cas, effect=WRITES)  # pointer, expected, new, compared as bits; attr: (sem, scope)
+op("barrier", lambda v: not v.args, effect=WRITES)  # orders the memory accesses of one program
+
+op("if", _check_if, effect=READS)  # attr: None, or "likely" or "unlikely" of the first arm
+# start, stop, step, *initial. The test is signed: `< stop`, or `> stop` if the step is a negative constant.
+op("for", _check_for, effect=READS)  # attr: None, or the pipeline stages that the source asks for
+# Both blocks take the carried values. The first yields whether to run the second.
+op("while", _check_while, effect=READS)
+op("yield", lambda v: v.type is VOID, effect=WRITES)
+
+op("program_id", _check_grid_query)  # attr: axis
+op("num_programs", _check_grid_query)
+
+# Operands of any shapes. attr: (prefix, whether in hexadecimal, whether each operand is signed)
+op("print", lambda v: isinstance(v.attr[0], str) and len(v.attr[2]) == len(v.args), effect=WRITES)
+# Fails the launch unless every element is true. attr: the message
+op("assert", lambda v: [t.element for t in types_of(v.args)] == [I1] and isinstance(v.attr, str), effect=WRITES)
+# Elementwise inline assembly, read through results. attr: (text, constraints, whether pure, elements per use)
+op("asm", lambda v: v.type is VOID and len(v.attr) == 4, effect=WRITES)

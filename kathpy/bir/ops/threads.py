@@ -1,0 +1,3 @@
+"""Ops of the per-thread code that GPU lowering makes."""
+
+from __future__ import annotations

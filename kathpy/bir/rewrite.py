@@ -1,0 +1,64 @@
+"""The walk that passes share: read one function, build another."""
+
+from __future__ import annotations
+
+from kathpy.bir.builder import Builder
+from kathpy.bir.ir import Block, Function, Value
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+
+class Rewriter:
+    """Copies a function through a builder. A pass overrides `visit` for the ops that it changes."""
+
+    def __init__(self, old: Function, new: Function | None = None) -> None:
+        self.old = old
+        self.new = new or old.empty_copy()
+        self.b = Builder(self.new)
+        self.values: dict[Value, Value] = {}  # old to new
+
+    def run(self, arguments: Sequence[Value] | None = None) -> Function:
+        """`arguments` stand for the old parameters, if the new function has others."""
+        self.b.finish(self.inline(self.old.body, self.new.params if arguments is None else arguments))
+        return self.new
+
+    def get(self, value: Value) -> Value:
+        return self.b.const(value.type, value.attr) if value.kind == "const" else self.values[value]
+
+    def inline(self, block: Block, arguments: Sequence[Value] = ()) -> list[Value]:
+        """Visit the ops of `block` in the builder's current block, and return what it yields."""
+        self.values.update(zip(block.params, arguments))
+        for op in block.ops[:-1]:
+            self.b.loc = op.loc
+            self.visit(op)
+        return [self.get(value) for value in block.yielded]
+
+    def visit(self, op: Value) -> None:
+        """Build what stands for `op`, and record it, or its results, in `values`."""
+        args = tuple([self.get(arg) for arg in op.args])
+        if op.blocks or op.results:
+            self.values.update(zip(op.results, self.copy_with_blocks(op, args)))
+        else:
+            self.values[op] = self.b.emit(op.kind, op.type, args, op.attr)
+
+    def copy_with_blocks(self, op: Value, args: Sequence[Value]) -> Sequence[Value]:
+        """Control flow takes its types from its new operands, so a pass may change those."""
+        b = self.b
+
+        def body(block: Block, *params: Value) -> list[Value]:
+            yielded = self.inline(block, params)
+            b.loc = op.loc
+            return yielded
+
+        if op.kind == "if":
+            return b.branch(args[0], lambda: body(op.blocks[0]), lambda: body(op.blocks[1]), op.attr)
+        if op.kind == "for":
+            return b.loop(args[0], args[1], args[2], args[3:], lambda *params: body(op.blocks[0], *params), op.attr)
+        if op.kind == "while":
+            return b.repeat(args, lambda *params: body(op.blocks[0], *params)[0],
+                            lambda *params: body(op.blocks[1], *params))
+        blocks = [b.fill_block([param.type for param in block.params], lambda *params, old=block: body(old, *params))
+                  for block in op.blocks]
+        return b.emit_many(op.kind, [result.type for result in op.results], args, op.attr, blocks)
