@@ -1,0 +1,13 @@
+"""How large an input may be. Each limit is far above real use; past it the compiler refuses and names it."""
+
+FILE_BYTES = 4 << 20  # one source file
+BIR_FILE_BYTES = 32 << 20  # one file of saved BIR
+IMPORTED_FILES = 256  # read for one compilation
+NESTING = 200  # depth of expressions and statements
+TILE_ELEMENTS = 2**20
+UNROLLED_STEPS = 200_000  # statements and iterations evaluated in one kernel
+INLINE_DEPTH = 64
+INTEGER_BITS = 4096  # a compile-time integer
+SEQUENCE_LENGTH = 2**16  # a compile-time string, tuple or list
+PYTHON_STEPS = 500_000  # plain Python evaluated for one constant or list of configs
+VARIANTS = 256  # specialisations of one kernel's open tile sizes
