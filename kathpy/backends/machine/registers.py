@@ -1,0 +1,220 @@
+"""Which value is in which register as the allocator walks forward, and the moves that change it.
+
+A live value is in a register, or `saved` in its backing, or both. It is stored when it is first evicted on
+a path, not when it is defined, so a spill in a cold arm costs the hot path nothing.
+"""
+
+from __future__ import annotations
+
+from kathpy.backends.machine.code import Bank, Move, Slot, Temp
+from kathpy.backends.machine.moves import lowest, sequence
+from kathpy.errors import CompileError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from kathpy.backends.machine.code import Node, Place
+
+    Snapshot = list[tuple[Temp, int, int]]  # each value in a register, the register, and its next read
+
+
+def span(temp: Temp, register: int) -> int:
+    return (1 << temp.width) - 1 << register
+
+
+def windows(temp: Temp, registers: int) -> int:
+    """The registers at which `temp` could start, if it may use only these."""
+    starts = registers = registers & temp.bank.mask
+    for part in range(1, temp.width):
+        starts &= registers >> part
+    if temp.align > 1:
+        length = (registers.bit_length() // temp.align + 1) * temp.align
+        starts &= ((1 << length) - 1) // ((1 << temp.align) - 1)
+    return starts
+
+
+def wish(temp: Temp) -> int:
+    """The register that would save a move later, or a negative number."""
+    hint = temp.hint
+    return temp.home if temp.home >= 0 or hint is None or hint.home < 0 else hint.home + temp.offset
+
+
+class Registers:
+    def __init__(self, banks: Sequence[Bank]) -> None:
+        self.all = self.free = sum(bank.mask for bank in banks)
+        self.holders: dict[int, Temp] = {}  # by first register
+        self.reserved = 0  # wished for by values still to come, so taken last
+        self.used = 0
+        self.code: list[Node] = []  # where moves go
+        self.stored: list[Temp] = []  # in the order that they became `saved`, so that a path can be undone
+        self.slots: list[Slot] = []
+        self.clock = 0  # counts instructions and edges
+        self.loops: list[tuple[int, list[Slot]]] = []  # when each open loop began, and the older slots it uses
+
+    def assign(self, temp: Temp, register: int) -> None:
+        temp.register = register
+        self.holders[register] = temp
+        taken = (1 << temp.width) - 1 << register
+        self.free &= ~taken
+        self.used |= taken
+
+    def release(self, temp: Temp) -> None:
+        self.free |= (1 << temp.width) - 1 << temp.register
+        del self.holders[temp.register]
+        temp.register = -1
+
+    def advance(self, temps: Sequence[Temp], times: Sequence[int]) -> None:
+        """Note when each value is next read, and release those that never are."""
+        for temp, time in zip(temps, times):
+            temp.next = time
+            if not time and temp.register >= 0:
+                self.release(temp)
+
+    def snapshot(self) -> Snapshot:
+        return [(temp, register, temp.next) for register, temp in self.holders.items()]
+
+    def restore(self, snapshot: Snapshot) -> None:
+        for temp in self.holders.values():
+            temp.register = -1
+        self.holders, self.free = {}, self.all
+        for temp, register, temp.next in snapshot:
+            self.assign(temp, register)
+
+    # Memory
+
+    def new_slot(self, bank: Bank, size: int) -> Slot:
+        slot = Slot(bank, size)
+        slot.first = slot.last = self.clock
+        self.slots.append(slot)
+        return slot
+
+    def backing(self, temp: Temp) -> Sequence[Place]:
+        """The memory of a value, which is about to be read or written."""
+        if not temp.backing:
+            temp.backing = tuple(self.new_slot(temp.bank, temp.size) for _ in range(temp.width))
+        for slot in temp.backing:
+            if isinstance(slot, Slot):
+                slot.last = self.clock
+                for began, older in self.loops:
+                    if slot.first < began:
+                        older.append(slot)
+                        break
+        return temp.backing
+
+    def locate(self, temp: Temp) -> Sequence[Place]:
+        return range(temp.register, temp.register + temp.width) if temp.register >= 0 else self.backing(temp)
+
+    def mark_saved(self, temp: Temp) -> None:
+        temp.saved = True
+        self.stored.append(temp)
+
+    def forget_saves(self, count: int) -> list[Temp]:
+        """Go back to when `count` values had been stored, and return the rest."""
+        undone = self.stored[count:]
+        del self.stored[count:]
+        for temp in undone:
+            temp.saved = False
+        return undone
+
+    def save(self, temp: Temp) -> None:
+        if not temp.saved:
+            self.code += copies(temp, self.locate(temp), self.backing(temp))
+            self.mark_saved(temp)
+
+    def load(self, temp: Temp, busy: int) -> None:
+        register = self.take(temp, busy, busy)
+        self.code += copies(temp, self.backing(temp), range(register, register + temp.width))
+        self.assign(temp, register)
+
+    def move_at_once(self, moves: list[Move], occupied: int) -> None:
+        if moves:
+            ordered = sequence(moves, self.all & ~occupied, self.new_slot)
+            for move in ordered:
+                if isinstance(move.destination, int):
+                    self.used |= 1 << move.destination
+            self.code += ordered
+
+    # Making room
+
+    def choose(self, temp: Temp, free: int) -> int:
+        """The best place for `temp` among the `free` registers, or -1."""
+        starts = free & temp.bank.mask if temp.width == 1 else windows(temp, free)
+        hint = temp.hint
+        if hint is not None or temp.home >= 0:
+            if hint is not None and hint.home < 0 and hint.width > temp.width:
+                hint.home = lowest(windows(hint, free & ~self.reserved))  # the first part places the group
+                if hint.home >= 0:
+                    self.reserved |= span(hint, hint.home)
+            wished = wish(temp)
+            if wished >= 0 and starts >> wished & 1:
+                return wished
+        starts = (starts & ~self.reserved if temp.width == 1 else windows(temp, free & ~self.reserved)) or starts
+        return (starts & -starts).bit_length() - 1
+
+    def take(self, temp: Temp, avoid: int, busy: int) -> int:
+        """A free place for `temp` outside `avoid`. Making room overwrites no register in `busy`."""
+        register = self.choose(temp, self.free & ~avoid)
+        if register >= 0:
+            return register
+        starts = windows(temp, ~avoid)
+        if not starts:
+            raise CompileError(None, f"one instruction needs more {temp.bank.name} registers than there are",
+                               hint="use smaller tiles")
+        if temp.width == 1:
+            victim, farthest = temp, -1
+            for register, holder in self.holders.items():
+                # Of two that are next read together, evict the one that no loop wants back.
+                if starts >> register & 1 and (time := 2 * holder.next + (holder.home != register)) > farthest:
+                    victim, farthest = holder, time
+            register = victim.register
+        else:
+            register = self.cheapest_window(temp, starts)
+        self.vacate(span(temp, register), busy)
+        return register
+
+    def cheapest_window(self, temp: Temp, starts: int) -> int:
+        """Prefer few occupants while there is room to move them to, and otherwise occupants not needed soon."""
+        times = {register + part: holder.next for register, holder in self.holders.items()
+                 for part in range(holder.width)}
+        has_room = (self.free & temp.bank.mask).bit_count() >= temp.width
+
+        def cost(start: int) -> tuple[int, int]:
+            inside = [times[register] for register in range(start, start + temp.width) if register in times]
+            return len(inside) if has_room else 0, -min(inside, default=0)
+
+        return min((start for start in range(starts.bit_length()) if starts >> start & 1), key=cost)
+
+    def vacate(self, registers: int, busy: int) -> None:
+        """Move the values in these registers to free ones, or to memory. The registers keep their contents."""
+        for register, temp in list(self.holders.items()):
+            if span(temp, register) & registers:
+                refuge = -1 if temp.saved else self.choose(temp, self.free & ~registers & ~busy)
+                if refuge < 0:
+                    self.save(temp)
+                else:
+                    self.code += copies(temp, self.locate(temp), range(refuge, refuge + temp.width))
+                busy |= span(temp, register)
+                self.release(temp)
+                if refuge >= 0:
+                    self.assign(temp, refuge)
+
+    def lay_out_slots(self) -> dict[Bank, int]:
+        """Give each slot an offset that is a multiple of its size. Returns the bytes of each bank's area."""
+        areas: dict[Bank, int] = {}
+        unused: dict[tuple[Bank, int], list[int]] = {}
+        ending = sorted(self.slots, key=lambda slot: -slot.last)
+        for slot in self.slots:
+            while ending[-1].last < slot.first:
+                ended = ending.pop()
+                unused.setdefault((ended.bank, ended.size), []).append(ended.offset)
+            if offsets := unused.get((slot.bank, slot.size)):
+                slot.offset = offsets.pop()
+            else:
+                slot.offset = -(-areas.get(slot.bank, 0) // slot.size) * slot.size
+                areas[slot.bank] = slot.offset + slot.size
+        return areas
+
+
+def copies(temp: Temp, sources: Sequence[Place], destinations: Sequence[Place]) -> list[Move]:
+    return [Move(temp.bank, temp.size, source, destination) for source, destination in zip(sources, destinations)]
