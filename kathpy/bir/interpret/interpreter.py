@@ -1,0 +1,293 @@
+"""Runs ops: control flow, combiners, memory and calls.
+
+An op with effects or blocks is the method `op_<kind>`, which takes the op and its operands. A subclass adds or
+replaces ops by defining such methods, and `constant` if its lists hold more than one copy of a value.
+Lists are shared between values, so nothing changes one in place.
+"""
+
+from __future__ import annotations
+
+from functools import partial
+from itertools import compress, product
+
+from kathpy.bir.interpret.elementwise import over_lists
+from kathpy.bir.interpret.memory import Fault, Memory
+from kathpy.bir.interpret.shapes import SHAPE_OPS, along, pick
+from kathpy.bir.numbers import normalise, to_bits, unsigned, wrap
+from kathpy.bir.ops import OPS
+from kathpy.bir.types import INTS, VOID, Type
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+    from typing import Any
+
+    from kathpy.bir.ir import Block, Function, Value
+
+    Elements = list[Any]
+
+
+class AssertionFailed(Fault):
+    """A `tl.device_assert` did not hold."""
+
+
+def run_kernel(function: Function, arguments: Sequence[Any], grid: Sequence[int], memory: Memory) -> None:
+    """Run every program of a tile kernel, axis 0 fastest. Arguments are numbers and addresses."""
+    interpreter = Interpreter(memory, grid)
+    for z, y, x in product(*map(range, reversed(interpreter.grid))):
+        interpreter.program = x, y, z
+        interpreter.call(function, arguments)
+
+
+class Interpreter:
+    """`symbols` gives each name that lane code uses a Function, a Python callable or an address."""
+
+    def __init__(self, memory: Memory, grid: Sequence[int] = (), symbols: Mapping[str, Any] | None = None) -> None:
+        self.memory = memory
+        self.grid = (*grid, 1, 1, 1)[:3]
+        self.program = (0, 0, 0)
+        self.symbols = symbols or {}
+        self.values: dict[Value, Elements] = {}  # of the running function
+        self._steps: dict[Value, Callable[..., Any]] = {}
+        self._addresses: dict[object, int] = {}  # of symbols and strings
+        self._callees: dict[int, Any] = {}
+
+    def call(self, function: Function, arguments: Sequence[Any]) -> list[Any]:
+        """Run a function and return what it yields. A scalar is a number, and any other value a list."""
+        if len(arguments) != len(function.params):
+            raise TypeError(f"{function.name} takes {len(function.params)} arguments, not {len(arguments)}")
+        lists = [[normalise(number, param.type.element) for number in argument] if isinstance(argument, list)
+                 else self.constant(param.type, normalise(argument, param.type.element))
+                 for param, argument in zip(function.params, arguments)]
+        caller, self.values = self.values, {}
+        try:
+            results = self.run_block(function.body, lists)
+        finally:
+            self.values = caller
+        return [result if value.type.shape else result[0] for value, result in zip(function.body.yielded, results)]
+
+    def constant(self, type: Type, number: Any) -> Elements:
+        return [number] * type.count
+
+    def get(self, value: Value) -> Elements:
+        found = self.values.get(value)
+        if found is None:
+            assert value.kind == "const", f"{value} has not been computed"
+            found = self.values[value] = self.constant(value.type, value.attr)
+        return found
+
+    def run_block(self, block: Block, arguments: Sequence[Elements] = ()) -> list[Elements]:
+        self.values.update(zip(block.params, arguments))
+        for op in block.ops[:-1]:
+            self.execute(op)
+        return [self.get(value) for value in block.yielded]
+
+    def execute(self, op: Value) -> None:
+        """Run one op whose operands are in `values`, and put its value or results there."""
+        step = self._steps.get(op) or self._steps.setdefault(op, self._step(op))
+        try:
+            outcome = step(*map(self.get, op.args))
+        except Fault as fault:
+            fault.loc = fault.loc or op.loc
+            raise
+        if op.results:
+            self.values.update(zip(op.results, outcome))
+        else:
+            self.values[op] = outcome
+
+    def _step(self, op: Value) -> Callable[..., Any]:
+        """The op as a function of its operands."""
+        handler = getattr(self, f"op_{op.kind}", None) or SHAPE_OPS.get(op.kind)
+        if handler is not None:
+            return partial(handler, op)
+        if OPS[op.kind].meaning is not None:
+            return over_lists(op.kind, op.type.element, op.args[0].type.element, op.attr)
+        fault = Fault(f"the interpreter cannot run `{op.kind}`")
+        fault.loc = op.loc
+        raise fault
+
+    # Control flow
+
+    def op_if(self, op: Value, condition: Elements) -> list[Elements]:
+        return self.run_block(op.blocks[0 if condition[0] else 1])
+
+    def op_for(self, op: Value, start: Elements, stop: Elements, step: Elements,
+               *carried: Elements) -> Sequence[Elements]:
+        counter, by, type = start[0], step[0], op.args[0].type
+        counts_down = op.args[2].kind == "const" and by < 0
+        state: Sequence[Elements] = carried
+        while counter > stop[0] if counts_down else counter < stop[0]:
+            if by <= 0 and not counts_down:
+                raise Fault(f"this loop never ends: its step is {by}", hint="only a constant step counts down")
+            state = self.run_block(op.blocks[0], [self.constant(type, counter), *state])
+            counter += by
+        return state
+
+    def op_while(self, op: Value, *carried: Elements) -> Sequence[Elements]:
+        state: Sequence[Elements] = carried
+        while self.run_block(op.blocks[0], state)[0][0]:
+            state = self.run_block(op.blocks[1], state)
+        return state
+
+    def op_program_id(self, op: Value) -> Elements:
+        return self.constant(op.type, self.program[op.attr])
+
+    def op_num_programs(self, op: Value) -> Elements:
+        return self.constant(op.type, self.grid[op.attr])
+
+    # Combiners
+
+    def op_reduce(self, op: Value, *tiles: Elements) -> list[Elements]:
+        """Neighbours are combined in a tree, which rounds well and keeps the order of the elements."""
+        rows = along(op.args[0].type.shape, op.attr)
+        parts = [[pick(tile, row) for row in rows] for tile in tiles]
+        width = len(rows[0])
+        while len(parts[0]) > 1:
+            halves = [[number for row in part[side::2] for number in row] for side in (0, 1) for part in parts]
+            parts = [[numbers[start:start + width] for start in range(0, len(numbers), width)]
+                     for numbers in self._combine(op.blocks[0], halves)]
+        return [part[0] for part in parts]
+
+    def op_scan(self, op: Value, *tiles: Elements) -> list[Elements]:
+        axis, from_end = op.attr
+        first, *rows = along(op.args[0].type.shape, axis)[::-1 if from_end else 1]
+        results, running = [list(tile) for tile in tiles], [pick(tile, first) for tile in tiles]
+        for row in rows:
+            running = self._combine(op.blocks[0], running + [pick(tile, row) for tile in tiles])
+            for result, numbers in zip(results, running):
+                for position, number in zip(row, numbers):
+                    result[position] = number
+        return results
+
+    def _combine(self, combiner: Block, arguments: list[Elements]) -> list[Elements]:
+        """The combiner's results for each position of the argument lists."""
+        if any(OPS[op.kind].meaning is None for op in combiner.ops[:-1]):
+            each = [self.run_block(combiner, [[number] for number in numbers]) for numbers in zip(*arguments)]
+            return [[scalar[0] for scalar in column] for column in zip(*each)]
+        wide, count = dict(zip(combiner.params, arguments)), len(arguments[0])
+        for op in combiner.ops:
+            operands = [wide.get(arg) or self.get(arg) * count for arg in op.args]
+            if op.kind != "yield":
+                wide[op] = over_lists(op.kind, op.type, op.args[0].type, op.attr)(*operands)
+        return operands
+
+    # Memory
+
+    def addresses(self, op: Value, pointer: Elements, size: int, count: int) -> Sequence[int]:
+        """The address of each element: a tile of pointers names them, and one pointer the first of `count`."""
+        return pointer if op.args[0].type.shape or count == 1 else range(pointer[0], pointer[0] + size * count, size)
+
+    def op_load(self, op: Value, pointer: Elements, mask: Elements | None = None,
+                other: Sequence[Any] = ()) -> Elements:
+        element = op.type.element
+        addresses = self.addresses(op, pointer, element.size, op.type.count)
+        if mask is None or all(mask):
+            return self.memory.load(element, addresses)
+        loaded = iter(self.memory.load(element, list(compress(addresses, mask))))
+        return [next(loaded) if is_on else fill for is_on, fill in zip(_spread(mask, len(other)), other)]
+
+    def op_store(self, op: Value, pointer: Elements, data: Elements, mask: Elements | None = None) -> None:
+        type = op.args[1].type
+        addresses = self.addresses(op, pointer, type.size, type.count)
+        if mask is not None and not all(mask):
+            addresses, data = list(compress(addresses, mask)), list(compress(data, mask))
+        self.memory.store(type.element, addresses, data)
+
+    def op_load_narrow(self, op: Value, pointer: Elements) -> Elements:
+        bits, is_signed = op.attr
+        numbers = self.memory.load(INTS[bits], self.addresses(op, pointer, bits // 8, op.type.count))
+        return numbers if is_signed else [unsigned(number, bits) for number in numbers]
+
+    def op_store_narrow(self, op: Value, pointer: Elements, data: Elements) -> None:
+        addresses = self.addresses(op, pointer, op.attr // 8, op.args[1].type.count)
+        self.memory.store(INTS[op.attr], addresses, [wrap(number, op.attr) for number in data])
+
+    def op_atomic(self, op: Value, pointer: Elements, data: Elements, mask: Elements | None = None) -> Elements:
+        element, olds = op.type.element, []
+        update = None if op.attr[0] == "xchg" else over_lists(op.attr[0], element, element, None)
+        addresses = self.addresses(op, pointer, element.size, op.type.count)
+        for address, number, is_on in zip(addresses, data, _spread(mask or [1], len(data))):
+            old = self.memory.load(element, [address]) if is_on else [normalise(0, element)]
+            if is_on:
+                self.memory.store(element, [address], update(old, [number]) if update else [number])
+            olds += old
+        return olds
+
+    def op_cas(self, op: Value, pointer: Elements, expected: Elements, new: Elements) -> Elements:
+        element, olds = op.type.element, []
+        for address, wanted, number in zip(self.addresses(op, pointer, element.size, op.type.count), expected, new):
+            olds += self.memory.load(element, [address])
+            if to_bits(olds[-1], element) == to_bits(wanted, element):
+                self.memory.store(element, [address], [number])
+        return olds
+
+    def op_cas_narrow(self, op: Value, pointer: Elements, expected: Elements, new: Elements) -> Elements:
+        bits = op.attr[2]
+        old = [unsigned(number, bits) for number in self.memory.load(INTS[bits], pointer)]
+        if old == expected:
+            self.memory.store(INTS[bits], pointer, [wrap(new[0], bits)])
+        return old
+
+    def op_barrier(self, op: Value) -> None:
+        """Accesses are in order already."""
+
+    def op_prefetch(self, op: Value, pointer: Elements) -> None:
+        """There is no cache."""
+
+    # Lane code's link to the world
+
+    def op_stack(self, op: Value) -> Elements:
+        return self.values.get(op) or [self.memory.allocate(op.attr, "a stack slot")]
+
+    def op_string(self, op: Value) -> Elements:
+        if op.attr not in self._addresses:
+            self._addresses[op.attr] = self.memory.allocate(len(op.attr) + 1, "a string")
+            self.memory.write(self._addresses[op.attr], op.attr)
+        return [self._addresses[op.attr]]
+
+    def op_symbol(self, op: Value) -> Elements:
+        meaning = self.symbols.get(op.attr)
+        if isinstance(meaning, int):
+            return [meaning]
+        if op.attr not in self._addresses:
+            self._addresses[op.attr] = self.memory.allocate(0, f"the symbol {op.attr}")
+            self._callees[self._addresses[op.attr]] = op.attr
+        return [self._addresses[op.attr]]
+
+    def op_call(self, op: Value, address: Elements, *arguments: Elements) -> Elements:
+        name = self._callees.get(address[0], hex(address[0]))
+        callee, numbers = self.symbols.get(name), [argument[0] for argument in arguments]
+        if callee is None:
+            raise Fault(f"the interpreter was given no function {name}")
+        result = callee(*numbers) if callable(callee) else (*self.call(callee, numbers), None)[0]
+        return [] if op.type is VOID else [normalise(result, op.type)]
+
+    # Reports
+
+    def op_assert(self, op: Value, condition: Elements) -> None:
+        if not all(condition):
+            index = list(product(*map(range, op.args[0].type.shape)))[condition.index(0)]
+            element = f" at index ({', '.join(map(str, index))})" if index else ""
+            raise AssertionFailed(f"Assertion `{op.attr}` failed in program {self.program}{element}")
+
+    def op_print(self, op: Value, *operands: Elements) -> None:
+        prefix, in_hexadecimal, signs = op.attr
+        if not operands:
+            print(f"pid {self.program}{prefix}")
+        for position, (arg, numbers, is_signed) in enumerate(zip(op.args, operands, signs)):
+            label = f"(operand {position}) " if len(operands) > 1 else ""
+            for index, number in zip(product(*map(range, arg.type.shape)), numbers):
+                place = ", ".join(str(i).rjust(len(str(length - 1))) for i, length in zip(index, arg.type.shape))
+                shown = _show(number, arg.type.element, in_hexadecimal, is_signed)
+                print(f"pid {self.program} idx ({place}){prefix}{label}{shown}")
+
+
+def _spread(mask: Elements, count: int) -> Elements:
+    """A vector behind one pointer has one flag."""
+    return mask * (count // len(mask))
+
+
+def _show(number: Any, element: Type, in_hexadecimal: bool, is_signed: bool) -> str:
+    if in_hexadecimal or element.is_pointer:
+        return f"0x{to_bits(number, element):0{1 if element.is_pointer else element.bits // 4 or 1}x}"
+    return f"{number:f}" if element.is_float else str(number if is_signed else unsigned(number, element.bits))

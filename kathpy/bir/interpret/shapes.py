@@ -1,0 +1,101 @@
+"""The ops that depend on nothing but their operands and are not elementwise: tile shapes, lanes, dot."""
+
+from __future__ import annotations
+
+from math import prod
+from operator import mul
+
+from kathpy.bir.numbers import normalise, unsigned
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from kathpy.bir.ir import Value
+    from kathpy.bir.types import Shape
+
+    Elements = list[Any]
+
+
+def strides_of(shape: Shape) -> list[int]:
+    return [prod(shape[axis + 1:]) for axis in range(len(shape))]
+
+
+def positions(shape: Sequence[int], strides: Sequence[int]) -> list[int]:
+    """For each index of `shape` in row-major order, its sum of products with `strides`."""
+    found = [0]
+    for length, stride in zip(shape, strides):
+        steps = [index * stride for index in range(length)]
+        found = [start + step for start in found for step in steps]
+    return found
+
+
+def along(shape: Shape, axis: int) -> list[list[int]]:
+    """For each index along `axis`, the positions of the elements that have it."""
+    strides = strides_of(shape)
+    starts = positions(shape[:axis] + shape[axis + 1:], strides[:axis] + strides[axis + 1:])
+    return [[start + index * strides[axis] for start in starts] for index in range(shape[axis])]
+
+
+def pick(source: Elements, where: Sequence[int]) -> Elements:
+    return [source[position] for position in where]
+
+
+def _broadcast(op: Value, source: Elements) -> Elements:
+    old = op.args[0].type.shape
+    return pick(source, positions(op.type.shape, [stride * (n > 1) for n, stride in zip(old, strides_of(old))]))
+
+
+def _trans(op: Value, source: Elements) -> Elements:
+    return pick(source, positions(op.type.shape, pick(strides_of(op.args[0].type.shape), op.attr)))
+
+
+def _gather(op: Value, source: Elements, indices: Elements) -> Elements:
+    shape = op.args[0].type.shape
+    strides = strides_of(shape)
+    length, stride, strides[op.attr] = shape[op.attr], strides[op.attr], 0
+    return [source[start + index % length * stride] for start, index in zip(positions(op.type.shape, strides), indices)]
+
+
+def _dot(op: Value, a: Elements, b: Elements, acc: Elements) -> Elements:
+    """Summed in doubles and rounded once, whatever precision the op allows."""
+    (rows, columns), depth = op.type.shape[-2:], op.args[0].type.shape[-1]
+    products = []
+    for batch in range(op.type.count // (rows * columns)):
+        matrix = b[batch * depth * columns:(batch + 1) * depth * columns]
+        b_columns = [matrix[column::columns] for column in range(columns)]
+        for row in range(batch * rows, (batch + 1) * rows):
+            a_row = a[row * depth:(row + 1) * depth]
+            products += [sum(map(mul, a_row, column)) for column in b_columns]
+    return [normalise(start + product, op.type.element) for start, product in zip(acc, products)]
+
+
+def _histogram(op: Value, source: Elements, mask: Elements) -> Elements:
+    counts = [0] * op.type.count
+    for number, is_counted in zip(source, mask):
+        index = unsigned(number, op.args[0].type.bits)
+        if is_counted and index < len(counts):
+            counts[index] += 1
+    return counts
+
+
+# Each takes the op, then its operands.
+SHAPE_OPS: dict[str, Callable[..., Elements]] = {
+    "iota": lambda op: list(range(op.type.count)),
+    "splat": lambda op, scalar: scalar * op.type.count,
+    "broadcast": _broadcast,
+    "reshape": lambda op, source: source,
+    "trans": _trans,
+    "join": lambda op, first, second: [number for pair in zip(first, second) for number in pair],
+    "split": lambda op, source: source[op.attr::2],
+    "gather": _gather,
+    "dot": _dot,
+    "histogram": _histogram,
+    "extract": lambda op, vector: [vector[op.attr]],
+    "insert": lambda op, vector, scalar: vector[:op.attr] + scalar + vector[op.attr + 1:],
+    "permute": lambda op, first, second: pick(first + second, op.attr),
+    "half": lambda op, vector: vector[op.attr * op.type.count:][:op.type.count],
+    "concat": lambda op, low, high: low + high,
+    "any": lambda op, mask: [int(any(mask))],
+}
