@@ -102,8 +102,8 @@ def lower(function: Function, target: Target, options: Options, observe: Observe
             if changed is not function:
                 function = prune(changed)
             if name in dumped:
-                from kathpy.bir.text import to_text
-                sys.stderr.write(f"// {function.name} after {name}\n{to_text(function)}\n")
+                from kathpy.bir.text import print_function
+                sys.stderr.write(f"// {function.name} after {name}\n{print_function(function)}\n")
             if options.verify:
                 from kathpy.bir.verify import verify
                 verify(function)

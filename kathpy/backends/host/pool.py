@@ -1,0 +1,245 @@
+"""The thread pool, in lane BIR so that every CPU target shares it. `launch.RUN_JOB` is its one weak symbol.
+
+The caller owns the pool for a launch. It opens a gate and starts on the programs alone, so a small
+launch wakes nobody. Workers are summoned when the launch is worth it, which is known in one of three ways:
+
+    before it starts, from what this kernel's programs cost last time;
+    between the caller's chunks, from what they cost now;
+    by a watcher, one worker that naps instead of sleeping while launches are frequent, and notices
+    a caller stuck in one long program, or in one that spins until a later program has run.
+
+Everyone claims programs in order from one counter. A chunk starts as one program, doubles while it
+is quick, and shrinks towards the end, so tiny programs share one claim and uneven ones balance.
+
+The caller waits only for workers that came in through the gate. So a worker that could not start or
+get scratch, or that `fork` left behind, costs speed alone. A caller that finds the pool owned runs its
+programs itself.
+"""
+
+from __future__ import annotations
+
+from kathpy.backends.host import arena, launch, programs, system
+from kathpy.backends.host.routine import Field, Routine, define
+from kathpy.bir.module import Module, Variable
+from kathpy.bir.types import I1, I32, I64, PTR
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from kathpy.bir.ir import Value
+    from kathpy.target import Target
+
+# Times, in nanoseconds.
+WORTH_SHARING = 25_000  # work left, below which a worker would arrive too late to help
+WARM_UP = 4_000  # programs timed earlier than this in a launch mostly measure cache misses
+QUICK_CHUNK = 50_000
+SPIN = 50_000  # before a thread that waits goes to sleep
+NAP = 250_000
+WATCH = 1_000_000  # how long after a launch began the watcher stays on duty
+
+_STATE, _COSTS = "kathpy.pool", "kathpy.program_costs"
+_COST_BITS = 6  # the costs are a table hashed by program; a collision only misleads one guess
+
+# Fields are grouped in cache lines by who writes them.
+OWNER = Field(_STATE, 0, I32)  # the id of the process in which a caller owns the pool, or 0
+PROCESS = Field(_STATE, 4, I32)  # the id of the process that the other fields describe
+THREADS = Field(_STATE, 8, I32)  # the caller included
+STARTED = Field(_STATE, 12, I32)
+JOB = Field(_STATE, 16, PTR)
+TOTAL = Field(_STATE, 24, I64)
+BEGAN = Field(_STATE, 32, I64)  # the time of the latest launch, which also tells launches apart
+GATE = Field(_STATE, 64, I32)
+NEXT = Field(_STATE, 128, I64)  # the first program not yet claimed
+BELL = Field(_STATE, 192, I32)  # idle workers wait for it to change
+SLEEPERS = Field(_STATE, 196, I32)
+WATCHED = Field(_STATE, 200, I32)
+_STATE_BYTES = 256
+
+# The gate holds three flags, and above them counts the workers inside.
+OPEN, SUMMONED, OWNER_SLEEPS, WORKER = 1, 2, 4, 8
+
+_RING, _SUMMON, _WORK, _WORKER = (f"kathpy.{name}" for name in ("ring", "summon", "work", "worker"))
+
+
+def _ring(b: Routine, count: Value) -> None:
+    """Get the attention of `count` workers, starting those that do not exist yet."""
+    def start_one() -> Value:
+        started = b.either(b.slt(b.update("add", STARTED, 1), count),
+                           lambda: system.start_thread(b, _WORKER), lambda: b.const(I1, 0))
+        b.when(b.not_(started), lambda: b.update("add", STARTED, -1))
+        return b.not_(started)
+
+    b.update("add", BELL, 1)
+    b.when(b.ne(b.read(SLEEPERS), 0), lambda: system.wake(b, BELL, count))
+    b.when(b.slt(b.read(STARTED), count), lambda: b.until(start_one))
+
+
+def _summon(b: Routine) -> None:
+    """Ask for all the workers that the open launch can use, once."""
+    useful = b.resize(b.smin(b.resize(b.read(THREADS), I64), b.read(TOTAL)), I32)
+    b.when(b.not_(b.has_bit(b.update("or", GATE, SUMMONED), SUMMONED)), lambda: b.call(_RING, b.sub(useful, 1)))
+
+
+def _is_worth_sharing(b: Routine, cost: Value, count: Value) -> Value:
+    return b.slt(WORTH_SHARING, b.mul(b.smin(cost, WORTH_SHARING + 1), b.smin(count, WORTH_SHARING + 1)))
+
+
+def _work(b: Routine, job: Value, scratch: Value) -> Value:
+    """Claim and run chunks until none is left. Gives the time for one program of the largest chunk."""
+    def run_chunk(first: Value, size: Value, largest: Value, cost: Value) -> list[Value]:
+        before = system.now(b)
+        programs.run_range(b, job, scratch, first, size)
+        after = system.now(b)
+        time = b.sub(after, before)
+        each = b.binary("udiv", time, size)
+        left = b.sub(total, b.add(first, size))
+        is_alone = b.not_(b.has_bit(b.read(GATE), SUMMONED))
+        is_long = b.and_(b.slt(WARM_UP, b.sub(after, b.read(BEGAN))), _is_worth_sharing(b, each, left))
+        b.when(b.and_(is_alone, is_long), lambda: b.call(_SUMMON))
+        wanted = b.select(b.slt(time, QUICK_CHUNK), b.add(size, size), b.lshr(size, 1))
+        return [*claim(wanted), b.smax(largest, size), b.select(b.sle(largest, size), each, cost)]
+
+    def claim(wanted: Value) -> list[Value]:
+        share = b.ashr(b.sub(total, b.read(NEXT)), share_shift)
+        size = b.select(waits, b.i64(1), b.smax(b.smin(wanted, share), 1))
+        first = b.update("add", NEXT, size)
+        return [first, b.smin(size, b.sub(total, first))]
+
+    total = b.read(TOTAL)
+    waits = b.ne(b.load(I64, b.ptradd(job, launch.WAITS)), 0)
+    # A chunk takes at most half of a fair share of what is left.
+    share_shift = b.resize(b.sub(33, b.unary("clz", b.sub(b.read(THREADS), 1))), I64)
+    programs.clear_scratch(b, scratch)
+    return b.repeat([*claim(b.i64(1)), b.i64(0), b.i64(0)],
+                    lambda first, size, *timing: b.and_(b.slt(0, size), b.eq(programs.status(b, job), 0)), run_chunk)[3]
+
+
+def _help(b: Routine, own_arena: Value) -> Value:
+    """Go in through the gate, work if it is still open, and leave. Gives the worker's arena."""
+    def work() -> Value:
+        job = b.read(JOB)
+        b.call(_SUMMON)
+        fitted = arena.fit(b, own_arena, job)
+        b.when(b.ne(fitted, 0), lambda: b.call(_WORK, job, arena.scratch_in(b, fitted)))
+        return fitted
+
+    kept = b.either(b.has_bit(b.update("add", GATE, WORKER), OPEN), work, lambda: own_arena)
+    is_awaited = b.eq(b.and_(b.update("add", GATE, -WORKER), ~SUMMONED), WORKER | OWNER_SLEEPS)
+    b.when(is_awaited, lambda: system.wake(b, GATE, b.i32(1)))
+    return kept
+
+
+def _rest(b: Routine, bell: Value, age: Value) -> None:
+    """Nap as the watcher if launches are recent and nobody else does, or else sleep until the bell changes."""
+    def nap() -> None:
+        system.sleep_while_equal(b, BELL, bell, NAP)
+        b.update("xchg", WATCHED, 0)  # before the next look at the gate, so no launch goes unwatched
+
+    is_watcher = b.either(b.slt(age, WATCH), lambda: b.eq(b.update("xchg", WATCHED, 1), 0), lambda: b.const(I1, 0))
+    b.update("add", SLEEPERS, 1)
+    b.branch(is_watcher, nap, lambda: system.sleep_while_equal(b, BELL, bell))
+    b.update("add", SLEEPERS, -1)
+
+
+def _worker(b: Routine, unused: Value) -> None:
+    def turn(own_arena: Value, served: Value) -> list[Value]:
+        def serve() -> list[Value]:
+            kept = _help(b, own_arena)
+            system.spin_until(b, lambda: b.ne(b.read(BELL), bell), SPIN)
+            return [kept, began]
+
+        def rest() -> list[Value]:
+            _rest(b, bell, age)
+            return [own_arena, served]
+
+        bell = b.update("add", BELL, 0)  # ordered before the reads below: a later ring must change it
+        gate = b.update("add", GATE, 0)
+        began = b.read(BEGAN)
+        age = b.sub(system.now(b), began)
+        has_work = b.and_(b.and_(b.has_bit(gate, OPEN), b.ne(began, served)), b.slt(b.read(NEXT), b.read(TOTAL)))
+        is_wanted = b.or_(b.has_bit(gate, SUMMONED), b.slt(2 * WORTH_SHARING, age))
+        return list(b.branch(b.and_(has_work, is_wanted), serve, rest))
+
+    b.repeat([b.i64(0), b.i64(0)], lambda *carried: b.const(I1, 1), turn)
+
+
+def _take_pool(b: Routine) -> Value:
+    """Whether the caller now owns the pool. The first caller in a process, forked or not, sets it up afresh."""
+    def set_up() -> None:
+        for field in (STARTED, GATE, SLEEPERS, WATCHED):
+            b.write(field, 0)
+        b.write(THREADS, system.thread_count(b))
+        b.write(PROCESS, process)
+
+    process = b.call("getpid", returns=I32)
+    owner = b.read(OWNER)  # another process's id was left by `fork`, and counts as free
+    is_taken = b.either(b.eq(owner, process), lambda: b.const(I1, 0),
+                        lambda: b.eq(b.compare_and_swap(b.address(OWNER), owner, process), owner))
+    b.when(b.and_(is_taken, b.ne(b.read(PROCESS), process)), set_up)
+    return is_taken
+
+
+def _close_gate(b: Routine) -> None:
+    """Let nobody else in, and wait for those inside."""
+    def sleep() -> Value:
+        gate = b.or_(b.update("or", GATE, OWNER_SLEEPS), OWNER_SLEEPS)
+        b.when(b.ule(WORKER, gate), lambda: system.sleep_while_equal(b, GATE, gate))
+        return b.ult(gate, WORKER)
+
+    def wait() -> None:
+        system.spin_until(b, lambda: b.ult(b.read(GATE), WORKER), SPIN)
+        b.until(sleep)
+
+    b.when(b.ule(WORKER, b.update("and", GATE, ~OPEN)), wait)
+    b.update("and", GATE, -WORKER)
+
+
+def _share(b: Routine, job: Value, scratch: Value, total: Value) -> None:
+    """Run a launch as the owner of the pool."""
+    program = b.load(I64, b.ptradd(job, launch.PROGRAM))
+    cost = b.ptradd(b.symbol(_COSTS), b.mul(b.lshr(b.mul(program, 0x9E3779B97F4A7C15), 64 - _COST_BITS), 8))
+    b.write(JOB, job)
+    b.write(TOTAL, total)
+    b.write(NEXT, 0)
+    b.write(BEGAN, b.smax(system.now(b), b.add(b.read(BEGAN), 1)))
+    b.update("or", GATE, OPEN)
+    b.when(_is_worth_sharing(b, b.load(I64, cost), total), lambda: b.call(_SUMMON))
+    is_unseen = b.and_(b.not_(b.has_bit(b.read(GATE), SUMMONED)), b.eq(b.read(WATCHED), 0))
+    b.when(is_unseen, lambda: b.call(_RING, b.i32(1)))
+    measured = b.call(_WORK, job, scratch, returns=I64)
+    b.when(b.ne(measured, 0), lambda: b.store(cost, measured))
+    _close_gate(b)
+
+
+def _run_job(b: Routine, job: Value) -> Value:
+    def run(total: Value) -> Value:
+        own_arena = arena.borrow(b, job)
+        return b.either(b.eq(own_arena, 0), lambda: b.i64(launch.NO_SCRATCH), lambda: run_in(own_arena, total))
+
+    def run_in(own_arena: Value, total: Value) -> Value:
+        def run_alone() -> None:
+            programs.clear_scratch(b, scratch)
+            programs.run_range(b, job, scratch, 0, total)
+
+        scratch = arena.scratch_in(b, own_arena)
+        is_owner = b.either(b.eq(total, 1), lambda: b.const(I1, 0), lambda: _take_pool(b))
+        b.branch(b.and_(is_owner, b.slt(1, b.read(THREADS))), lambda: _share(b, job, scratch, total), run_alone)
+        b.when(is_owner, lambda: b.update("xchg", OWNER, 0))
+        arena.give_back(b, own_arena)
+        return programs.status(b, job)
+
+    return programs.with_total(b, job, run)
+
+
+def pool_module(target: Target) -> Module:
+    arenas = arena.arena_module(target)
+    functions = [
+        define(target, launch.RUN_JOB, [("job", PTR)], _run_job, linkage="weak"),
+        define(target, _WORK, [("job", PTR), ("scratch", PTR)], _work),
+        programs.range_function(target),
+        define(target, _WORKER, [("unused", PTR)], _worker),
+        define(target, _SUMMON, [], _summon),
+        define(target, _RING, [("count", I32)], _ring),
+        define(target, system.CLOCK, [], system.nanoseconds),
+    ]
+    variables = [Variable(_STATE, _STATE_BYTES), Variable(_COSTS, 8 << _COST_BITS)]
+    return Module(functions + arenas.functions, variables + arenas.variables)
