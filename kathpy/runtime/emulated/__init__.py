@@ -1,0 +1,1 @@
+"""Runs kernels for targets that this machine is not."""

@@ -1,0 +1,71 @@
+"""Call lane BIR or assembly on any CPU target: natively where this machine can, else under Bochs or QEMU.
+
+    code = load(function, "x86-64-v4")
+    out = array("f", [0] * 16)
+    code.call("f", out, 16)
+
+Arguments are up to six integers and writable buffers, and the result is the integer register, as 64 signed
+bits. Pass floats through a buffer. Under an emulator each buffer ends at an unmapped page, there is no
+C library, and a crash raises `Fault`.
+"""
+
+import ctypes
+import os
+
+from kathpy import toolchain
+from kathpy.bir.ir import Function
+from kathpy.bir.module import Module
+from kathpy.options import Options
+from kathpy.runtime.emulated.machine import PAGE, Image
+from kathpy.runtime.emulated.machines import machine_for
+from kathpy.target import TARGETS, host_archs
+from tests.support.tools import need_target
+
+CPU_ARCHS = [arch for arch, target in TARGETS.items() if not target.is_gpu]
+
+
+def load(code, arch, vlen=256, expand=True):
+    """`code` is assembly text, a lane Function, a list of them or a Module. `expand` runs that pass first."""
+    need_target(arch)
+    target = TARGETS[arch]
+    if not isinstance(code, str):
+        from kathpy import driver
+
+        options = Options(verify=True)
+        module = code if isinstance(code, Module) else Module([code] if isinstance(code, Function) else code)
+        code = driver.assemble(driver.expand_host_code(module, target, options) if expand else module, target, options)
+    return _Native(code, target) if arch in host_archs() else _Emulated(code, target, vlen)
+
+
+class _Native:
+    def __init__(self, assembly, target):
+        self.assembly = assembly
+        with toolchain.TemporaryFolder() as folder:
+            toolchain.write_files({os.path.join(folder, "code.so"): toolchain.shared_library(assembly, target)})
+            self.library = ctypes.CDLL(os.path.join(folder, "code.so"))
+
+    def call(self, symbol, *arguments):
+        function = ctypes.CFUNCTYPE(ctypes.c_int64)((symbol, self.library))
+        return function(*[ctypes.c_int64(argument) if isinstance(argument, int)
+                          else (ctypes.c_char * memoryview(argument).nbytes).from_buffer(argument)
+                          for argument in arguments])
+
+
+class _Emulated:
+    def __init__(self, assembly, target, vlen):
+        self.assembly = assembly
+        self.image = Image(toolchain.executable(assembly, target, entry="0"))
+        self.machine = machine_for(target, vlen)
+
+    def call(self, symbol, *arguments):
+        machine = self.machine
+        views = {id(buffer): memoryview(buffer).cast("B") for buffer in arguments if not isinstance(buffer, int)}
+        with machine.lock:
+            machine.load(self.image)
+            addresses = {key: machine.reserve(len(view), -len(view) % PAGE) for key, view in views.items()}
+            for key, view in views.items():
+                machine.write(addresses[key], view)
+            result = machine.call(symbol, [addresses.get(id(argument), argument) for argument in arguments])
+            for key, view in views.items():
+                view[:] = machine.read(addresses[key], len(view))
+        return result
