@@ -63,3 +63,11 @@ class CompileError(KathpyError):
         if self.hint:
             lines.append(f"hint: {self.hint}")
         return "\n".join(lines)
+
+
+class StaticAssertionError(CompileError):
+    """A `tl.static_assert` that is false."""
+
+
+class ResourceError(CompileError):
+    """A kernel that needs more shared memory, registers or threads than the GPU has."""

@@ -33,4 +33,8 @@ OPTIMISATIONS = {
     "vectors": "compute several elements at once",
     "runs": "copy consecutive elements together instead of computing each address",
     "in-place": "read and write the user's memory directly instead of through scratch",
+    "trim": "skip the part of a tile that a mask throws away",
+    "fuse": "write a shared tile from the reduction that first reads it",
+    "reuse": "update a carried tile in its own buffer",
+    "panels": "copy a dot's right operand into strips one register block wide",
 }

@@ -131,6 +131,15 @@ def merge_offsets(b: Builder, type: Type, attr: None, x: Value, y: Value) -> Val
     return None
 
 
+@rule("add", "ptradd")
+def merge_uniform_steps(b: Builder, type: Type, attr: None, x: Value, y: Value) -> Value | None:
+    """A tile that an unrolled loop advances many times stays one step from where it began."""
+    if x.kind != ("ptradd" if type.is_pointer else "add") or type.is_float or y.kind != "splat":
+        return None
+    start, step = x.args
+    return b.emit(x.kind, type, (start, b.add(step, y))) if step.kind == "splat" else None
+
+
 @rule("div")
 def divide_by_power_of_two(b: Builder, type: Type, attr: None, x: Value, y: Value) -> Value | None:
     if y.kind == "const" and type.element in (F32, F64) and 2.0**-100 < abs(y.attr) < 2.0**100:

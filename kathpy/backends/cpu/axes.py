@@ -1,0 +1,131 @@
+"""How the axes of a tile relate to those of its operands."""
+
+from __future__ import annotations
+
+from kathpy.bir.ops import OPS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import TypeVar
+
+    from kathpy.bir.ir import Value
+    from kathpy.bir.types import Shape
+
+    T = TypeVar("T")
+
+NO_AXIS = -1
+
+
+def long_axes(shape: Shape) -> list[int]:
+    return [axis for axis, length in enumerate(shape) if length > 1]
+
+
+def inner_axis(shape: Shape) -> int:
+    """The axis that vectors run along: the last one longer than 1."""
+    for axis in range(len(shape) - 1, -1, -1):
+        if shape[axis] > 1:
+            return axis
+    return NO_AXIS
+
+
+def replaced(items: tuple[T, ...], axis: int, item: T) -> tuple[T, ...]:
+    return (*items[:axis], item, *items[axis + 1:])
+
+
+def is_uniform(tile: Value) -> bool:
+    return tile.kind == "const" or tile.kind == "splat"
+
+
+def is_elementwise(op: Value) -> bool:
+    return op.kind in OPS and OPS[op.kind].meaning is not None
+
+
+def source_axes(op: Value) -> tuple[int, ...] | None:
+    """For an op that only rewrites the index: which of its axes each axis of its operand follows.
+
+    NO_AXIS stands for one that is always 0. Any other op, a reshape that regroups elements included, gives None.
+    """
+    if op.kind not in ("broadcast", "reshape", "trans"):
+        return None
+    source = op.args[0].type.shape
+    if op.kind == "reshape":
+        if [n for n in source if n > 1] != [n for n in op.type.shape if n > 1]:
+            return None
+        axes = iter(long_axes(op.type.shape))
+        return tuple([next(axes) if length > 1 else NO_AXIS for length in source])
+    order = op.attr if op.kind == "trans" else range(len(source))
+    return tuple([order.index(axis) if length > 1 else NO_AXIS for axis, length in enumerate(source)])
+
+
+def follow(axes: Sequence[int], items: Sequence[T], constant: T) -> tuple[T, ...]:
+    """Per-axis items of an op as those of its operand, given its `source_axes`."""
+    return tuple([constant if axis == NO_AXIS else items[axis] for axis in axes])
+
+
+def is_turn(op: Value) -> bool:
+    """Whether `op` is a transpose after which vectors run along another axis than before."""
+    if op.kind != "trans" or op.type.count == 1:
+        return False
+    return bool(op.attr[inner_axis(op.type.shape)] != inner_axis(op.args[0].type.shape))
+
+
+def is_regrouping(op: Value) -> bool:
+    """Whether `op` is its operand's memory under other strides."""
+    return op.kind == "split" or op.kind == "reshape" and source_axes(op) is None
+
+
+def merges_axes(old: Shape, new: Shape) -> bool:
+    """Whether a reshape has an axis that spans several old ones, which must then lie back to back."""
+    return not set(_weights(old)) <= {*_weights(new), _count(new)}
+
+
+def _weights(shape: Shape) -> list[int]:
+    return [_count(shape[axis + 1:]) for axis in range(len(shape))]
+
+
+def _count(shape: Shape) -> int:
+    count = 1
+    for length in shape:
+        count *= length
+    return count
+
+
+def reshape_sources(old: Shape, new: Shape) -> list[tuple[int, int]]:
+    """For each new axis, the old axis that it moves along first, and by how many elements."""
+    sources = []
+    for weight in _weights(new):
+        axis = next(axis for axis, old_weight in enumerate(_weights(old)) if old_weight <= weight)
+        sources.append((axis, weight // _weights(old)[axis]))
+    return sources
+
+
+def static_step(tile: Value, axis: int, known: dict[tuple[Value, int], int | None]) -> int | None:
+    """How much an index tile usually grows along `axis`, if that is a constant. A guess, for choosing a layout."""
+    if axis == NO_AXIS or is_uniform(tile) or tile.type.shape[axis] == 1:
+        return 0
+    if (tile, axis) not in known:
+        known[tile, axis] = _find_step(tile, axis, known)
+    return known[tile, axis]
+
+
+def _find_step(tile: Value, axis: int, known: dict[tuple[Value, int], int | None]) -> int | None:
+    if tile.kind == "iota":
+        return 1
+    if (axes := source_axes(tile)) is not None:
+        return static_step(tile.args[0], axes.index(axis) if axis in axes else NO_AXIS, known)
+    if not is_elementwise(tile) or tile.type.is_float or len(known) > 200:
+        return None
+    steps = [static_step(arg, axis, known) for arg in tile.args]
+    first, last = steps[0], steps[-1]
+    if first is None or last is None or None in steps:
+        return None
+    if not any(steps):
+        return 0
+    if tile.kind in ("add", "ptradd", "sub"):
+        return first - last if tile.kind == "sub" else first + last
+    if tile.kind == "mul" and tile.args[1].kind == "const":
+        return int(first * tile.args[1].attr)
+    if tile.kind in ("sext", "zext", "trunc", "bitcast", "srem", "urem", "smin", "smax", "and"):
+        return first or last
+    return steps[1] or last if tile.kind == "select" else None

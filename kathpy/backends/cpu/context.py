@@ -1,0 +1,179 @@
+"""What every part of CPU lowering works on: the builder, the plan, scalars, views and scratch."""
+
+from __future__ import annotations
+
+from kathpy.backends.cpu.axes import is_regrouping, reshape_sources
+from kathpy.backends.cpu.views import View, lane_type, spread, stored_size
+from kathpy.backends.host import launch
+from kathpy.bir.builder import Builder
+from kathpy.bir.ir import Block, Function, Parameter, Value
+from kathpy.bir.types import I32, I64, Shape, Type
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from kathpy.backends.cpu.demand import Limit, Need
+    from kathpy.backends.cpu.plan import Plan
+    from kathpy.options import Options
+    from kathpy.target import Target
+
+CACHE_LINE = 64
+MOST_VECTORS = 4  # in one trip of a nest
+
+
+class Arena:
+    """Offsets in a worker's scratch. A slot is free again once the walk has passed its last reader."""
+
+    def __init__(self) -> None:
+        self.size = launch.SCRATCH_ZEROED
+        self._taken: list[tuple[int, int, int]] = []  # start, end, last position
+
+    def reserve(self, size: int, now: int, last: int) -> int:
+        # The extra line takes a fill's overshoot, and keeps equal buffers out of each other's cache sets.
+        size += -size % CACHE_LINE + CACHE_LINE
+        self._taken = sorted(slot for slot in self._taken if slot[2] >= now)
+        start = launch.SCRATCH_ZEROED
+        for taken, end, _ in self._taken:
+            if start + size <= taken:
+                break
+            start = end
+        self._taken.append((start, start + size, last))
+        self.size = max(self.size, start + size)
+        return start
+
+
+class Context:
+    def __init__(self, kernel: Function, plan: Plan, target: Target, options: Options,
+                 inline: Callable[[Block, Sequence[Value]], list[Value]]) -> None:
+        self.plan = plan
+        self.target = target
+        self.options = options
+        self.inline = inline  # lowers a block of scalars in place, and gives what it yields
+        self.function = Function(kernel.name, [Parameter(name) for name in launch.PROGRAM_PARAMETERS],
+                                 launch.PROGRAM_TYPES, kernel.attrs, kernel.loc)
+        self.b = Builder(self.function)
+        self.launch, self.scratch, *self.program_ids = self.function.params
+        self.zero = self.b.const(I64, 0)
+        self.scalars: dict[Value, Value] = {}
+        self.views: dict[Value, View] = {}
+        self.arena = Arena()
+        self.position = 0  # of the op being lowered
+        self.notes: list[tuple[str, int, int, str]] = []
+
+    def note(self, op: Value, text: str) -> None:
+        """Tell `--explain` how an op was lowered."""
+        if op.loc:
+            self.notes.append((op.loc.file, op.loc.line, op.loc.column, text))
+
+    def lanes(self, bits: int) -> int:
+        return self.target.lanes(bits) if self.options.enabled("vectors") else 1
+
+    @property
+    def chunk(self) -> int:
+        """The most elements that one trip of a nest covers."""
+        return MOST_VECTORS * self.lanes(32)
+
+    def panel_vectors(self, bits: int) -> int:
+        """Vectors across a dot's register block, which has up to six rows."""
+        return 4 if self.target.vector_registers >= 32 else 2
+
+    # Values
+
+    def scalar(self, value: Value) -> Value:
+        """A scalar, or the one in a uniform tile. A pure one may be asked for before the walk reaches it."""
+        if value.kind == "splat":
+            value = value.args[0]
+        if value.kind == "const":
+            return self.b.const(lane_type(value.type.element), value.attr)
+        found = self.scalars.get(value)
+        if found is not None:
+            return found
+        early: dict[Value, Value] = {}
+        pending = [value]
+        while pending:
+            op = pending[-1]
+            missing = [arg for arg in op.args if arg.kind != "const" and arg not in self.scalars and arg not in early]
+            pending += missing
+            if not missing:
+                early[pending.pop()] = self.apply(op, [early.get(arg) or self.scalar(arg) for arg in op.args])
+        return early[value]
+
+    def apply(self, op: Value, args: Sequence[Value]) -> Value:
+        """A pure op on lowered operands. It is a vector if any of them is."""
+        b, kind = self.b, op.kind
+        if not args:
+            return self.program_ids[op.attr] if kind == "program_id" else self.scalars[op]
+        lanes = max([arg.type.count for arg in args])
+        if kind == "hint":
+            return args[0]
+        if kind == "ptradd":
+            offset = b.mul(args[1], op.type.pointee.size)
+            if lanes == 1:
+                return b.ptradd(args[0], offset)
+            return b.add(spread(b, args[0], lanes), spread(b, offset, lanes))
+        if lanes > 1:
+            args = [spread(b, arg, lanes) for arg in args]
+        return b.emit(kind, lane_type(op.type.element, lanes), tuple(args), op.attr)
+
+    def view(self, tile: Value) -> View | None:
+        """Where a tile is in memory, if it is."""
+        found = self.views.get(tile)
+        if found is not None or not is_regrouping(tile):
+            return found
+        b, source = self.b, self.view(tile.args[0])
+        assert source is not None
+        if tile.kind == "split":
+            *strides, between_halves = source.strides
+            return View(source.element, b.ptradd(source.base, b.mul(between_halves, tile.attr)), strides)
+        steps = reshape_sources(tile.args[0].type.shape, tile.type.shape)
+        return View(source.element, source.base, [b.mul(source.strides[axis], count) for axis, count in steps])
+
+    # Scratch
+
+    def reserve(self, size: int, last: int | None = None) -> Value:
+        """Scratch that lasts through position `last`, or only for the op being lowered."""
+        return self.b.ptradd(self.scratch, self.arena.reserve(size, self.position, max(self.position, last or 0)))
+
+    def dense(self, type: Type, last: int | None = None) -> View:
+        size, strides = stored_size(type.element), []
+        for length in reversed(type.shape):
+            strides.append(self.b.const(I64, size))
+            size *= length
+        return View(type.element, self.reserve(size, last), strides[::-1])
+
+    def buffer(self, tile: Value) -> View:
+        """Where to build `tile`. Enter it in `views` once it is written."""
+        home = self.plan.home.get(tile)
+        return self.views[home] if home is not None else self.dense(tile.type, self.plan.last_read.get(tile))
+
+    # Trimming
+
+    def granule(self, limit: Limit) -> int:
+        """What a limit is rounded up to, so that every loop which stops there has only whole trips."""
+        if not limit.on_vectors:
+            return 4
+        return max(4, self.panel_vectors(32) * self.lanes(32)) if limit.on_dot else self.chunk
+
+    def extents(self, shape: Shape, need: Need) -> tuple[Value, ...]:
+        return tuple([self._extent(limit) if limit and length > self.granule(limit) else self.b.const(I64, length)
+                      for length, limit in zip(shape, need)])
+
+    def _extent(self, limit: Limit) -> Value:
+        """At least one granule, and the whole axis if the index wraps around."""
+        b, length = self.b, limit.length
+
+        def has_room(first: Value) -> Value:
+            return b.sle(first, (1 << first.type.bits - 1) - length)
+
+        first = b.const(I32, 0)
+        rises = has_room(first)
+        for added in limit.steps:
+            if added is None:
+                first, rises = b.resize(first, I64), b.and_(rises, has_room(first))
+            else:
+                first = b.add(first, self.scalar(added))
+        bound, granule = self.scalar(limit.bound), self.granule(limit)
+        last = b.select(b.slt(first, bound), b.add(b.sub(bound, first), limit.inclusive - 1), 0)
+        last = b.select(b.and_(rises, has_room(first)), b.binary("umin", last, length - 1), length - 1)
+        return b.add(b.resize(b.or_(last, granule - 1), I64), 1)

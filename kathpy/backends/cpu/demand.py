@@ -1,0 +1,212 @@
+"""Find the part of each tile that anyone needs.
+
+A store under `cols < N` needs only the columns before N, so neither does the dot that feeds it, nor
+do the loads that feed the dot. Such a mask is a `Limit` on one axis, and this pass carries limits
+backward from stores. A reduction needs its whole axis, unless every element past a limit is one
+known value (its tail), as after a masked load.
+
+Elements past a limit hold rubbish and are never read. Loops stop at the limit rounded up to a granule.
+"""
+
+from __future__ import annotations
+
+from kathpy.backends.cpu.axes import NO_AXIS, follow, inner_axis, is_elementwise, is_uniform, replaced, source_axes
+from kathpy.backends.cpu.prepare import simple_combiner
+from kathpy.bir.ir import Block, Value
+from kathpy.bir.ops import OPS, PURE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from kathpy.backends.cpu.order import Order
+
+    Need = tuple["Limit | None", ...]  # for each axis; None is all of it
+
+_DEEPEST_SEARCH = 40
+_WITH_TAILS = ("add", "fmax", "fmin", "smax", "smin", "umax", "umin", "and", "or")
+
+
+class Limit:
+    """The mask `index < bound`, or `<=`. The index is an iota after `steps`: uniform addends, or None for a sext."""
+
+    def __init__(self, length: int, steps: list[Value | None], bound: Value, inclusive: bool, ready: int) -> None:
+        self.length = length
+        self.steps = steps
+        self.bound = bound
+        self.inclusive = inclusive
+        self.ready = ready  # the position after which it can be computed
+        self.on_vectors = False  # it ends the inner axis of some tile
+        self.on_dot = False
+
+
+class Demand:
+    def __init__(self, order: Order, body: Block, enabled: bool) -> None:
+        self.order = order
+        self.needs: dict[Value, Need] = {}  # of tiles, and for a store or reduction of its operands
+        self.tails: dict[Value, Limit] = {}  # of reductions
+        self._limits: dict[tuple[Value, Value, str], Limit | None] = {}
+        self._masks: dict[Value, list[tuple[int, Limit]]] = {}
+        self._ready: dict[Value, int] = {}
+        if enabled:
+            self._find_ready()
+            self._visit_block(body)
+
+    def of(self, value: Value, rank: int) -> Need:
+        return self.needs.get(value) or (None,) * rank
+
+    def _find_ready(self) -> None:
+        """A pure scalar can be computed as soon as the impure ones under it are known."""
+        for op in self.order.ops:
+            if op.kind == "splat" or OPS[op.kind].effect == PURE and not any(x.type.shape for x in (op, *op.args)):
+                self._ready[op] = max([self._when_ready(arg) for arg in op.args], default=-1)
+
+    def _when_ready(self, scalar: Value) -> int:
+        if scalar.kind == "const":
+            return -1
+        if scalar.kind == "result":
+            return self.order.end.get(scalar.args[0], self.order.position[scalar])
+        return self._ready.get(scalar, self.order.position[scalar])
+
+    def limits_in(self, mask: Value, depth: int = 0) -> list[tuple[int, Limit]]:
+        """Each axis and limit past which `mask` is false."""
+        if mask not in self._masks:
+            found = []
+            if depth > _DEEPEST_SEARCH:
+                pass
+            elif mask.kind == "and":
+                found = list(dict.fromkeys(pair for arg in mask.args for pair in self.limits_in(arg, depth + 1)))
+            elif (axes := source_axes(mask)) is not None:
+                found = [(axes[axis], limit) for axis, limit in self.limits_in(mask.args[0], depth + 1)]
+            elif mask.kind in ("slt", "sle") and is_uniform(mask.args[1]) and mask.type.count > 1:
+                limit = self._limit(mask)
+                found = [(inner_axis(mask.type.shape), limit)] if limit else []
+            self._masks[mask] = found
+        return self._masks[mask]
+
+    def _limit(self, compare: Value) -> Limit | None:
+        index, bound = compare.args
+        while index.kind == "reshape":
+            index = index.args[0]
+        key = index, bound.args[0] if bound.kind == "splat" else bound, compare.kind
+        if key not in self._limits:
+            steps: list[Value | None] = []
+            while index.kind in ("sext", "reshape") or index.kind == "add" and any(map(is_uniform, index.args)):
+                rest, *added = sorted(index.args, key=is_uniform)
+                if index.kind != "reshape":
+                    steps.append(added[0] if added else None)
+                index = rest
+            length = compare.type.count
+            ready = max(self._when_ready(x) for x in (bound, *steps) if x is not None)
+            is_limit = index.kind == "iota" and length == max(compare.type.shape)
+            self._limits[key] = Limit(length, steps[::-1], bound, compare.kind == "sle", ready) if is_limit else None
+        limit = self._limits[key]
+        return limit if limit and limit.length == max(compare.type.shape) else None
+
+    def _ask(self, tile: Value, need: Need | None = None) -> None:
+        shape = tile.type.shape
+        if not shape or tile.kind == "const":
+            return
+        position, before = self.order.position[tile], self.needs.get(tile)
+        need = tuple([limit if limit and limit.ready < position and (before is None or before[axis] is limit) else None
+                      for axis, limit in enumerate(need or (None,) * len(shape))])
+        self._record(tile, need, shape)
+
+    def _record(self, value: Value, need: Need, shape: tuple[int, ...]) -> None:
+        self.needs[value] = need
+        inner = need[inner_axis(shape)]
+        if inner:
+            inner.on_vectors = True
+
+    def _visit_block(self, block: Block) -> None:
+        for op in reversed(block.ops[:-1]):
+            if op.kind in ("if", "for", "while"):
+                self._visit_control(op)
+            elif any(arg.type.shape for arg in op.args):
+                for arg, need in zip(op.args, self._operand_needs(op)):
+                    self._ask(arg, need)
+
+    def _visit_control(self, op: Value) -> None:
+        if op.kind == "if":
+            for arm in op.blocks:
+                for result, value in zip(op.results, arm.yielded):
+                    self._ask(value, self.needs.get(result))
+                self._visit_block(arm)
+            return
+        # A carried tile is needed as far as its result is, and as far as the loop itself reads it.
+        count, settled = len(op.results), None
+        while settled != (settled := [self.needs.get(result) for result in op.results]):
+            for need, value in zip(settled, op.blocks[-1].yielded):
+                if need:
+                    self._ask(value, need)
+            for block in op.blocks[::-1]:
+                self._visit_block(block)
+                for result, param in zip(op.results, block.params[len(block.params) - count:]):
+                    if param in self.needs:
+                        self._ask(result, self.needs[param])
+            if settled == [self.needs.get(result) for result in op.results]:
+                for result in op.results:
+                    if result not in self.needs:
+                        self._ask(result)
+        for result, initial in zip(op.results, op.args[len(op.args) - count:]):
+            self._ask(initial, self.needs.get(result))
+
+    def _operand_needs(self, op: Value) -> list[Need | None]:
+        shape = op.args[0].type.shape
+        if op.kind == "store" or op.kind == "atomic" and op not in self.needs:
+            limits = dict(self.limits_in(op.args[2])) if len(op.args) > 2 else {}
+            self._record(op, tuple(limits.get(axis) for axis in range(len(shape))), shape)
+            return [self.needs[op]] * 3
+        if op.kind == "reduce":
+            return [self._reduction_need(op)] * len(op.args)
+        need = self.needs.get(op)
+        if need is None:
+            return [None] * len(op.args)
+        if op.kind == "dot":
+            for limit in filter(None, need):
+                limit.on_dot = True
+            return [replaced(need, len(need) - 1, None), replaced(need, len(need) - 2, None), need]
+        if is_elementwise(op) or op.kind == "load":
+            return [need] * len(op.args)
+        axes = source_axes(op)
+        if axes is not None:
+            return [follow(axes, need, None)]
+        if op.kind in ("atomic", "cas"):  # every element has its effect, whoever reads the result
+            self.needs[op] = (None,) * len(shape)
+        return [None] * len(op.args)
+
+    def _reduction_need(self, op: Value) -> Need:
+        tile, axis = op.args[0], op.attr
+        kept = self.of(op.results[0], len(tile.type.shape) - 1)
+        if len(op.args) > 1 or simple_combiner(op) is None:
+            kept = (None,) * len(kept)
+        elif simple_combiner(op) in _WITH_TAILS and tile.type.bits >= 32:
+            limit = self._masked_load_limit(tile, axis, set())
+            if limit and limit.ready < self.order.position[op] and self.has_tail(tile, axis, limit, {}):
+                self.tails[op] = limit
+        self._record(op, (*kept[:axis], self.tails.get(op), *kept[axis:]), tile.type.shape)
+        return self.needs[op]
+
+    def _masked_load_limit(self, tile: Value, axis: int, seen: set[Value]) -> Limit | None:
+        if tile in seen or len(seen) > _DEEPEST_SEARCH or axis == NO_AXIS:
+            return None
+        seen.add(tile)
+        if tile.kind == "load" and len(tile.args) > 1:
+            return dict(self.limits_in(tile.args[1])).get(axis)
+        found = (self._masked_load_limit(arg, axis, seen) for arg in tile.args if is_elementwise(tile))
+        return next(filter(None, found), None)
+
+    def tail_operands(self, tile: Value, axis: int, limit: Limit) -> tuple[Value, ...] | None:
+        """Past the limit, `tile` is its own op on these. One operand of a load or select stands for itself."""
+        if tile.kind in ("load", "select") and len(tile.args) == 3:
+            mask = tile.args[tile.kind == "load"]
+            if (axis, limit) in self.limits_in(mask):
+                return (tile.args[2],)
+        return tile.args if is_elementwise(tile) else None
+
+    def has_tail(self, tile: Value, axis: int, limit: Limit, known: dict[Value, bool]) -> bool:
+        if is_uniform(tile):
+            return True
+        if tile not in known:
+            known[tile] = False
+            operands = self.tail_operands(tile, axis, limit) if len(known) < _DEEPEST_SEARCH else None
+            known[tile] = operands is not None and all(self.has_tail(x, axis, limit, known) for x in operands)
+        return known[tile]

@@ -1,0 +1,98 @@
+"""`tl.dot`, by register blocks: up to six rows of a few vectors accumulate over all of K.
+
+The left operand is read where it is, one element at a time, so it may be transposed for free. The
+right one has been copied into panels one block wide. A block takes its start from whatever computes
+the accumulator, so `acc * fade` needs no pass of its own, and may write over it.
+"""
+
+from __future__ import annotations
+
+from kathpy.backends.cpu.axes import NO_AXIS
+from kathpy.backends.cpu.elements import Elements
+from kathpy.backends.cpu.nests import for_each
+from kathpy.backends.cpu.views import Panels, View
+from kathpy.bir.types import I64
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from kathpy.backends.cpu.context import Context
+    from kathpy.backends.cpu.views import Index
+    from kathpy.bir.ir import Value
+    from kathpy.bir.types import Type
+
+_ROWS, _LEFTOVER_ROWS = 6, 4  # every multiple of four is some sixes and at most two fours
+_UNROLL = 2
+
+
+def _block_width(context: Context, type: Type) -> tuple[int, int]:
+    """Lanes in a vector, and columns in a register block."""
+    lanes = min(context.lanes(type.bits), type.shape[-1])
+    return lanes, min(lanes * context.panel_vectors(type.bits), type.shape[-1])
+
+
+def panels_for(context: Context, tile: Value) -> View:
+    """Scratch for a right operand."""
+    dense = context.buffer(tile)
+    _, width = _block_width(context, tile.type)
+    if width == tile.type.shape[-1]:
+        return dense
+    size, b = tile.type.size, context.b
+    strides = *dense.strides[:-2], b.const(I64, width * size), b.const(I64, tile.type.shape[-2] * size)
+    return Panels(dense.element, dense.base, strides, width, alignment=width)
+
+
+class _Dot:
+    def __init__(self, context: Context, op: Value) -> None:
+        self.context, self.b = context, context.b
+        self.left, self.right, self.start = op.args
+        shape = op.type.shape
+        self.lanes, self.width = _block_width(context, op.type)
+        self.axis = len(shape) - 1 if self.lanes > 1 else NO_AXIS
+        self.depth = self.left.type.shape[-1]
+        self.extents = context.extents(shape, context.plan.demand.of(op, len(shape)))
+        self.height = shape[-2]
+        self.output = context.buffer(op)
+
+    def multiply(self, batch: Index) -> None:
+        b, rows = self.b, self.extents[-2]
+        if self.height <= _LEFTOVER_ROWS:
+            return self.strip(batch, self.context.zero, self.height)
+        # Rows come in fours, so 0, 4 or 2 are left over by the sixes; in the last case a six makes way.
+        leftover = b.mul(b.binary("urem", b.lshr(rows, 2), 3), _LEFTOVER_ROWS)
+        seam = b.sub(rows, leftover)
+        b.loop(0, seam, _ROWS, (), lambda row: self.strip(batch, row, _ROWS))
+        b.loop(seam, rows, _LEFTOVER_ROWS, (), lambda row: self.strip(batch, row, _LEFTOVER_ROWS))
+
+    def strip(self, batch: Index, top: Value, height: int) -> None:
+        rows = [self.b.add(top, k) for k in range(height)]
+        self.b.loop(0, self.extents[-1], self.width, (), lambda left: self.block(batch, rows, left))
+
+    def block(self, batch: Index, rows: list[Value], left: Value) -> None:
+        b, elements = self.b, Elements(self.context, self.lanes)
+        columns = [b.add(left, k) for k in range(0, self.width, self.lanes)]
+        cells = [(*batch, row, column) for row in rows for column in columns]
+        unroll = min(_UNROLL, self.depth)
+
+        def trip(first: Value, *carried: Value) -> list[Value]:
+            sums = list(carried)
+            for k in [b.add(first, step) for step in range(unroll)]:
+                rights = [elements.vector(self.right, (*batch, k, column), self.axis) for column in columns]
+                for r, row in enumerate(rows):
+                    factor = elements.vector(self.left, (*batch, row, k), NO_AXIS)
+                    for cell, right in enumerate(rights, r * len(rights)):
+                        sums[cell] = (b.emit("muladd", right.type, (factor, right, sums[cell])) if right.type.is_float
+                                      else b.add(b.mul(factor, right), sums[cell]))
+            return sums
+
+        sums = b.loop(0, self.depth, unroll, [elements.vector(self.start, cell, self.axis) for cell in cells], trip)
+        for cell, total in zip(cells, sums):
+            self.output.write(b, cell, total)
+
+
+def lower_dot(context: Context, op: Value) -> View:
+    dot = _Dot(context, op)
+    for_each(context, dot.extents[:-2], [1] * len(dot.extents), dot.multiply)
+    layout = "in panels" if isinstance(context.views.get(dot.right), Panels) else "row by row"
+    context.note(op, f"dot: in {op.type.element}, by register blocks of {min(dot.height, _ROWS)} rows and {dot.width} "
+                     f"columns, with the right operand {layout}")
+    return dot.output

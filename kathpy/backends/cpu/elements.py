@@ -1,0 +1,67 @@
+"""The value of a tile at an index: shape ops rewrite the index, elementwise ops recurse, stored tiles load."""
+
+from __future__ import annotations
+
+from kathpy.backends.cpu.axes import NO_AXIS, follow, replaced, source_axes
+from kathpy.backends.cpu.views import split_constant, spread
+from kathpy.bir.types import I32, I64
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from kathpy.backends.cpu.context import Context
+    from kathpy.backends.cpu.views import Index, View
+    from kathpy.bir.ir import Value
+
+
+class Elements:
+    """Reads tiles `lanes` at a time. Stored tiles must not change under it, but at the index being read."""
+
+    def __init__(self, context: Context, lanes: int = 1) -> None:
+        self.context = context
+        self.lanes = lanes
+        self.floor = context.b.block  # loads are hoisted as far as here
+        self.spans: dict[View, View] = {}  # the span in hand, of each view that has two
+        self._known: dict[tuple[Value, Index, int], Value] = {}
+
+    def vector(self, tile: Value, index: Index, axis: int) -> Value:
+        return spread(self.context.b, self.at(tile, index, axis), self.lanes)
+
+    def at(self, tile: Value, index: Index, axis: int = NO_AXIS) -> Value:
+        """The elements from `index` on along `axis`; one scalar if they are all the same, or there is no axis."""
+        if not index or tile.kind == "splat" or tile.kind == "const":
+            return self.context.scalar(tile)
+        key = tile, index, axis if self.lanes > 1 else NO_AXIS
+        found = self._known.get(key)
+        if found is None or found.block is not None and not found.block.is_open:
+            view = self.context.view(tile)
+            if view is None:
+                found = self._compute(*key)
+            else:
+                found = self.spans.get(view, view).read(self.context.b, index, key[2], self.lanes, self.floor)
+            self._known[key] = found
+        return found
+
+    def _compute(self, op: Value, index: Index, axis: int) -> Value:
+        context, b = self.context, self.context.b
+        axes = source_axes(op)
+        if axes is not None:
+            along = axes.index(axis) if axis != NO_AXIS and axis in axes else NO_AXIS
+            return self.at(op.args[0], follow(axes, index, context.zero), along)
+        if op.kind == "iota":
+            return self._iota(index[0], axis)
+        if op.kind == "gather":
+            source, picks = op.args
+            pick = b.and_(self.at(picks, index), source.type.shape[op.attr] - 1)
+            return self.at(source, replaced(index, op.attr, b.resize(pick, I64, signed=False)), axis)
+        args = [self.at(arg, index, axis) for arg in op.args]
+        outer, b.loc = b.loc, op.loc
+        value = context.apply(op, args)
+        b.loc = outer
+        return value
+
+    def _iota(self, position: Value, axis: int) -> Value:
+        b = self.context.b
+        variable, number = split_constant(position)
+        shape = () if axis == NO_AXIS else (self.lanes,)
+        offsets = b.add(b.emit("iota", I32.shaped(shape)), number) if shape else b.const(I32, number)
+        return offsets if variable is None else b.add(b.splat(b.resize(variable, I32), shape), offsets)

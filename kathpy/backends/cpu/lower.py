@@ -1,0 +1,160 @@
+"""Lower a kernel to one program in lane BIR: the walk over its ops, and its control flow.
+
+Scalars and control flow carry over as they are. A tile that flows through a loop or an `if` owns one
+buffer, which each `yield` writes.
+"""
+
+from __future__ import annotations
+
+from kathpy.backends.cpu import irregular
+from kathpy.backends.cpu.context import Context
+from kathpy.backends.cpu.dot import lower_dot, panels_for
+from kathpy.backends.cpu.elements import Elements
+from kathpy.backends.cpu.memory import lower_load, lower_store
+from kathpy.backends.cpu.nests import copy_tile, write_tile
+from kathpy.backends.cpu.plan import Plan, carried_operands
+from kathpy.backends.cpu.prepare import PANELS, prepare
+from kathpy.backends.cpu.reduce import lower_reduce
+from kathpy.backends.cpu.scan import lower_scan
+from kathpy.backends.cpu.views import View, lane_type
+from kathpy.backends.host import launch
+from kathpy.bir.ir import Block, Function, Value
+from kathpy.errors import CompileError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from kathpy.options import Options
+    from kathpy.target import Target
+
+
+def lower(function: Function, target: Target, options: Options) -> Function:
+    return _Lowering(prepare(function, target, options), target, options).run()
+
+
+def _scalars(values: Sequence[Value]) -> list[Value]:
+    return [value for value in values if not value.type.shape]
+
+
+class _Lowering:
+    def __init__(self, kernel: Function, target: Target, options: Options) -> None:
+        self.kernel = kernel
+        self.plan = Plan(kernel, options)
+        self.context = Context(kernel, self.plan, target, options, self.inline)
+        self.b = self.context.b
+
+    def run(self) -> Function:
+        context, b = self.context, self.b
+        for op in self.plan.order.ops:
+            if op.kind == "num_programs":
+                context.scalars[op] = launch.load_grid(b, context.launch, op.attr)
+        self.inline(self.kernel.body, [launch.load_parameter(b, context.launch, index, lane_type(param.type))
+                                       for index, param in enumerate(self.kernel.params)])
+        b.finish()
+        context.function.attrs.update(scratch_bytes=context.arena.size, notes=tuple(dict.fromkeys(context.notes)))
+        return context.function
+
+    def inline(self, block: Block, arguments: Sequence[Value] = (), results: Sequence[Value] = ()) -> list[Value]:
+        """Lower a block, given its scalar parameters. Tiles are yielded into the views of `results`."""
+        context = self.context
+        context.scalars.update(zip(_scalars(block.params), arguments))
+        for op in block.ops:
+            context.position = max(context.position, self.plan.order.position[op])
+            self.b.loc = op.loc
+            if op.kind != "yield":
+                self.visit(op)
+        self.write_yield([(result, tile) for result, tile in zip(results, block.yielded) if tile.type.shape])
+        return [context.scalar(value) for value in _scalars(block.yielded)]
+
+    def visit(self, op: Value) -> None:
+        context = self.context
+        if op.kind in ("if", "for", "while"):
+            return self.control(op)
+        if op.kind in ("load", "store") and not op.args[0].type.shape:
+            return self.scalar_access(op)
+        lowered: View | Value | None = None
+        if op.kind in _LOWERINGS:
+            lowered = _LOWERINGS[op.kind](context, op)
+        elif op.type.shape:
+            if self.plan.is_stored(op) and op not in self.plan.written_by:
+                lowered = panels_for(context, op) if op.attr is PANELS else context.buffer(op)
+                write_tile(context, op, self.plan.demand.of(op, len(op.type.shape)), lowered)
+        elif op.args and op.args[0].type.shape:  # the last element left by a `split` or `reshape`
+            index = tuple(self.b.const(context.zero.type, op.attr or 0) for _ in op.args[0].type.shape)
+            lowered = Elements(context).at(op.args[0], index)
+        else:
+            lowered = context.apply(op, [context.scalar(arg) for arg in op.args])
+        if isinstance(lowered, View):
+            context.views[op] = lowered
+        elif lowered is not None:
+            context.scalars[op] = lowered
+
+    def scalar_access(self, op: Value) -> None:
+        b, args = self.b, [self.context.scalar(arg) for arg in op.args]
+        if op.kind == "store":
+            b.branch(args[2], lambda: b.store(*args[:2])) if len(args) == 3 else b.store(*args)
+            return
+
+        def load() -> list[Value]:
+            return [b.emit("load", lane_type(op.type), (args[0],), op.attr)]
+
+        (self.context.scalars[op],) = b.branch(args[1], load, lambda: args[2:]) if len(args) == 3 else load()
+
+    def control(self, op: Value) -> None:
+        context, b = self.context, self.b
+        end = self.plan.order.end[op]
+        for result in op.results:
+            if result.type.shape:
+                view = context.views[result] = context.dense(result.type, max(end, self.plan.last_read.get(result, 0)))
+                for block in op.blocks if op.kind != "if" else ():
+                    context.views[block.params[result.attr + (op.kind == "for")]] = view
+        self.write_yield([pair for pair in zip(op.results, carried_operands(op)) if pair[0].type.shape])
+        args = [context.scalar(arg) for arg in _scalars(op.args)]
+
+        def body(block: Block) -> Callable[..., list[Value]]:
+            return lambda *params: self.inline(block, params, op.results)
+
+        if op.kind == "if":
+            results = b.branch(args[0], body(op.blocks[0]), body(op.blocks[1]), op.attr)
+        elif op.kind == "for":
+            results = b.loop(args[0], args[1], args[2], args[3:], body(op.blocks[0]))
+        else:
+            results = b.repeat(args, lambda *params: self.inline(op.blocks[0], params)[0], body(op.blocks[1]))
+        context.scalars.update(zip(_scalars(op.results), results))
+
+    def write_yield(self, moves: list[tuple[Value, Value]]) -> None:
+        """Write each tile to its result's buffer, as if all at once: one that others still read waits for them."""
+        context, views = self.context, self.context.views
+        pending = {result: tile for result, tile in moves if views.get(tile) is not views[result]}
+
+        def reads(tile: Value, result: Value, elsewhere_only: bool) -> bool:
+            return any(views[leaf] is views[result] and not (aligned and elsewhere_only)
+                       for leaf, aligned in self.plan.leaves(tile).items())
+
+        parked = []
+        while pending:
+            ready = next((result for result in pending
+                          if not any(reads(tile, result, other is result) for other, tile in pending.items())), None)
+            result = ready or next(iter(pending))
+            need = self.plan.demand.of(result, len(result.type.shape))
+            view = views[result] if ready else context.dense(result.type)
+            write_tile(context, pending.pop(result), need, view)
+            if not ready:
+                parked.append((result, need, view))
+        for result, need, view in parked:
+            copy_tile(context, result.type, need, view, views[result])
+
+
+def _refuse_assembly(context: Context, op: Value) -> None:
+    raise CompileError(op.loc, f"inline assembly cannot be compiled for {context.target.arch}",
+                       hint="write the operation with tl functions")
+
+
+_LOWERINGS: dict[str, Callable[[Context, Value], View | Value | None]] = {
+    "load": lower_load, "store": lower_store, "dot": lower_dot, "reduce": lower_reduce, "scan": lower_scan,
+    "join": irregular.lower_join, "gather": irregular.lower_gather, "histogram": irregular.lower_histogram,
+    "atomic": irregular.lower_atomic, "cas": irregular.lower_atomic, "print": irregular.lower_print,
+    "assert": irregular.lower_assert, "asm": _refuse_assembly,
+    "barrier": lambda context, op: None,  # a program is one thread here, and the plan keeps its order
+}

@@ -1,0 +1,162 @@
+"""Loop nests over the elements of a tile, with vectors along its inner axis.
+
+The code does not grow with the tile: a trip covers at most four vectors.
+"""
+
+from __future__ import annotations
+
+from kathpy.backends.cpu.axes import NO_AXIS, inner_axis, is_turn, replaced
+from kathpy.backends.cpu.context import MOST_VECTORS
+from kathpy.backends.cpu.elements import Elements
+from kathpy.backends.cpu.views import Panels, View
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from kathpy.backends.cpu.context import Context
+    from kathpy.backends.cpu.demand import Need
+    from kathpy.backends.cpu.views import Index
+    from kathpy.bir.ir import Value
+    from kathpy.bir.types import Shape, Type
+
+    Trip = Callable[..., Sequence[Value] | None]  # (the index of each vector, *carried) -> carried
+
+
+def for_each(context: Context, extents: Sequence[Value], steps: Sequence[int], body: Callable[[Index], object],
+             index: Index = ()) -> None:
+    """Nested loops over `extents`. An axis whose step is 0 is left at 0."""
+    axis = len(index)
+    if axis == len(extents):
+        body(index)
+    elif steps[axis] == 0:
+        for_each(context, extents, steps, body, (*index, context.zero))
+    else:
+        context.b.loop(0, extents[axis], steps[axis], (),
+                       lambda i: for_each(context, extents, steps, body, (*index, i)))
+
+
+class Nest:
+    """Loops for computing `tiles`, which all have `shape`, as far as `need` asks."""
+
+    def __init__(self, context: Context, shape: Shape, need: Need, tiles: Sequence[Value], *,
+                 most_lanes: int = 1 << 20, most_vectors: int = MOST_VECTORS, output: View | None = None) -> None:
+        self.context = context
+        self.axis = inner_axis(shape)
+        self.extents = context.extents(shape, need)
+        self.cost, bits = 0, 32
+        self.views = [output] if output else []
+        for tile in tiles:
+            leaves, cost, tile_bits = self._recipe(tile)
+            self.cost, bits = self.cost + cost, max(bits, tile_bits)
+            self.views += [context.views[leaf] for leaf in leaves if leaf in context.views]
+        limit = need[self.axis] if shape else None
+        whole = min(shape[self.axis], context.granule(limit) if limit else context.chunk) if shape else 1
+        self.lanes = min(context.lanes(bits), whole, most_lanes)
+        self.vectors = min(whole // self.lanes, most_vectors, 4 if self.cost <= 24 else 2 if self.cost <= 64 else 1)
+        self.elements = Elements(context, self.lanes)
+
+    def _recipe(self, tile: Value) -> tuple[dict[Value, bool], int, int]:
+        """A stored tile that has no view yet is one that this nest is to build."""
+        plan = self.context.plan
+        is_pending = tile.type.shape and plan.is_stored(tile) and tile not in self.context.views
+        return plan.own_recipe(tile) if is_pending else plan.recipe(tile)
+
+    def get(self, tile: Value, index: Index) -> Value:
+        return self.elements.vector(tile, index, self.axis)
+
+    def put(self, view: View, index: Index, data: Value) -> None:
+        self.elements.spans.get(view, view).write(self.context.b, index, data)
+
+    def rows(self, body: Callable[[Index], object], skip: int = NO_AXIS) -> None:
+        """Loop over every axis but the inner one and `skip`."""
+        steps = [int(axis not in (self.axis, skip)) for axis in range(len(self.extents))]
+        for_each(self.context, self.extents, steps, body)
+
+    def along(self, row: Index, initial: Sequence[Value], trip: Trip) -> Sequence[Value]:
+        """Loop over the inner axis."""
+        if self.axis == NO_AXIS:
+            return trip([row], *initial) or ()
+        b, extent = self.context.b, self.extents[self.axis]
+
+        def over(start: Value, stop: Value, carried: Sequence[Value]) -> Sequence[Value]:
+            return b.loop(start, stop, self.lanes * self.vectors, carried, lambda i, *values: trip(
+                [replaced(row, self.axis, b.add(i, k * self.lanes)) for k in range(self.vectors)], *values))
+
+        two_spans = [view for view in dict.fromkeys(self.views) if view.split is not None]
+        if not two_spans:
+            return over(self.context.zero, extent, initial)
+
+        def span(start: Value, *carried: Value) -> list[Value]:
+            stop = extent
+            for view in two_spans:
+                assert view.split is not None and view.tail is not None
+                in_head = b.slt(start, view.split)
+                stop = b.smin(stop, b.select(in_head, view.split, extent))
+                self.elements.spans[view] = View(view.element, b.select(in_head, view.base, view.tail), view.strides)
+            return [stop, *over(start, stop, carried)]
+
+        return b.repeat([self.context.zero, *initial], lambda start, *_: b.slt(start, extent), span)[1:]
+
+    def each(self, body: Callable[[Index], object]) -> None:
+        """Run `body` at the start of every vector."""
+        def trip(indices: list[Index]) -> None:
+            for index in indices:
+                body(index)
+
+        self.rows(lambda row: self.along(row, (), trip))
+
+
+def write_tile(context: Context, tile: Value, need: Need, view: View, most_lanes: int = 1 << 20) -> None:
+    """Compute `tile` into `view`."""
+    source = tile.args[0] if tile.kind == "hint" and tile not in context.views else tile
+    if is_turn(source) and source not in context.views and context.plan.own_recipe(source)[0]:
+        return _write_turned(context, source, need, view)
+    nest = Nest(context, tile.type.shape, need, [tile], most_lanes=most_lanes, output=view)
+    if isinstance(view, Panels):
+        nest.vectors = min(nest.vectors, max(1, view.width // nest.lanes))
+        view = view.aligned_to(nest.lanes * nest.vectors)
+    nest.each(lambda index: nest.put(view, index, nest.get(tile, index)))
+
+
+def copy_tile(context: Context, type: Type, need: Need, source: View, target: View) -> None:
+    nest = Nest(context, type.shape, need, [], most_lanes=context.lanes(type.bits))
+    b = context.b
+    nest.each(lambda index: nest.put(target, index, source.read(b, index, nest.axis, nest.lanes, b.block)))
+
+
+def _write_turned(context: Context, turn: Value, need: Need, view: View) -> None:
+    """Transpose square blocks in registers: read vectors along one axis, write them along the other."""
+    b, shape = context.b, turn.type.shape
+    across, down = inner_axis(shape), turn.attr.index(inner_axis(turn.args[0].type.shape))
+    side = min(context.lanes(context.plan.own_recipe(turn)[2]), shape[across], shape[down])
+    elements = Elements(context, side)
+    if isinstance(view, Panels):
+        view = view.aligned_to(side)
+
+    def block(corner: Index) -> None:
+        columns = [elements.vector(turn, replaced(corner, across, b.add(corner[across], k)), down) for k in range(side)]
+        for k, row in enumerate(transpose(context, columns)):
+            view.write(b, replaced(corner, down, b.add(corner[down], k)), row)
+
+    steps = [side if axis in (across, down) else 1 for axis in range(len(shape))]
+    for_each(context, context.extents(shape, need), steps, block)
+
+
+def transpose(context: Context, vectors: list[Value]) -> list[Value]:
+    """Interleave within 128-bit groups, where that is cheapest, then exchange whole groups."""
+    b, side = context.b, len(vectors)
+    group = min(side, 128 // max(32, vectors[0].type.bits))
+
+    def source(lane: int, half: int, distance: int) -> int:
+        if distance < group:
+            return lane % 2 * side + lane // group * group + half * group // 2 + lane % group // 2
+        return bool(lane & distance) * side + (lane & ~distance) + half * distance
+
+    powers = [1 << power for power in range(side.bit_length() - 1)]
+    for distance in [d for d in powers[::-1] if d < group] + [d for d in powers if d >= group]:
+        for k in [k for k in range(side) if not k & distance]:
+            x, y = vectors[k], vectors[k + distance]
+            for half in (0, 1):
+                vectors[k + half * distance] = b.permute(x, y, [source(lane, half, distance) for lane in range(side)])
+    return vectors

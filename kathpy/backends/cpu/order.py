@@ -1,0 +1,50 @@
+"""Number a function's ops in the order in which they are written, for reasoning about lifetimes."""
+
+from __future__ import annotations
+
+from kathpy.bir.ir import Block, Function, Value
+
+_WRITES_MEMORY = ("store", "atomic", "cas", "barrier")
+
+
+class Order:
+    def __init__(self, function: Function) -> None:
+        self.ops: list[Value] = []
+        self.position: dict[Value, int] = {}  # of an op, its results and its blocks' parameters
+        self.end: dict[Value, int] = {}  # the last position inside an op with blocks
+        self.owner: dict[Block | None, Value] = {}
+        self._writes: list[int] = []  # how many ops up to each position write memory
+        self.position.update(dict.fromkeys(function.params, -1))
+        self._number(function.body)
+
+    def _number(self, block: Block) -> None:
+        for op in block.ops:
+            here = self.position[op] = len(self.ops)
+            self._writes.append((self._writes[-1] if here else 0) + (op.kind in _WRITES_MEMORY))
+            self.ops.append(op)
+            for inner in op.blocks:
+                self.owner[inner] = op
+                self.position.update(dict.fromkeys(inner.params, here))
+                self._number(inner)
+                self.end[op] = len(self.ops) - 1
+            for result in op.results:
+                self.position[result] = here
+
+    def writes_between(self, after: int, through: int) -> int:
+        return self._writes[through] - self._writes[after]
+
+    def last_run(self, reader: Value, value: Value) -> int:
+        """The position through which `value` must last for `reader`: past any loop around the reader alone."""
+        last, block = self.position[reader], reader.block
+        if reader.kind in ("reduce", "scan"):  # its combiner runs while it reads
+            last = self.end[reader]
+        while block is not value.block and block is not None and block.parent is not None:
+            if self.owner[block].kind != "if":
+                last = self.end[self.owner[block]]
+            block = block.parent
+        return last
+
+    def repeats(self, reader: Value, value: Value) -> bool:
+        """Whether `reader` may run many times for each time that `value` is computed."""
+        return (reader.block is not value.block and value.block is not None
+                and self.last_run(reader, value) > self.end.get(reader, self.position[reader]))

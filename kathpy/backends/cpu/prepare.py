@@ -1,0 +1,194 @@
+"""Rewrite tile BIR into the forms that the rest of CPU lowering is fast on.
+
+    a load or store that is contiguous along an outer axis   ->  a transposed one, and a `trans`
+    acc + dot(a, b, 0)                                        ->  dot(a, b, acc), on operands of acc's type
+    x * y + z                                                 ->  muladd, if nothing else reads the product
+
+The user's hints are dropped, since a wrong one must not give wrong code here. In their place two
+of our own mark a tile that must be built in scratch: `DENSE` in row-major order, `PANELS` for a dot.
+"""
+
+from __future__ import annotations
+
+from kathpy.backends.cpu.axes import (
+    inner_axis,
+    is_regrouping,
+    is_uniform,
+    long_axes,
+    merges_axes,
+    source_axes,
+    static_step,
+)
+from kathpy.bir.ir import Function, Value
+from kathpy.bir.prune import prune
+from kathpy.bir.rewrite import Rewriter
+from kathpy.bir.rules import is_const
+from kathpy.bir.types import F32, I8, I32, VOID, Type
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from kathpy.options import Options
+    from kathpy.target import Target
+
+DENSE, PANELS = ("dense", ()), ("panels", ())
+# Ops whose value is in memory whatever the plan is.
+SOURCES = frozenset(("load", "dot", "result", "param", "gather", "histogram", "join", "atomic", "cas", "hint"))
+
+_EXACT_INT8_DEPTH = 1024  # this many products of int8 sum exactly in f32
+
+
+def prepare(function: Function, target: Target, options: Options) -> Function:
+    return prune(_Prepare(function, target, options).run())
+
+
+def simple_combiner(op: Value) -> str | None:
+    """The one op that a reduction or scan applies to its two elements, if that is all it does."""
+    (combiner,) = op.blocks
+    step = combiner.ops[0]
+    is_simple = len(combiner.ops) == 2 and combiner.yielded == (step,) and set(step.args) == set(combiner.params)
+    return step.kind if is_simple and len(step.args) == 2 else None
+
+
+class _Prepare(Rewriter):
+    def __init__(self, old: Function, target: Target, options: Options) -> None:
+        super().__init__(old)
+        self.options = options
+        self.fuses = options.fuse_multiply_add and target.fused_multiply_add
+        self.uses: dict[Value, int] = {}
+        for op in old.body.walk():
+            for arg in op.args:
+                self.uses[arg] = self.uses.get(arg, 0) + 1
+
+    def visit(self, op: Value) -> None:
+        rewrite = _REWRITES.get(op.kind)
+        new = rewrite(self, op, *[self.get(arg) for arg in op.args]) if rewrite else None
+        if new is None:
+            super().visit(op)
+        else:
+            self.values[op.results[0] if op.results else op] = new
+
+    def only_feeds(self, operand: Value, kind: str, user: Value) -> bool:
+        return operand.kind == kind and self.uses[operand] == 1 and operand.block is user.block
+
+    def in_memory(self, tile: Value, dense: bool = False) -> Value:
+        """`tile`, built in scratch unless it is in memory already or costs nothing to read."""
+        if is_uniform(tile) or tile.kind in SOURCES and not (dense and tile.kind == "load"):
+            return tile
+        return tile if is_regrouping(tile) and not dense else self.b.emit("hint", tile.type, (tile,), DENSE)
+
+    def hint(self, op: Value, x: Value) -> Value:
+        return x
+
+    def add(self, op: Value, *args: Value) -> Value | None:
+        for mine, other in (0, 1), (1, 0):
+            old = op.args[mine]
+            if (op.kind == "add" and self.only_feeds(old, "dot", op) and is_const(old.args[2], 0)
+                    and op.type.bits >= 32):
+                return self.dot(old, self.get(old.args[0]), self.get(old.args[1]), args[other])
+            if self.fuses and op.type.is_float and op.type.bits >= 32 and self.only_feeds(old, "mul", op):
+                x, y, z = self.get(old.args[0]), self.get(old.args[1]), args[other]
+                if op.kind == "sub":
+                    x, y, z = (x, y, self.b.unary("neg", z)) if mine == 0 else (x, self.b.unary("neg", y), z)
+                return self.b.emit("muladd", op.type, (x, y, z))
+        return None
+
+    def dot(self, op: Value, left: Value, right: Value, acc: Value) -> Value:
+        b, result = self.b, op.type.element
+        through_floats = left.type.element is right.type.element is I8 and left.type.shape[-1] <= _EXACT_INT8_DEPTH
+        element = F32 if through_floats else result if result.bits >= 32 else F32 if result.is_float else I32
+        start = b.const(acc.type.of(F32), 0) if through_floats else self.widen(acc, element)
+        left, right = self.widen(left, element), self.widen(right, element)
+        left = b.trans(self.in_memory(left.args[0]), left.attr) if left.kind == "trans" else self.in_memory(left)
+        if right.kind not in SOURCES or right.kind == "load" and self.options.enabled("panels"):
+            right = b.emit("hint", right.type, (right,), PANELS if self.options.enabled("panels") else DENSE)
+        product = b.emit("dot", start.type, (left, right, start), op.attr)
+        if through_floats:
+            return b.add(acc, b.resize(b.cast("fptosi", product, I32), result))
+        return b.cast("fcast" if result.is_float else "trunc", product, result)
+
+    def widen(self, tile: Value, element: Type) -> Value:
+        """The cast goes under any transpose, so that the copy which turns the tile also converts it."""
+        if tile.kind == "trans":
+            return self.b.trans(self.widen(tile.args[0], element), tile.attr)
+        return self.b.cast("fcast" if tile.type.is_float else "sitofp" if element.is_float else "sext", tile, element)
+
+    def contiguous_last(self, pointer: Value) -> tuple[int, ...]:
+        """The order of axes that makes addresses consecutive along the inner one. It is its own inverse."""
+        order, inner = list(range(len(pointer.type.shape))), inner_axis(pointer.type.shape)
+        for axis in reversed(long_axes(pointer.type.shape) if self.options.enabled("runs") else ()):
+            if static_step(pointer, axis, {}) == 1:
+                order[axis], order[inner] = inner, axis
+                break
+        return tuple(order)
+
+    def load(self, op: Value, pointer: Value, mask: Value | None = None, other: Value | None = None) -> Value | None:
+        if not pointer.type.shape:
+            return None
+        b, order = self.b, self.contiguous_last(pointer)
+        args = [pointer]
+        if mask is not None and other is not None:
+            args += mask, other if is_uniform(other) else b.const(other.type, 0)
+        args = [b.trans(arg, order) for arg in args]
+        tile = b.trans(b.emit("load", args[0].type.of(op.type.element), tuple(args), op.attr), order)
+        return tile if mask is None or other is None or is_uniform(other) else b.select(mask, tile, other)
+
+    def store(self, op: Value, *args: Value) -> Value | None:
+        if not args[0].type.shape:
+            return None
+        order = self.contiguous_last(args[0])
+        return self.b.emit("store", VOID, tuple(self.b.trans(arg, order) for arg in args))
+
+    def atomic(self, op: Value, pointer: Value, data: Value, *mask: Value) -> Value | None:
+        if not data.type.shape:
+            return None
+        return self.b.emit("atomic", op.type, (pointer, self.in_memory(data), *mask), op.attr)
+
+    def regroup(self, op: Value, source: Value) -> Value | None:
+        if source_axes(op) is not None or not source.type.shape:
+            return None
+        dense = op.kind == "reshape" and merges_axes(source.type.shape, op.type.shape)
+        return self.b.emit(op.kind, op.type, (self.in_memory(source, dense),), op.attr)
+
+    def gather(self, op: Value, source: Value, indices: Value) -> Value:
+        return self.b.emit("gather", op.type, (self.in_memory(source), indices), op.attr)
+
+    def reduce(self, op: Value, tile: Value, *others: Value) -> Value | None:
+        """Reduce a flattened tile axis by axis, and sum narrow floats in f32."""
+        kind, b, old = simple_combiner(op), self.b, op.args[0]
+        if kind is None:
+            return None
+        axes = [op.attr]
+        if old.kind == "reshape" and len(old.type.shape) == 1 and old.args[0].type.shape:
+            tile = self.get(old.args[0])
+            axes = [0] * len(tile.type.shape)
+        element = tile.type.element
+        if kind == "add" and element.is_float and element.bits < 32:
+            tile = b.cast("fcast", tile, F32)
+        for axis in axes:
+            tile = self.reduce_axis(tile, axis, kind)
+        return b.cast("fcast", tile, element)
+
+    def reduce_axis(self, tile: Value, axis: int, kind: str) -> Value:
+        b, shape = self.b, tile.type.shape
+        combiner = b.fill_block([tile.type.element] * 2, lambda x, y: [b.binary(kind, x, y)])
+        return b.emit_many("reduce", [tile.type.shaped(shape[:axis] + shape[axis + 1:])], [tile], axis, [combiner])[0]
+
+    def assertion(self, op: Value, condition: Value) -> Value | None:
+        """Test all elements at once, and look for the one that failed only if there is one."""
+        if not condition.type.shape or condition.kind == "const":
+            return None
+        b = self.b
+        holds = b.cast("zext", condition, I32)
+        while holds.type.shape:
+            holds = self.reduce_axis(holds, 0, "and")
+        b.branch(b.eq(holds, 0), lambda: b.emit("assert", VOID, (condition,), op.attr).results, attr="unlikely")
+        return holds
+
+
+_REWRITES: dict[str, Callable[..., Value | None]] = {
+    "hint": _Prepare.hint, "add": _Prepare.add, "sub": _Prepare.add, "dot": _Prepare.dot, "load": _Prepare.load,
+    "store": _Prepare.store, "atomic": _Prepare.atomic, "reshape": _Prepare.regroup, "split": _Prepare.regroup,
+    "gather": _Prepare.gather, "reduce": _Prepare.reduce, "assert": _Prepare.assertion,
+}

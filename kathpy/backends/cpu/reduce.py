@@ -1,0 +1,164 @@
+"""Reductions. Along the inner axis, up to four vectors accumulate side by side and are folded at the
+end of the row. Along an outer axis, each vector of results accumulates in a register.
+"""
+
+from __future__ import annotations
+
+import math
+
+from kathpy.backends.cpu.axes import is_uniform, replaced
+from kathpy.backends.cpu.combine import Combiner
+from kathpy.backends.cpu.nests import Nest
+from kathpy.backends.cpu.views import lane_type
+from kathpy.bir.types import INTS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from kathpy.backends.cpu.combine import State
+    from kathpy.backends.cpu.context import Context
+    from kathpy.backends.cpu.demand import Limit
+    from kathpy.backends.cpu.views import Index
+    from kathpy.bir.ir import Value
+    from kathpy.bir.types import Type
+
+
+class _Accumulator:
+    """A reduction's running state, which is one element of each tile unless a subclass knows better."""
+
+    def __init__(self, combiner: Combiner) -> None:
+        self.b = combiner.context.b
+        self.combiner = combiner
+
+    def start(self, types: Sequence[Type]) -> State:
+        return self.combiner.start(types)
+
+    def add(self, state: State, elements: State, is_first: Value) -> State:
+        return self.combiner.extend(state, elements, is_first)
+
+    def merge(self, x: State, y: State) -> State:
+        return self.combiner(x, y)
+
+    def finish(self, state: State) -> State:
+        return state
+
+
+class _Extreme(_Accumulator):
+    """A float max or min that skips NaN in two instructions with short latency.
+
+    `greater` skips a NaN on its left, but gives -inf when it sees nothing else. So the least bit pattern is
+    kept too: if all elements are -inf or NaN, that is -inf when there is one, and a NaN otherwise.
+    """
+
+    def __init__(self, combiner: Combiner) -> None:
+        super().__init__(combiner)
+        is_max = combiner.kind == "fmax"
+        self.pick, self.least, self.worst = ("greater", "smin", -math.inf) if is_max else ("lesser", "umin", math.inf)
+
+    def start(self, types: Sequence[Type]) -> State:
+        (type,) = types
+        bits = self.b.const(type.of(INTS[type.bits]), (1 << type.bits - 1) - 1 if self.least == "smin" else -1)
+        return self.b.const(type, self.worst), bits
+
+    def add(self, state: State, elements: State, is_first: Value) -> State:
+        (x,) = elements
+        return self.merge(state, (x, self.b.cast("bitcast", x, INTS[x.type.bits])))
+
+    def merge(self, x: State, y: State) -> State:
+        return self.b.binary(self.pick, y[0], x[0]), self.b.binary(self.least, x[1], y[1])
+
+    def finish(self, state: State) -> State:
+        best, bits = state
+        return (self.b.select(self.b.eq(best, self.worst), self.b.cast("bitcast", bits, best.type.element), best),)
+
+
+class _Reduction:
+    def __init__(self, context: Context, op: Value) -> None:
+        self.context, self.op, self.axis = context, op, op.attr
+        self.shape = op.args[0].type.shape
+        self.combiner = Combiner(context, op)
+        is_extreme = self.combiner.kind in ("fmax", "fmin") and op.args[0].type.bits == 32
+        self.accumulator = (_Extreme if is_extreme else _Accumulator)(self.combiner)
+        self.side_outputs = {tile: context.buffer(tile) for tile in context.plan.side_outputs.get(op, ())}
+        self.outputs = [context.buffer(result) for result in op.results if result.type.shape]
+        self.nest = Nest(context, self.shape, context.plan.demand.of(op, len(self.shape)),
+                         [*op.args, *self.side_outputs], most_lanes=self.combiner.most_lanes,
+                         most_vectors=max(1, 4 // len(op.args)) if self.combiner.is_plain else 1)
+        self.start = self.accumulator.start([lane_type(arg.type.element, self.nest.lanes) for arg in op.args])
+
+    def run(self) -> None:
+        nest = self.nest
+        if self.axis == nest.axis:
+            nest.rows(self.reduce_row)
+        else:
+            nest.rows(lambda row: nest.along(row, (), self.reduce_columns), skip=self.axis)
+        self.context.views.update(self.side_outputs)
+        self.context.views.update(zip(self.op.results, self.outputs))
+
+    def states(self, flat: Sequence[Value]) -> list[State]:
+        return [flat[k:k + len(self.start)] for k in range(0, len(flat), len(self.start))]
+
+    def accumulate(self, indices: Sequence[Index], flat: Sequence[Value]) -> list[Value]:
+        nest, is_first = self.nest, self.context.b.eq(indices[0][self.axis], 0)
+        updated: list[Value] = []
+        for index, state in zip(indices, self.states(flat)):
+            for tile, view in self.side_outputs.items():
+                nest.put(view, index, nest.get(tile, index))
+            updated += self.accumulator.add(state, [nest.get(arg, index) for arg in self.op.args], is_first)
+        return updated
+
+    def reduce_row(self, row: Index) -> None:
+        b, nest, merge = self.context.b, self.nest, self.accumulator.merge
+        states = self.states(nest.along(row, [*self.start] * nest.vectors,
+                                        lambda indices, *flat: self.accumulate(indices, flat)))
+        while len(states) > 1:
+            states = [merge(x, y) for x, y in zip(states[::2], states[1::2])]
+        state, distance = self.accumulator.finish(states[0]), nest.lanes // 2
+        while distance:
+            partners = [lane ^ distance for lane in range(nest.lanes)]
+            state = self.combiner(state, [b.permute(x, x, partners) for x in state])
+            distance //= 2
+        self.deliver(row, [first_lane(self.context, x, arg.type.element) for x, arg in zip(state, self.op.args)])
+
+    def reduce_columns(self, columns: list[Index]) -> None:
+        flat = self.context.b.loop(0, self.nest.extents[self.axis], 1, [*self.start] * len(columns), lambda i, *flat: (
+            self.accumulate([replaced(index, self.axis, i) for index in columns], flat)))
+        for index, state in zip(columns, self.states(flat)):
+            self.deliver(index, self.accumulator.finish(state))
+
+    def deliver(self, index: Index, results: State) -> None:
+        limit = self.context.plan.demand.tails.get(self.op)
+        if limit is not None and self.nest.extents[self.axis].kind != "const":
+            results = [self.with_tail(results[0], limit)]
+        if not self.outputs:
+            self.context.scalars.update(zip(self.op.results, results))
+        for view, result in zip(self.outputs, results):
+            view.write(self.context.b, index[:self.axis] + index[self.axis + 1:], result)
+
+    def with_tail(self, head: Value, limit: Limit) -> Value:
+        """Take in the elements that the loop stopped short of, which are all the same."""
+        b, tail = self.context.b, self.tail(self.op.args[0], limit, {})
+        count = b.sub(self.shape[self.axis], self.nest.extents[self.axis])
+        if self.combiner.kind == "add":
+            element = tail.type
+            tail = b.mul(tail, b.cast("sitofp", count, element) if element.is_float else b.resize(count, element))
+        return b.select(b.eq(count, 0), head, self.combiner([head], [b.splat(tail, head.type.shape)])[0])
+
+    def tail(self, tile: Value, limit: Limit, known: dict[Value, Value]) -> Value:
+        if is_uniform(tile):
+            return self.context.scalar(tile)
+        if tile not in known:
+            operands = self.context.plan.demand.tail_operands(tile, self.axis, limit) or ()
+            values = [self.tail(operand, limit, known) for operand in operands]
+            known[tile] = self.context.apply(tile, values) if len(operands) == len(tile.args) else values[0]
+        return known[tile]
+
+
+def first_lane(context: Context, x: Value, element: Type) -> Value:
+    b = context.b
+    return b.cast("bitcast", b.emit("extract", x.type.element, (x,), 0), lane_type(element)) if x.type.shape else x
+
+
+def lower_reduce(context: Context, op: Value) -> None:
+    _Reduction(context, op).run()

@@ -1,0 +1,140 @@
+"""Tiles in memory: where an element is, and how to read and write it."""
+
+from __future__ import annotations
+
+from kathpy.backends.cpu.axes import NO_AXIS, replaced
+from kathpy.bir.rules import is_const
+from kathpy.bir.types import I1, I32, I64, PTR, Type
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from kathpy.bir.builder import Builder
+    from kathpy.bir.ir import Block, Value
+
+    Index = tuple[Value, ...]  # of i64
+
+
+def lane_type(element: Type, lanes: int = 1) -> Type:
+    """The type that holds elements of a tile. Pointers count bytes, and are integers in a vector."""
+    if lanes == 1:
+        return PTR if element.is_pointer else element
+    return (I64 if element.is_pointer else element).shaped((lanes,))
+
+
+def spread(b: Builder, value: Value, lanes: int) -> Value:
+    """`value` as a vector, if it is not one yet."""
+    if lanes == 1 or value.type.shape:
+        return value
+    return b.splat(b.cast("bitcast", value, I64) if value.type.is_pointer else value, (lanes,))
+
+
+def stored_size(element: Type) -> int:
+    return 4 if element is I1 else element.size
+
+
+def split_constant(position: Value) -> tuple[Value | None, int]:
+    """An index as a variable plus a number. The number becomes a displacement, shared work the rest."""
+    if position.kind == "const":
+        return None, position.attr
+    if position.kind == "add" and position.args[1].kind == "const":
+        return position.args[0], position.args[1].attr
+    return position, 0
+
+
+class View:
+    """Element `index` is at `base + sum(index * strides)`, in bytes.
+
+    A tile with one long axis may come in two spans: before `split` it is as described, and from there on
+    in `tail`. Only a `Nest` reads such a view, one span at a time.
+    """
+
+    __slots__ = ("element", "base", "strides", "split", "tail")
+
+    def __init__(self, element: Type, base: Value, strides: Sequence[Value], split: Value | None = None,
+                 tail: Value | None = None) -> None:
+        self.element = element
+        self.base = base
+        self.strides = tuple(strides)
+        self.split = split
+        self.tail = tail
+
+    def terms(self, b: Builder, index: Index) -> list[Value]:
+        terms = []
+        for position, stride in zip(index, self.strides):
+            variable, number = split_constant(position)
+            if variable is not None:
+                terms.append(b.mul(variable, stride))
+            if number:
+                terms.append(b.mul(stride, number))
+        return terms
+
+    def address(self, b: Builder, index: Index) -> Value:
+        """Terms are added from the outermost loop's inward, so that all but the last are hoisted."""
+        address = self.base
+        for term in sorted(self.terms(b, index), key=lambda term: term.block.depth if term.block else 1 << 30):
+            address = b.ptradd(address, term)
+        return address
+
+    def is_consecutive(self, axis: int) -> bool:
+        return is_const(self.strides[axis], stored_size(self.element))
+
+    def read(self, b: Builder, index: Index, axis: int, lanes: int, floor: Block) -> Value:
+        """`lanes` elements along `axis`, or one if they are all the same. It is read as far out as `floor`."""
+        if axis == NO_AXIS or is_const(self.strides[axis], 0):
+            lanes = 1
+        type = lane_type(I32 if self.element is I1 else self.element, lanes)
+
+        def load(type: Type, address: Value) -> Value:
+            return b.emit_early(floor, "load", type, (address,))
+
+        if lanes == 1 or self.is_consecutive(axis):
+            data = load(type, self.address(b, index))
+        elif is_const(self.strides[axis], 2 * type.size):
+            # Every other element. The second load starts one early, so that it ends on the last one wanted.
+            first = self.address(b, index)
+            second = b.ptradd(first, (lanes - 1) * type.size)
+            picks = [2 * lane + (lane >= lanes // 2) for lane in range(lanes)]
+            data = b.permute(load(type, first), load(type, second), picks)
+        else:
+            data = b.const(type, 0)
+            for lane in range(lanes):
+                address = self.address(b, replaced(index, axis, b.add(index[axis], lane)))
+                data = b.emit("insert", type, (data, load(type.element, address)), lane)
+        return b.ne(data, 0) if self.element is I1 else data
+
+    def write(self, b: Builder, index: Index, data: Value) -> None:
+        """A vector goes along the inner axis, which is consecutive in every view that is written."""
+        b.store(self.address(b, index), b.cast("zext", data, I32) if self.element is I1 else data)
+
+
+class Panels(View):
+    """A dot's right operand, in strips `width` columns wide, so that a register block reads consecutive bytes.
+
+    The last stride is that of a strip, per column. A column's variable part is a multiple of `alignment`.
+    """
+
+    __slots__ = ("width", "alignment")
+
+    def __init__(self, element: Type, base: Value, strides: Sequence[Value], width: int, alignment: int) -> None:
+        super().__init__(element, base, strides)
+        self.width = width
+        self.alignment = alignment
+
+    def aligned_to(self, alignment: int) -> Panels:
+        return Panels(self.element, self.base, self.strides, self.width, alignment)
+
+    def terms(self, b: Builder, index: Index) -> list[Value]:
+        terms = super().terms(b, index[:-1])
+        variable, number = split_constant(index[-1])
+        strip, size = self.strides[-1].attr, self.element.size
+        if variable is not None and self.alignment < self.width:
+            terms.append(b.mul(b.and_(variable, self.width - 1), size))
+            variable = b.and_(variable, -self.width)
+        if variable is not None:
+            terms.append(b.mul(variable, strip))
+        return [*terms, b.const(I64, (number - number % self.width) * strip + number % self.width * size)]
+
+    def is_consecutive(self, axis: int) -> bool:
+        return axis == len(self.strides) - 1
