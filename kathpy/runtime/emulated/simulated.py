@@ -1,0 +1,99 @@
+"""Executors that run in Python, on the arguments' own memory: the tile interpreter and the GPU simulators."""
+
+from __future__ import annotations
+
+import importlib
+
+from kathpy import driver
+from kathpy.bir.interpret import AssertionFailed, Fault, ProcessMemory, run_kernel
+from kathpy.runtime.emulated.storage import Region, regions_of
+from kathpy.runtime.errors import LaunchError
+from kathpy.runtime.executor import Executor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Sequence
+    from typing import Any
+
+    from kathpy.bir.interpret import Memory
+    from kathpy.runtime.executor import Grid, Runner
+    from kathpy.runtime.kernel import CompiledKernel
+
+    Simulation = Callable[[Grid, Sequence[Any], Memory], None]
+
+
+class InterpretingExecutor(Executor):
+    name = "interpreter"
+
+    def load(self, kernel: CompiledKernel) -> Runner:
+        return _runner(kernel, lambda grid, values, memory: run_kernel(kernel.function, values, grid, memory))
+
+
+class SimulatingExecutor(Executor):
+    """A GPU back end's `simulate.prepare(lowered, target, options)` gives the function that runs a launch."""
+
+    name = "simulator"
+    uses_divisors = True
+
+    def load(self, kernel: CompiledKernel) -> Runner:
+        simulate = importlib.import_module(f"kathpy.backends.{self.target.family}.simulate")
+        lowered = driver.lower(kernel.function, self.target, kernel.options)
+        return _runner(kernel, simulate.prepare(lowered, self.target, kernel.options))
+
+
+def _runner(kernel: CompiledKernel, simulation: Simulation) -> Runner:
+    def run(grid: Grid, values: Sequence[Any], arguments: Sequence[Any]) -> None:
+        try:
+            simulation(grid, values, MappedMemory(regions_of(kernel.function, arguments).values()))
+        except AssertionFailed as failure:
+            place = f"{failure.loc.file}:{failure.loc.line}: " if failure.loc else ""
+            raise LaunchError(f"{kernel.name}: device assertion failed: {place}{failure.message}") from None
+        except Fault as fault:
+            raise LaunchError(f"{kernel.name}: {fault}") from None
+
+    return run
+
+
+class MappedMemory(ProcessMemory):
+    """What native code could touch. Where that would crash, this raises a Fault."""
+
+    def __init__(self, arguments: Iterable[Region]) -> None:
+        super().__init__()
+        self._regions = list(dict.fromkeys(arguments))
+
+    def read(self, address: int, size: int) -> bytes:
+        self._check(address, size, is_store=False)
+        return super().read(address, size)
+
+    def write(self, address: int, data: bytes) -> None:
+        self._check(address, len(data), is_store=True)
+        super().write(address, data)
+
+    def _check(self, address: int, size: int, is_store: bool) -> None:
+        end = address + size
+        while address < end:
+            region = _holder(self._regions, address)
+            if region is None:
+                region = _holder(_process_mappings(), address)
+                self._regions += [region] if region else []
+            if region is None or is_store and not region.writable:
+                raise Fault(f"a {'store' if is_store else 'load'} at {address & (1 << 64) - 1:#x} is to "
+                            f"{'read-only' if region else 'unmapped'} memory", hint="check the offsets and the mask")
+            address = region.end
+
+
+def _holder(regions: Iterable[Region], address: int) -> Region | None:
+    for region in regions:
+        if region.start <= address < region.end:
+            return region
+    return None
+
+
+def _process_mappings() -> list[Region]:
+    """The readable ones. Empty on a system that does not list them, which leaves the arguments alone."""
+    try:
+        with open("/proc/self/maps", errors="replace") as lines:
+            rows = [line.replace("-", " ", 1).split()[:3] for line in lines]
+    except OSError:
+        return []
+    return [Region(int(start, 16), int(end, 16), "w" in rights) for start, end, rights in rows if "r" in rights]

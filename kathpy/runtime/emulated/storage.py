@@ -1,0 +1,49 @@
+"""The memory that a launch's arguments can reach. Views and aliases of one storage make one region."""
+
+from __future__ import annotations
+
+import ctypes
+
+from kathpy.runtime.memory import describe, protocol_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    from kathpy.bir.ir import Function
+
+
+class Region:
+    __slots__ = ("start", "end", "writable")
+
+    def __init__(self, start: int, end: int, writable: bool) -> None:
+        self.start, self.end, self.writable = start, end, writable
+
+    def read(self) -> bytes:
+        return bytes((ctypes.c_char * (self.end - self.start)).from_address(self.start))
+
+    def write(self, data: bytes) -> None:
+        if self.writable:
+            ctypes.memmove(self.start, data, len(data))
+
+
+def regions_of(function: Function, arguments: Sequence[Any]) -> dict[int, Region]:
+    """The region of each pointer parameter whose array has a known extent, by position."""
+    arrays = {position: describe(argument) for position, (param, argument) in enumerate(zip(function.params, arguments))
+              if param.type.is_pointer and protocol_of(argument)}
+    found: dict[int, Region] = {}
+    region = Region(0, 0, False)
+    for position, array in sorted(arrays.items(), key=lambda item: item[1].start):
+        if array.size:
+            if array.start >= region.end:
+                region = Region(array.start, array.start, False)
+            region.end, region.writable = max(region.end, array.start + array.size), region.writable or array.writable
+            found[position] = region
+    return found
+
+
+def invents_addresses(function: Function) -> bool:
+    """Whether a kernel makes pointers from numbers, and so may reach memory that is not among its arguments."""
+    return any(op.type.is_pointer and (op.kind == "load" or op.kind == "bitcast" and not op.args[0].type.is_pointer)
+               for op in function.body.walk())
