@@ -37,3 +37,15 @@ types, and the target then takes the `trunc`, `zext` and `bitcast` that lead to 
 """
 
 from __future__ import annotations
+
+from kathpy.bir.expand.walk import Expander
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from kathpy.bir.expand.legal import Native
+    from kathpy.bir.ir import Function
+
+
+def expand(function: Function, native: Native) -> Function:
+    """A new function, which may hold dead code."""
+    return Expander(function, native).run()

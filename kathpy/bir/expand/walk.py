@@ -1,0 +1,102 @@
+"""The walk itself. Most ops only pass through the `LegalBuilder`; narrow values and atomics stop here."""
+
+from __future__ import annotations
+
+from kathpy.bir.expand import division, floats, integers, narrow  # noqa: F401  (they register recipes)
+from kathpy.bir.expand.legal import LegalBuilder
+from kathpy.bir.expand.narrow import SIGNS, ZEROS, Narrow, is_narrow
+from kathpy.bir.ir import Function, Value
+from kathpy.bir.mathlib.number import Number
+from kathpy.bir.ops import OPS
+from kathpy.bir.rewrite import Rewriter
+from kathpy.bir.types import I32, VOID, Type
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from kathpy.bir.expand.legal import Native
+
+_CONTROL = frozenset(("if", "for", "while"))
+
+
+def _widened(type: Type) -> Type:
+    return type.of(I32) if is_narrow(type) else type
+
+
+def _touches_narrow(op: Value) -> bool:
+    for arg in op.args:
+        if 1 < arg.type.bits < 32:
+            return True
+    return 1 < op.type.bits < 32
+
+
+class Expander(Rewriter):
+    """`values` holds the bits of a narrow value that came through control flow, and `forms` all the others."""
+
+    def __init__(self, old: Function, native: Native) -> None:
+        types = [_widened(param.type) for param in old.params]
+        super().__init__(old, Function(old.name, old.parameters, types, old.attrs, old.loc))
+        self.b = LegalBuilder(self.new, native)
+        self.forms: dict[Value, Narrow] = {}
+        self._read_as_signed: set[Value] | None = None
+
+    def get(self, value: Value) -> Value:
+        if 1 < value.type.bits < 32:
+            return self._narrow(value).bits().value
+        return self.b.const(value.type, value.attr) if value.kind == "const" else self.values[value]
+
+    def visit(self, op: Value) -> None:
+        kind = op.kind
+        if kind == "atomic" or kind == "cas":
+            from kathpy.bir.expand import atomics
+            self._record(op, getattr(atomics, kind)(op.type, self._operands(op), op.attr))
+        elif kind in _CONTROL:
+            super().visit(op)
+        elif not (op.results or _touches_narrow(op)):
+            self.values[op] = self.b.emit(kind, op.type, tuple([self.get(arg) for arg in op.args]), op.attr)
+        elif kind == "load":
+            self._load(op)
+        elif kind == "store":
+            self.b.emit("store_narrow", VOID, tuple([self.get(arg) for arg in op.args]), op.args[1].type.bits)
+        elif OPS[kind].meaning or kind in narrow.MOVES:
+            self._record(op, narrow.compute(self.b, kind, op.type, op.args[0].type, self._operands(op), op.attr))
+        else:
+            self._pass_through(op)
+
+    def _narrow(self, value: Value) -> Narrow:
+        if value.kind == "const":
+            return Narrow.constant(self.b, value.type, value.attr)
+        return self.forms.get(value) or Narrow(value.type.element, Number(self.b, self.values[value]))
+
+    def _operands(self, op: Value) -> list[Any]:
+        return [self._narrow(arg) if is_narrow(arg.type) else Number(self.b, self.get(arg)) for arg in op.args]
+
+    def _record(self, op: Value, result: Number | Narrow) -> None:
+        if isinstance(result, Narrow):
+            self.forms[op] = result
+        else:
+            self.values[op] = result.value
+
+    def _load(self, op: Value) -> None:
+        """Extend as the readers want, since either way is free."""
+        is_signed = op.type.is_int and op in self._signed_operands()
+        pointer, *masking = self._operands(op)
+        if masking:
+            masking[1] = masking[1].signed() if is_signed else masking[1].unsigned()
+        word = pointer.emit("load_narrow", op.type.of(I32), masking, (op.type.bits, is_signed))
+        self.forms[op] = Narrow(op.type.element, word, SIGNS if is_signed else ZEROS)
+
+    def _signed_operands(self) -> set[Value]:
+        if self._read_as_signed is None:
+            self._read_as_signed = {arg for op in self.old.body.walk() if op.kind in narrow.READS_SIGNED
+                                    for arg in op.args}
+        return self._read_as_signed
+
+    def _pass_through(self, op: Value) -> None:
+        args = tuple([(x.unsigned() if isinstance(x, Narrow) else x).value for x in self._operands(op)])
+        if op.results:
+            types = [_widened(result.type) for result in op.results]
+            self.values.update(zip(op.results, self.b.emit_many(op.kind, types, args, op.attr)))
+        else:
+            self.values[op] = self.b.emit(op.kind, _widened(op.type), args, op.attr)

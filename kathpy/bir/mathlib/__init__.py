@@ -1,0 +1,31 @@
+"""The math library: each function is a formula over `Number`, for f32 and f64, scalars and vectors.
+
+`expand` calls these for the ops that a target lacks. Nothing here calls a C library, and
+tools/fit_polynomials.py made every coefficient. docs/numerics.md has the method and the errors.
+"""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from kathpy.bir.mathlib.number import Number
+
+_MODULES = {
+    "exact": "ldexp",
+    "arithmetic": "fma fma_in_double frem remainder hypot cbrt",
+    "exponential": "exp exp2 exp10 expm1 sinh cosh tanh",
+    "logarithm": "log log2 log10 log1p asinh acosh atanh pow rsqrt",
+    "trigonometry": "sin cos tan sinpi cospi asin acos atan atan2",
+    "error_function": "erf erfc erfcx erfinv erfcinv",
+    "gamma": "lgamma tgamma",
+    "bessel": "j0 j1 y0 y1 i0 i1",
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+
+def find(name: str) -> Callable[..., Number]:
+    """A function by the name of its op. Its module is imported now, since most kernels need none."""
+    function: Callable[..., Number] = getattr(__import__(f"{__name__}.{_HOMES[name]}", fromlist=[name]), name)
+    return function
