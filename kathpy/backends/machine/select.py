@@ -1,0 +1,313 @@
+"""Instruction selection: the walk over lane BIR that CPU targets share.
+
+For each kind and type of op, an `InstructionSet` has a form from its tables, or a small function, or nothing,
+which is also how `expand` learns what is native. There is no pattern language. Instead an op that its readers
+may absorb, such as an address or a comparison, is deferred: it keeps an empty place in the code, which is filled
+only if some reader asks for it in a register.
+"""
+
+from __future__ import annotations
+
+from kathpy.backends.machine.code import Bank, Block, Branch, Form, Instruction, Loop, Temp
+from kathpy.bir import ir
+from kathpy.bir.ir import Function, Value
+from kathpy.bir.ops import OPS, WRITES
+from kathpy.bir.types import I1, I64, Type
+from kathpy.errors import CompileError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any, TypeVar
+
+    from kathpy.backends.machine.assembly import Assembly
+    from kathpy.backends.machine.code import Node
+
+    Handler = Callable[[Any, Value], Temp | None]  # emits an op, and returns its value if it has exactly one
+    Applies = Callable[[Any, Type, Type], object]  # of the instruction set, the result and the first operand
+    Result = TypeVar("Result")
+
+_LONGEST_DEFERRAL = 12  # filling a place recurses along a chain of deferred ops
+_COLD_ARM = {"unlikely": 0, "likely": 1}
+
+
+def memoized(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Forms are made on first use, so that importing a target costs little."""
+    results: dict[tuple[object, ...], Result] = {}
+
+    def remembered(*arguments: object) -> Result:
+        if arguments not in results:
+            results[arguments] = function(*arguments)
+        return results[arguments]
+    return remembered
+
+
+class Handlers(dict[str, list[tuple["Applies | None", "Handler"]]]):
+    """A target's irregular cases, by kind. Used as a decorator; the first that applies wins."""
+
+    def __call__(self, *kinds: str, where: Applies | None = None) -> Callable[[Handler], Handler]:
+        def register(handler: Handler) -> Handler:
+            for kind in kinds:
+                self.setdefault(kind, []).append((where, handler))
+            return handler
+        return register
+
+
+class InstructionSet:
+    banks: Sequence[Bank]
+    handlers: Handlers
+
+    def __init__(self, vector_bytes: int) -> None:
+        self.vector_bytes = vector_bytes
+        self.rules: dict[tuple[str, Type, Type], Form | Handler | None] = {}
+
+    def table(self, kind: str, result: Type, operand: Type) -> Form | None:
+        raise NotImplementedError
+
+    @memoized
+    def regular(self, kind: str, result: Type, operand: Type | None = None) -> Form:
+        """The form in the tables, for a handler to fall back on."""
+        form = self.table(kind, result, operand or result)
+        assert form is not None, f"no {kind} of {result}"
+        return form
+
+    def holds(self, type: Type) -> bool:
+        """Whether a value of this type fits in a register."""
+        if type.bits in (8, 16):
+            return False
+        return not type.shape or 2 <= type.count <= self.vector_bytes * 8 // max(type.bits, 32)
+
+    def rule(self, kind: str, result: Type, operand: Type) -> Form | Handler | None:
+        key = kind, result, operand
+        if key not in self.rules:
+            found: Form | Handler | None = None
+            if self.holds(result) and self.holds(operand):
+                found = next((handler for where, handler in self.handlers.get(kind, ())
+                              if where is None or where(self, result, operand)), None) or self.table(*key)
+            self.rules[key] = found
+        return self.rules[key]
+
+    def has(self, kind: str, result: Type, operand: Type) -> bool:
+        return kind == "if" or self.rule(kind, result, operand) is not None
+
+
+class Selector:
+    """A target fills in the methods that raise, and says which ops it `defers`."""
+
+    defers: dict[str, Callable[[Any, Value], object]]
+
+    def __init__(self, isa: InstructionSet, function: Function, assembly: Assembly) -> None:
+        self.isa: Any = isa
+        self.function = function
+        self.assembly = assembly
+        self.block = function.body
+        self.loc = function.loc
+        self.chunks: list[list[Node]] = []  # of the current block, split at each deferred op
+        self.code: list[Node] = []
+        self.temps: dict[Value, Temp] = {}
+        self.constants: dict[object, Temp] = {}
+        self.deferred: dict[Value, tuple[list[Node], int, int]] = {}  # its place, epoch and length of chain
+        self.epoch = 0  # changes at each write to memory, and between blocks
+        self.stack_bytes = 0  # of `stack` ops
+        self.outgoing_bytes = 0  # of arguments passed in memory
+        self.reads: dict[Value, int] = {}
+        self._count_reads(function.body)
+
+    def new(self, type: Type) -> Temp:
+        raise NotImplementedError
+
+    def constant(self, type: Type, number: Any) -> Temp:
+        raise NotImplementedError
+
+    def apply(self, form: Form, op: Value) -> Temp:
+        """Emit an op whose form is in the tables."""
+        raise NotImplementedError
+
+    def test(self, condition: Value) -> Instruction:
+        """An instruction that a jump can depend on."""
+        raise NotImplementedError
+
+    def receive(self, params: Sequence[Value]) -> None:
+        raise NotImplementedError
+
+    def finish(self, values: Sequence[Value]) -> None:
+        raise NotImplementedError
+
+    # For targets
+
+    def emit(self, form: Form, out: Temp, *ins: Temp, imm: Any = None) -> Temp:
+        self.code.append(Instruction(form, (out,), ins, imm, self.loc))
+        return out
+
+    def emit_many(self, form: Form, outs: Sequence[Temp], ins: Sequence[Temp], imm: Any = None) -> None:
+        self.code.append(Instruction(form, outs, ins, imm, self.loc))
+
+    def get(self, value: Value) -> Temp:
+        """The temporary that holds a value."""
+        return self.temps.get(value) or self._make(value)
+
+    def carried(self, value: Value) -> Temp:
+        """A value on its way into a loop or out of a block. A step is taken here, when the old value is done with."""
+        if value.kind in ("ptradd", "add") and value in self.deferred and value.args[1].kind == "const":
+            return self.select(value)
+        return self.get(value)
+
+    def is_movable_load(self, value: Value) -> bool:
+        """Whether a load has no other reader, and could happen now instead."""
+        return (value.kind in ("load", "load_narrow") and value in self.deferred
+                and self.deferred[value][1] == self.epoch)
+
+    def is_single_load(self, load: Value) -> bool:
+        return self.reads.get(load) == 1 and load.attr != "volatile"
+
+    def is_near(self, op: Value) -> bool:
+        """Whether redoing an op here keeps no more values alive than using its result would."""
+        return op.block is self.block or op.args[-1].kind == "const"
+
+    def select(self, op: Value) -> Temp:
+        """Emit an op here. It may be one that the target made up."""
+        key = op.kind, op.type, op.args[0].type if op.args else op.type
+        rule = self.isa.rules.get(key) or self.isa.rule(*key)
+        if rule is None:
+            raise self.unsupported(op)
+        return self.apply(rule, op) if type(rule) is Form else rule(self, op)
+
+    def unsupported(self, op: Value) -> CompileError:
+        if op.kind == "asm":
+            return CompileError(op.loc, "inline assembly cannot be compiled for a CPU",
+                                hint="write it with tl operations, or compile for the GPU that it was written for")
+        name = op.attr if op.kind == "intrinsic" else op.kind
+        return CompileError(op.loc, f"this target has no `{name}` from {[arg.type for arg in op.args]} to {op.type}",
+                            hint="BIR must be lowered and expanded for the target that it is assembled for")
+
+    # The walk
+
+    def run(self) -> list[Node]:
+        self.chunks = [self.code]
+        self.receive(self.function.params)
+        self._walk(self.function.body)
+        self.finish(self.function.body.yielded)
+        return [node for chunk in self.chunks for node in chunk]
+
+    def _count_reads(self, block: ir.Block) -> None:
+        reads = self.reads
+        for op in block.ops:
+            for arg in op.args:
+                reads[arg] = reads.get(arg, 0) + 1
+            for inner in op.blocks:
+                self._count_reads(inner)
+
+    def _make(self, value: Value) -> Temp:
+        if value.kind == "const":
+            temp = self.constant(value.type, value.attr)
+        else:
+            here = self.code, self.epoch, self.block, self.loc
+            assert value.block is not None
+            (self.code, self.epoch, _), self.block, self.loc = self.deferred[value], value.block, value.loc
+            temp = self.select(value)
+            self.code, self.epoch, self.block, self.loc = here
+        self.temps[value] = temp
+        return temp
+
+    def _walk(self, block: ir.Block) -> None:
+        defers, temps = self.defers, self.temps
+        for op in block.ops[:-1]:
+            kind, self.loc = op.kind, op.loc
+            if kind in defers and defers[kind](self, op) and self._defer(op):
+                continue
+            if op.blocks:
+                _CONTROL[kind](self, op)
+                continue
+            temps[op] = self.select(op)
+            if OPS[kind].effect == WRITES and kind != "prefetch" or op.attr == "volatile":
+                self.epoch += 1
+
+    def _defer(self, op: Value) -> bool:
+        length = 0
+        for arg in op.args:
+            if arg in self.deferred and arg not in self.temps:
+                length = max(length, self.deferred[arg][2] + 1)
+        if length > _LONGEST_DEFERRAL:
+            return False
+        place: list[Node] = []
+        self.code = []
+        self.chunks += place, self.code
+        self.deferred[op] = place, self.epoch, length
+        return True
+
+    def _nested(self, block: ir.Block, ending: Callable[[], Result]) -> tuple[list[Node], Result]:
+        outer = self.chunks, self.code, self.block, self.loc
+        self.code = []
+        self.chunks, self.block = [self.code], block
+        self.epoch += 1
+        self._walk(block)
+        self.loc = outer[3]
+        result = ending()
+        code = [node for chunk in self.chunks for node in chunk]
+        self.chunks, self.code, self.block, self.loc = outer
+        self.epoch += 1
+        return code, result
+
+    def _block(self, block: ir.Block, *more: Value) -> Block:
+        """A block that also yields the made-up ops `more`."""
+        return Block(*self._nested(block, lambda: [*map(self.carried, block.yielded), *map(self.select, more)]))
+
+    def _bind(self, *names: Sequence[Value]) -> list[Temp]:
+        temps = [self.new(value.type) for value in names[0]]
+        for values in names:
+            self.temps.update(zip(values, temps))
+        return temps
+
+    def _if(self, op: Value) -> None:
+        test = self.test(op.args[0])
+        arms = [self._block(arm) for arm in op.blocks]
+        self.code.append(Branch(test, arms, self._bind(op.results), _COLD_ARM.get(op.attr)))
+
+    def _widened(self, value: Value) -> Value:
+        if value.type is I64 or value.kind == "const":
+            return value if value.type is I64 else Value("const", I64, (), value.attr)
+        wide = Value("sext", I64, (value,))
+        self.temps[wide] = self.select(wide)
+        return wide
+
+    def _for(self, op: Value) -> None:
+        """The counter has 64 bits whatever its type, so that a last step past the largest `i32` still ends the loop."""
+        (body,), counter = op.blocks, Value("param", I64)
+        start, stop, step = map(self._widened, op.args[:3])
+        initial = [self.carried(value) for value in (*op.args[3:], start)]
+        params = self._bind(op.results, body.params[1:]) + self._bind([counter], body.params[:1])
+        low, high = (stop, start) if step.kind == "const" and step.attr < 0 else (start, stop)
+        bounds = (counter, stop) if low is start else (stop, counter)
+        head, test = self._nested(_EMPTY, lambda: self.test(Value("slt", I1, bounds, block=_EMPTY)))
+        entered = low.kind == high.kind == "const" and low.attr < high.attr
+        block = self._block(body, Value("add", I64, (counter, step)))
+        self.code.append(Loop(params, initial, head, test, block, entered))
+
+    def _while(self, op: Value) -> None:
+        condition, body = op.blocks
+        initial = [self.carried(value) for value in op.args]
+        params = self._bind(op.results, condition.params, body.params)
+        head, test = self._nested(condition, lambda: self.test(condition.yielded[0]))
+        self.code.append(Loop(params, initial, head, test, self._block(body)))
+
+
+_EMPTY = ir.Block()
+_CONTROL = {"if": Selector._if, "for": Selector._for, "while": Selector._while}
+
+
+def is_negation(op: Value) -> bool:
+    """Whether this is the `not` of a flag or a mask."""
+    return op.kind == "xor" and op.type.bits == 1 and op.args[1].kind == "const" and op.args[1].attr == 1
+
+
+def split_offset(value: Value) -> tuple[Value, int]:
+    """A pointer or an `i64` as another plus a constant, in bytes for a pointer."""
+    offset = 0
+    for _ in range(_LONGEST_DEFERRAL):
+        if value.kind not in ("ptradd", "add") or value.args[1].kind != "const":
+            break
+        total = offset + value.args[1].attr * (value.type.pointee.size if value.type.is_pointer else 1)
+        if abs(total) >= 1 << 26:
+            break
+        value, offset = value.args[0], total
+    return value, offset

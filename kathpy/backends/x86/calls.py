@@ -1,0 +1,108 @@
+"""The System V calling convention for scalars, and the ops that reach outside a function."""
+
+from __future__ import annotations
+
+from kathpy.backends.machine.assembly import quoted
+from kathpy.backends.machine.code import Form, Temp
+from kathpy.backends.x86.forms import handles
+from kathpy.backends.x86.registers import CALLER_SAVED, R8, R9, R10, R11, RAX, RBX, RCX, RDI, RDX, RSI, XMM0
+from kathpy.backends.x86.selector import X86Selector
+from kathpy.bir.ir import Value
+from kathpy.bir.types import VOID
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+SAVE_AREA = 48  # bytes below rbp that are kept for the registers that a callee saves
+
+_INTRINSICS = {
+    "cpuid": Form("cpuid", fixed_ins=[RAX, RCX], fixed_outs=[RAX, RBX, RCX, RDX]),
+    "xgetbv": Form("xgetbv", fixed_ins=[RCX], fixed_outs=[RAX, RDX]),
+    "pause": Form("pause"),
+    "leave": Form("", note="leave"),
+}
+_SYSTEM_CALL_ARGUMENTS = RAX, RDI, RSI, RDX, R10, R8, R9
+
+
+def _assign(values: Sequence[Value]) -> tuple[dict[int, Value], list[Value]]:
+    """The arguments that go in registers, and in order those that go on the stack."""
+    general, vector = iter((RDI, RSI, RDX, RCX, R8, R9)), iter(range(XMM0, XMM0 + 8))
+    in_registers, on_stack = {}, []
+    for value in values:
+        register = next(vector if value.type.is_float else general, None)
+        if register is None:
+            on_stack.append(value)
+        else:
+            in_registers[register] = value
+    return in_registers, on_stack
+
+
+def _result_register(value: Value) -> int:
+    return XMM0 if value.type.is_float else RAX
+
+
+class SystemVSelector(X86Selector):
+    def receive(self, params: Sequence[Value]) -> None:
+        in_registers, on_stack = _assign(params)
+        self.temps.update((param, self.new(param.type)) for param in params)
+        self.emit_many(Form("", fixed_outs=list(in_registers), note="entry"),
+                       [self.get(param) for param in in_registers.values()], ())
+        for index, param in enumerate(on_stack):
+            template = self.isa.v + "movsd {imm}(%rbp), {out.x}" if param.type.is_float else "movq {imm}(%rbp), {out.q}"
+            self.emit(Form(template), self.get(param), imm=16 + 8 * index)
+
+    def finish(self, values: Sequence[Value]) -> None:
+        self.emit_many(Form("", fixed_ins=[_result_register(value) for value in values], note="return"), (),
+                       [self.get(value) for value in values])
+
+
+@handles("call")
+def _call(s: X86Selector, op: Value) -> Temp | None:
+    callee, (in_registers, on_stack) = op.args[0], _assign(op.args[1:])
+    for index, value in enumerate(on_stack):
+        template = s.isa.v + "movsd {a.x}, {imm}(%rsp)" if value.type.is_float else "movq {a.q}, {imm}(%rsp)"
+        s.emit_many(Form(template), (), (s.get(value),), 8 * index)
+    s.outgoing_bytes = max(s.outgoing_bytes, 8 * len(on_stack))
+    ins = {register: s.get(value) for register, value in in_registers.items()}
+    if op.attr is not None:
+        ins[RAX] = s.general(sum(register >= XMM0 for register in ins))
+    if callee.kind == "symbol":
+        destination = quoted(callee.attr) + ("" if s.assembly.is_local(callee.attr) else "@PLT")
+    else:
+        destination, ins[R11] = "*%r11", s.get(callee)
+    outs = [] if op.type is VOID else [s.new(op.type)]
+    form = Form("call {imm}", fixed_ins=list(ins), fixed_outs=[_result_register(op)] * len(outs),
+                clobbers=CALLER_SAVED, note="call")
+    s.emit_many(form, outs, list(ins.values()), destination)
+    return outs[0] if outs else None
+
+
+@handles("intrinsic")
+def _intrinsic(s: X86Selector, op: Value) -> None:
+    form = _INTRINSICS.get(op.attr)
+    if op.attr == "syscall":
+        form = Form("syscall", fixed_ins=_SYSTEM_CALL_ARGUMENTS[:len(op.args)], fixed_outs=[RAX] * len(op.results),
+                    clobbers=1 << RAX | 1 << RCX | 1 << R11)
+    if form is None:
+        raise s.unsupported(op)
+    outs = [s.new(result.type) for result in op.results]
+    s.temps.update(zip(op.results, outs))
+    s.emit_many(form, outs, [s.get(arg) for arg in op.args])
+
+
+@handles("symbol")
+def _symbol(s: X86Selector, op: Value) -> Temp:
+    name = quoted(op.attr)
+    return s.general(f"leaq {name}(%rip)" if s.assembly.is_local(op.attr) else f"movq {name}@GOTPCREL(%rip)")
+
+
+@handles("string")
+def _string(s: X86Selector, op: Value) -> Temp:
+    return s.general(f"leaq {s.assembly.string(op.attr)}(%rip)")
+
+
+@handles("stack")
+def _stack(s: X86Selector, op: Value) -> Temp:
+    s.stack_bytes += -(-op.attr // 16) * 16
+    return s.general(f"leaq {-SAVE_AREA - s.stack_bytes}(%rbp)")

@@ -1,0 +1,95 @@
+"""The frame, moves and jumps of x86-64.
+
+From `rbp` down, a frame holds the saved registers and the `stack` ops. From `rsp` up, which is aligned for the widest
+spilled vector, it holds outgoing arguments and spills.
+"""
+
+from __future__ import annotations
+
+from kathpy.backends.machine.assembly import Printer
+from kathpy.backends.machine.code import Constant, Instruction, Move, Slot
+from kathpy.backends.machine.layout import Jump, Label
+from kathpy.backends.x86.calls import SAVE_AREA
+from kathpy.backends.x86.forms import VIEWS
+from kathpy.backends.x86.registers import CALLEE_SAVED, GENERAL, MASKS, NAMES, Operand
+from kathpy.backends.x86.selector import OPPOSITES, X86Selector
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from kathpy.backends.machine.layout import Line
+
+_PAGE = 4096
+
+
+class X86Printer(Printer):
+    selected: X86Selector
+
+    def __missing__(self, place: Slot | Constant) -> Operand:
+        operand = self[place] = Operand(f"{self.areas[place.bank] + place.offset}(%rsp)" if isinstance(place, Slot)
+                                        else f"{self.assembly.pooled(place.recipe)}(%rip)")
+        return operand
+
+    def prologue(self, code: Sequence[Line]) -> None:
+        selected, spills = self.selected, self.allocation.spill_bytes
+        self.update(NAMES)
+        self.saved = [NAMES[register].q for register in CALLEE_SAVED if self.allocation.used >> register & 1]
+        self.areas, size, alignment = {}, selected.outgoing_bytes, 16
+        for bank in selected.isa.banks:
+            if bank in spills:
+                self.areas[bank] = -(-size // bank.size) * bank.size
+                size, alignment = self.areas[bank] + spills[bank], max(alignment, bank.size)
+        size = -(-size // 16) * 16 + SAVE_AREA + selected.stack_bytes - 8 * len(self.saved)
+        self.write("pushq %rbp", ".cfi_def_cfa_offset 16", ".cfi_offset %rbp, -16", "movq %rsp, %rbp",
+                   ".cfi_def_cfa_register %rbp")
+        for index, name in enumerate(self.saved):
+            self.write(f"pushq {name}", f".cfi_offset {name}, {-24 - 8 * index}")
+        for _ in range(size // _PAGE):  # never step over a guard page
+            self.write(f"subq ${_PAGE}, %rsp", "orq $0, (%rsp)")
+        self.write(f"subq ${size % _PAGE}, %rsp", *[f"andq ${-alignment}, %rsp"] * (alignment > 16))
+
+    def annotated(self, instruction: Instruction) -> None:
+        note, clean_up = instruction.form.note, ["vzeroupper"] * self.selected.is_wide
+        if note == "call":
+            self.write(*clean_up, f"call {instruction.imm}")
+        elif note == "leave":
+            self.write(f"jmp {self.prefix}return")
+        elif note == "return":
+            self.lines.append(f"{self.prefix}return:")
+            self.write(*clean_up, *[f"movq {-8 - 8 * index}(%rbp), {name}" for index, name in enumerate(self.saved)],
+                       ".cfi_remember_state", "leave", ".cfi_def_cfa %rsp, 8", "ret", ".cfi_restore_state")
+
+    def move(self, move: Move) -> None:
+        source, level = move.source, self.selected.isa
+        view = "q" if move.bank is GENERAL else "k" if move.bank is MASKS else VIEWS[move.size]
+        destination = self[move.destination]
+        name = getattr(destination, view)
+        if isinstance(source, Constant) and move.bank is GENERAL:
+            text = _remade(source.recipe, name, destination.l)
+        elif isinstance(source, Constant) and move.bank is not MASKS and not any(source.recipe):
+            text = f"{level.v}xorps " + ", ".join([destination.x] * (3 if level.v else 2))
+        else:
+            mnemonic = "movq" if move.bank is GENERAL else "kmovw" if move.bank is MASKS else level.v + "movaps"
+            text = f"{mnemonic} {getattr(self[source], view)}, {name}"
+        self.lines.append("\t" + text)
+
+    def jump(self, jump: Jump) -> None:
+        code = "mp"
+        if jump.test:
+            self.lines.append(self.filled(jump.test))
+            code = jump.test.form.note if jump.when else OPPOSITES[jump.test.form.note]
+        self.lines.append(f"\tj{code} {self.prefix}{jump.label.number}")
+
+    def label(self, label: Label) -> None:
+        if label.is_hot:
+            self.write(".p2align 5")
+        super().label(label)
+
+
+def _remade(recipe: int | str, wide: str, narrow: str) -> str:
+    if isinstance(recipe, str):
+        return f"{recipe}, {wide}"
+    if 0 <= recipe < 1 << 32:
+        return f"movl ${recipe}, {narrow}" if recipe else f"xorl {narrow}, {narrow}"
+    return f"movq ${recipe}, {wide}"

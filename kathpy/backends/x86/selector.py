@@ -1,0 +1,234 @@
+"""How values sit in x86 registers, and what an instruction can absorb: addresses, loads and comparisons.
+
+The upper half of an `i32`'s register, and the lanes past a short vector's, hold anything. A flag is 0 or 1 in
+32 bits. Before AVX-512 a mask is a vector with the lanes of the comparison that made it, 32 or 64 bits wide,
+and is converted where the other width is wanted.
+"""
+
+from __future__ import annotations
+
+from kathpy.backends.machine.code import Form, Instruction, Temp, constant
+from kathpy.backends.machine.select import Selector, is_negation, memoized, split_offset
+from kathpy.backends.x86.forms import Level, float_suffix, register_size, sized
+from kathpy.backends.x86.registers import GENERAL, MASKS
+from kathpy.bir.numbers import to_bits
+from kathpy.bir.types import Type
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    from kathpy.backends.machine.assembly import Assembly
+    from kathpy.bir.ir import Function, Value
+
+    Address = tuple[str, tuple[Temp, ...], int]  # a piece of template, its registers, and its displacement
+
+# The condition code after comparing the first operand with the second, and the second with the first.
+COMPARISONS = {"eq": ("e", "e"), "ne": ("ne", "ne"), "slt": ("l", "g"), "sle": ("le", "ge"), "ult": ("b", "a"),
+               "ule": ("be", "ae"), "lt": ("", "a"), "le": ("", "ae")}
+OPPOSITES = {"e": "ne", "l": "ge", "g": "le", "b": "ae", "a": "be"}
+OPPOSITES.update({opposite: code for code, opposite in OPPOSITES.items()})
+
+_FROM_MASK = Form("kmovw {a.k}, {out.l}")
+_BASE = "{imm}({base.q})"
+_INDEXED = {scale: f"{{imm}}({{base.q}},{{index.q}},{scale})" for scale in (1, 2, 4, 8)}
+
+
+def is_immediate(value: Value) -> bool:
+    return value.kind == "const" and -1 << 31 <= value.attr < 1 << 31
+
+
+def sets_flags(value: Value) -> bool:
+    """Whether one condition code tells a flag. Equality of floats takes two."""
+    if value.kind in ("eq", "ne"):
+        return not value.args[0].type.is_float
+    return value.kind in COMPARISONS or value.kind == "any"
+
+
+@memoized
+def _test(template: str, size: int, code: str) -> Form:
+    return sized(template, size, note=code, memory="b" if "{b." in template else "a" if "$" in template else None)
+
+
+class X86Selector(Selector):
+    isa: Level
+    defers = {
+        "ptradd": lambda s, op: True,
+        "add": lambda s, op: op.args[1].kind == "const" and op.type.is_int and not op.type.shape,
+        "shl_by": lambda s, op: op.attr <= 3 and not op.type.shape,
+        "load": Selector.is_single_load,
+        "load_narrow": Selector.is_single_load,
+        "single_to_half": lambda s, op: True,
+        "neg": lambda s, op: op.type.is_float,
+        "xor": lambda s, op: is_negation(op),
+        **dict.fromkeys([*COMPARISONS, "any"], lambda s, op: not op.type.shape),
+    }
+
+    def __init__(self, isa: Level, function: Function, assembly: Assembly) -> None:
+        super().__init__(isa, function, assembly)
+        self.wide_masks: set[Temp] = set()
+        self.is_wide = False  # whether it dirties the upper halves of vector registers
+
+    # Values
+
+    def new(self, type: Type) -> Temp:
+        if not type.shape:
+            return Temp(self.isa.vectors, 16) if type.is_float else Temp(GENERAL, 8)
+        return Temp(MASKS, 2) if type.bits == 1 and self.isa.has_masks else self.vector(register_size(type))
+
+    def vector(self, size: int) -> Temp:
+        if size > 16:
+            self.is_wide = True
+        return Temp(self.isa.vectors, size)
+
+    def constant(self, type: Type, number: Any) -> Temp:
+        if not type.shape and not type.is_float:
+            return self.general(number if type.bits == 64 else number & 0xFFFFFFFF)
+        if type.bits == 1:
+            return self.mask_bits(0xFFFF * number) if self.isa.has_masks else self.uniform(-number, register_size(type))
+        return self.uniform(to_bits(number, type.element), register_size(type), type.size)
+
+    def general(self, recipe: int | str) -> Temp:
+        """A number, or what an instruction that lacks only its destination makes."""
+        return self.constants.get(recipe) or self.constants.setdefault(recipe, constant(GENERAL, 8, [recipe]))
+
+    def mask_bits(self, bits: int) -> Temp:
+        data = bits.to_bytes(4, "little")
+        return self.constants.get(data) or self.constants.setdefault(data, constant(MASKS, 2, [data]))
+
+    def data(self, data: bytes) -> Temp:
+        self.is_wide |= len(data) > 16
+        return self.constants.get(data) or self.constants.setdefault(
+            data, constant(self.isa.vectors, len(data), [data], addressable=True))
+
+    def uniform(self, bits: int, size: int, lane_size: int = 4) -> Temp:
+        return self.data((bits % (1 << 8 * lane_size)).to_bytes(lane_size, "little") * (size // lane_size))
+
+    def words(self, words: Sequence[int]) -> Temp:
+        return self.data(b"".join(word.to_bytes(4, "little") for word in words))
+
+    def mask(self, value: Value, bits: int) -> Temp:
+        """A mask for lanes of `bits`."""
+        if self.isa.has_masks:
+            return self.get(value)
+        size = max(16, value.type.count * bits // 8)
+        if value.kind == "const":
+            return self.uniform(-value.attr, size)
+        mask = self.get(value)
+        if (mask in self.wide_masks) == (bits == 64):
+            return mask
+        if bits == 32:
+            return self.low_words(mask, 8 * value.type.count)
+        return self.unary("pmovsxdq", size, mask, source_size=16) if self.isa.v else self.unary("pshufd $80,", 16, mask)
+
+    def carried(self, value: Value) -> Temp:
+        return self.mask(value, 32) if value.type.shape and value.type.bits == 1 else super().carried(value)
+
+    # Vector instructions by name
+
+    def unary(self, name: str, size: int, a: Temp, imm: Any = None, source_size: int = 0) -> Temp:
+        return self.emit(self.isa.unary(name, size, source_size or size), self.vector(size), a, imm=imm)
+
+    def binary(self, name: str, size: int, a: Temp, b: Temp, imm: Any = None, commutes: bool = False) -> Temp:
+        return self.emit(self.isa.binary(name, size, commutes), self.vector(size), a, b, imm=imm)
+
+    def shift(self, name: str, size: int, a: Temp, count: int) -> Temp:
+        return self.emit(self.isa.shift(name, size), self.vector(size), a, imm=count)
+
+    def block_of(self, vector: Temp, size: int, index: int) -> Temp:
+        """One of the 16-byte blocks of a vector of `size` bytes."""
+        if index == 0:
+            return vector
+        name = "extractf32x4" if self.isa.has_masks else "extractf128"
+        return self.emit(self.isa.plain(name + " ${imm}, {a.r}, {out.x}", size), self.vector(16), vector, imm=index)
+
+    def low_words(self, vector: Temp, size: int) -> Temp:
+        """The low half of each 64-bit lane."""
+        if size == 16:
+            return self.unary("pshufd $8,", 16, vector)
+        if self.isa.has_masks:
+            template = "pmovqd {a.r}, {out.x}" if size == 32 else "pmovqd {a.r}, {out.y}"
+            return self.emit(self.isa.plain(template, size), self.vector(size // 2), vector)
+        return self.binary("shufps $136,", 16, vector, self.block_of(vector, size, 1))
+
+    # What instructions absorb
+
+    def address(self, pointer: Value) -> Address:
+        base, offset = split_offset(pointer)
+        if base.kind == "ptradd" and base.block is self.block:
+            return self.indexed(base, offset)
+        return _BASE, (self.get(base),), offset
+
+    def indexed(self, pointer: Value, offset: int = 0) -> Address:
+        (base, more), (index, steps) = split_offset(pointer.args[0]), split_offset(pointer.args[1])
+        scale = pointer.type.pointee.size
+        offset += more + steps * scale
+        if index.kind == "shl_by" and scale << index.attr <= 8 and index.block is pointer.block:
+            scale <<= index.attr
+            index, steps = split_offset(index.args[0])
+            offset += steps * scale
+        return _INDEXED[scale], (self.get(base), self.get(index)), offset
+
+    def access(self, form: Form, pointer: Value, outs: Sequence[Temp], ins: Sequence[Temp] = ()) -> None:
+        """Emit a form whose input in memory is at `pointer`; `ins` are the others."""
+        text, registers, offset = self.address(pointer)
+        addressed = form.replacing(form.memory or 0, text)
+        assert addressed is not None
+        self.emit_many(addressed, outs, (*ins, *registers), offset)
+
+    def can_absorb(self, load: Value) -> bool:
+        """SSE wants a vector in memory aligned, and a short vector would be read past its end."""
+        type = load.type
+        return self.is_movable_load(load) and (not type.shape or bool(self.isa.v) and type.count * type.bits >= 128)
+
+    def apply(self, form: Form, op: Value) -> Temp:
+        return self.compute(form, self.new(op.type), op.args, op.attr)
+
+    def compute(self, form: Form, out: Temp, args: Sequence[Value], imm: Any = None) -> Temp:
+        """Emit a form that reads exactly the bytes of its operands, one of them from memory if it can."""
+        for index, arg in enumerate(args):
+            if arg.kind == "load" and self.can_absorb(arg) and form.replacing(index, _BASE):
+                text, registers, offset = self.address(arg.args[0])
+                others = [self.get(other) for other in (*args[:index], *args[index + 1:])]
+                return self.emit(form.replacing(index, text) or form, out, *others, *registers, imm=offset)
+        temps = self.temps
+        self.code.append(Instruction(form, (out,), [temps.get(arg) or self.get(arg) for arg in args], imm, self.loc))
+        return out
+
+    def test(self, condition: Value) -> Instruction:
+        """The form's note is the condition code."""
+        negated = is_negation(condition)
+        condition = condition.args[0] if negated else condition
+        if sets_flags(condition) and self.is_near(condition):
+            return self.compare(condition, negated)
+        return Instruction(_test("testl {a.l}, {a.l}", 4, "e" if negated else "ne"), (), (self.get(condition),),
+                           None, self.loc)
+
+    def compare(self, op: Value, negated: bool = False) -> Instruction:
+        size, imm = register_size(op.args[0].type), None
+        if op.kind == "any":
+            template, ins, imm = self._any(op.args[0])
+            size, code = 4, "ne"
+        else:
+            swapped = op.args[0].type.is_float or op.args[0].kind == "const"
+            (a, b), code = op.args[::-1] if swapped else op.args, COMPARISONS[op.kind][swapped]
+            if a.type.is_float:
+                template, ins = f"{self.isa.v}ucomi{float_suffix(a.type)} {{b.x}}, {{a.x}}", [self.get(a), self.get(b)]
+            elif is_immediate(b):
+                template, ins, imm = "cmp# ${imm}, {a.r}", [self.get(a)], b.attr
+            else:
+                template, ins = "cmp# {b.r}, {a.r}", [self.get(a), self.get(b)]
+        return Instruction(_test(template, size, OPPOSITES[code] if negated else code), (), ins, imm, self.loc)
+
+    def _any(self, mask: Value) -> tuple[str, list[Temp], int]:
+        count, temp = mask.type.count, self.get(mask)
+        if self.isa.has_masks and count >= 8:
+            return f"kortest{'b' if count == 8 else 'w'} {{a.k}}, {{a.k}}", [temp], 0
+        if self.isa.has_masks:
+            form = _FROM_MASK
+        elif temp in self.wide_masks:
+            form = self.isa.plain("movmskpd {a.r}, {out.l}", 8 * count)
+        else:
+            form = self.isa.plain("movmskps {a.r}, {out.l}", max(16, 4 * count))
+        return "testl ${imm}, {a.l}", [self.emit(form, Temp(GENERAL, 8), temp)], (1 << count) - 1
