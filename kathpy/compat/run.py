@@ -1,0 +1,46 @@
+"""The `kathpy run` command. It becomes a fresh Python, so the program sees nothing of kathpy's own start."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from kathpy.compat.install import export
+from kathpy.errors import UsageError
+from kathpy.toolchain import which
+
+USAGE = """usage: kathpy run [--cuda-as-cpu] (SCRIPT | -m MODULE | -c CODE | PROGRAM) [ARGUMENTS]
+
+Runs a program, and the Python processes that it starts, with `import triton` resolving to kathpy.
+
+  --cuda-as-cpu   also put torch's "cuda" tensors on the CPU"""
+
+
+def command_for(argv: list[str]) -> list[str]:
+    hint = USAGE.splitlines()[0]
+    if not argv or argv in (["-m"], ["-c"]):
+        raise UsageError("kathpy run needs a script or a module", hint)
+    if argv[0][:2] in ("-m", "-c") or os.path.exists(argv[0]):
+        return [sys.executable, *argv]
+    if argv[0].startswith("-"):
+        raise UsageError(f"kathpy run has no option {argv[0]}", hint)
+    program = which(argv[0])
+    if program is None:
+        raise UsageError(f"cannot run {argv[0]}: there is no such file", hint)
+    return [program, *argv[1:]]
+
+
+def main(argv: list[str]) -> int:
+    if argv[:1] in (["-h"], ["--help"]):
+        print(USAGE)
+        return 0
+    cuda_as_cpu = argv[:1] == ["--cuda-as-cpu"]
+    argv = argv[cuda_as_cpu:]
+    command = command_for(argv[argv[:1] == ["--"]:])
+    export(cuda_as_cpu)
+    if os.name != "posix":
+        import subprocess
+
+        return subprocess.call(command)
+    sys.stdout.flush()
+    os.execv(command[0], command)

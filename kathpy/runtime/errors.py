@@ -1,0 +1,21 @@
+"""What a launch can raise, beyond the errors of compiling."""
+
+from __future__ import annotations
+
+from kathpy.errors import KathpyError
+
+
+class ArgumentError(KathpyError, TypeError, ValueError):
+    """A launch with a wrong argument or grid. Nothing has run."""
+
+
+class UnknownKeywordError(ArgumentError, KeyError):
+    """A keyword that is neither a parameter nor a launch option. Triton raises KeyError."""
+
+
+class LaunchError(KathpyError, RuntimeError):
+    """A kernel that failed while it ran, or could not be started."""
+
+
+class AutotunerError(KathpyError):
+    """Pruning that leaves nothing to try."""

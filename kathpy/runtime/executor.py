@@ -1,0 +1,79 @@
+"""The seam between the JIT and whatever runs kernels: this CPU, a GPU, an emulator or the interpreter.
+
+The JIT hands an executor a tile function, keeps the files that it builds in the cache, and calls the
+runner that it loads. An executor never sees source, and the JIT never sees machine code.
+"""
+
+from __future__ import annotations
+
+import struct
+from time import perf_counter
+
+from kathpy.bir.numbers import normalise, to_bits
+from kathpy.bir.types import F32, F64, I64
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from kathpy.bir.ir import Function
+    from kathpy.options import Options
+    from kathpy.runtime.kernel import CompiledKernel
+    from kathpy.target import Target
+
+    Grid = tuple[int, int, int]
+    # Takes a grid without zeros, a number for each parameter of the function (an address for a pointer),
+    # and the objects that those came from. Raises LaunchError if the kernel fails.
+    Runner = Callable[[Grid, Sequence[Any], Sequence[Any]], None]
+
+
+class Executor:
+    name = ""  # part of the cache key: executors of one name build the same files for a target
+    memory = "cpu"  # the kind of device whose arrays it takes
+    is_timed = False  # whether its speed says anything about the code
+    uses_divisors = False  # whether a multiple of 16 deserves its own code
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    def build(self, function: Function, options: Options) -> dict[str, bytes]:
+        """The files that `load` needs, by name. Nothing is cached if there are none."""
+        return {}
+
+    def load(self, kernel: CompiledKernel) -> Runner:
+        raise NotImplementedError
+
+    def synchronize(self) -> None:
+        """Wait for the launches so far, if runners return before their work is done."""
+
+    def milliseconds(self, work: Callable[[], object]) -> float:
+        """How long the launches that `work` makes take to run."""
+        self.synchronize()
+        start = perf_counter()
+        work()
+        self.synchronize()
+        return (perf_counter() - start) * 1e3
+
+
+def slot_format(function: Function) -> str:
+    """`struct` codes that put each parameter at the start of 8 bytes. Narrow floats go as their bits."""
+    return "".join("f4x" if p.type is F32 else "d" if p.type is F64 else "q" for p in function.params)
+
+
+def pack_slots(function: Function, leading: int = 0) -> Callable[..., bytes]:
+    """A function from `leading` integers, then the parameters' values, to their 8-byte slots."""
+    types = [I64] * leading + [I64 if param.type.is_pointer else param.type for param in function.params]
+    pack_in_range = struct.Struct("<" + "q" * leading + slot_format(function)).pack
+
+    def pack_any(*values: Any) -> bytes:
+        return b"".join(to_bits(normalise(value, type), type).to_bytes(8, "little")
+                        for value, type in zip(values, types))
+
+    def pack(*values: Any) -> bytes:
+        try:
+            return pack_in_range(*values)
+        except (OverflowError, struct.error):
+            return pack_any(*values)
+
+    return pack_any if any(type.is_float and type.bits < 32 for type in types) else pack

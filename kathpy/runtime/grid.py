@@ -1,0 +1,31 @@
+"""What counts as a grid."""
+
+from __future__ import annotations
+
+from operator import index
+
+from kathpy.runtime.errors import ArgumentError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from kathpy.runtime.executor import Grid
+
+_LIMIT = 2**31  # program ids are int32
+
+
+def checked_grid(kernel_name: str, grid: Any) -> Grid:
+    try:
+        rank = len(grid)
+        x = index(grid[0])
+        y = index(grid[1]) if rank > 1 else 1
+        z = index(grid[2]) if rank > 2 else 1
+    except (TypeError, LookupError):
+        rank = 0
+    if not 0 < rank <= 3:
+        raise ArgumentError(f"{kernel_name}: the grid must be one to three integers in a tuple, not {grid!r}",
+                            hint="write kernel[(programs,)](...), or give a function that returns such a tuple")
+    if not (0 <= x < _LIMIT and 0 <= y < _LIMIT and 0 <= z < _LIMIT):
+        raise ArgumentError(f"{kernel_name}: each size of the grid must be from 0 to 2**31 - 1, not {grid!r}")
+    return x, y, z

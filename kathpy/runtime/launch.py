@@ -1,0 +1,45 @@
+"""One launch as an object, for tools that watch or replay launches. Plain launches never make one."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from kathpy.runtime.executor import Executor, Grid
+    from kathpy.runtime.kernel import CompiledKernel
+
+    Observer = Callable[["Launch"], None]
+
+observers: list[Observer] = []
+compile_observers: list[Callable[[CompiledKernel], None]] = []  # told of each new specialisation
+
+
+def observe(observer: Observer) -> Callable[[], None]:
+    """Call `observer` in place of each launch; it calls `launch.run()`. Returns a function that ends this."""
+    observers.append(observer)
+    return lambda: observers.remove(observer)
+
+
+class Launch:
+    __slots__ = ("kernel", "grid", "values", "arguments", "_observers")
+
+    def __init__(self, kernel: CompiledKernel, grid: Grid, values: Sequence[Any], arguments: Sequence[Any],
+                 observers: Sequence[Observer] = ()) -> None:
+        self.kernel = kernel
+        self.grid = grid
+        self.values = values  # a number for each parameter of `kernel.function`
+        self.arguments = arguments  # the objects that they came from
+        self._observers = observers
+
+    def run(self) -> None:
+        if self._observers:
+            *inner, outermost = self._observers
+            outermost(Launch(self.kernel, self.grid, self.values, self.arguments, inner))
+        else:
+            self.kernel.runner(self.grid, self.values, self.arguments)
+
+    def on(self, executor: Executor) -> Launch:
+        """The same launch, compiled for another executor and observed by nobody."""
+        return Launch(self.kernel.on(executor), self.grid, self.values, self.arguments)

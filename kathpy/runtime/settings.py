@@ -1,0 +1,57 @@
+"""The environment variables that change how launches are compiled and run. They are read at each launch."""
+
+from __future__ import annotations
+
+import os
+
+from kathpy.errors import UsageError
+from kathpy.options import OPTIMISATIONS
+
+_WATCHED = ("KATHPY_TARGET", "KATHPY_INTERPRET", "TRITON_INTERPRET", "KATHPY_CHECK", "KATHPY_DEBUG", "TRITON_DEBUG",
+            "KATHPY_DUMP", "MLIR_ENABLE_DUMP", "KATHPY_DEVICE_PRINT", "TRITON_DEVICE_PRINT", "KATHPY_PROFILE",
+            "KATHPY_VERIFY", "KATHPY_DISABLE_PASSES", "TRITON_DEFAULT_FP_FUSION")
+_FALSE = ("0", "false", "off", "no", "n")
+
+# A miss in `os.environ` costs a microsecond, so launches look in the dict behind it.
+_variables = getattr(os.environ, "_data", os.environ)
+_keys = tuple(map(getattr(os.environ, "encodekey", str), _WATCHED))
+
+
+def text(*names: str) -> str:
+    """The first of these variables that is set."""
+    return next(filter(None, map(os.environ.get, names)), "")
+
+
+def flag(*names: str, default: bool = False) -> bool:
+    value = text(*names)
+    return value.lower() not in _FALSE if value else default
+
+
+def _names(value: str) -> frozenset[str]:
+    return frozenset(value.replace(",", " ").split())
+
+
+class Settings:
+    __slots__ = ("target", "interpret", "check", "debug", "prints", "profile", "verify", "disabled", "fuse")
+
+    def __init__(self) -> None:
+        self.target = text("KATHPY_TARGET")
+        self.interpret = flag("KATHPY_INTERPRET", "TRITON_INTERPRET")
+        self.check = flag("KATHPY_CHECK")
+        self.debug = flag("KATHPY_DEBUG", "TRITON_DEBUG")
+        self.prints = flag("KATHPY_DEVICE_PRINT", "TRITON_DEVICE_PRINT", default=True)
+        self.profile = text("KATHPY_PROFILE")
+        self.fuse = flag("TRITON_DEFAULT_FP_FUSION", default=True)
+        self.verify = flag("KATHPY_VERIFY")
+        self.disabled = _names(text("KATHPY_DISABLE_PASSES"))
+        for name in sorted(self.disabled - OPTIMISATIONS.keys()):
+            raise UsageError(f"KATHPY_DISABLE_PASSES names {name!r}", hint=f"choose from {', '.join(OPTIMISATIONS)}")
+
+
+_seen: dict[tuple[object, ...], Settings] = {}
+
+
+def current() -> Settings:
+    """The same object for as long as the variables keep their values, and again when they return to them."""
+    values = tuple(map(_variables.get, _keys))
+    return _seen.get(values) or _seen.setdefault(values, Settings())
