@@ -104,7 +104,7 @@ def _fused(out: Type, source: Type, attr: None) -> Scalar:
         if not (math.isfinite(a) and math.isfinite(b) and a and b):
             return round_float(a * b + c, out)
         if not math.isfinite(c):
-            return c
+            return round_float(c, out)
         (ma, ea), (mb, eb), (mc, ec) = split_float(a), split_float(b), split_float(c)
         low = min(ea + eb, ec)
         return round_exact((ma * mb << ea + eb - low) + (mc << ec - low), low, out)
