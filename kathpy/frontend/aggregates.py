@@ -1,0 +1,83 @@
+"""`@triton.aggregate`: an immutable record of tensors and constexprs, with jit methods."""
+
+from __future__ import annotations
+
+from kathpy.frontend.constants import unwrap
+from kathpy.frontend.context import HIDDEN_KEYWORDS, builtin, error, pure
+from kathpy.frontend.function import ConstexprFunction, Source
+from kathpy.frontend.parameters import Param, bind
+from kathpy.frontend.semantics import to_tensor
+from kathpy.frontend.tensor import Composite, describe, static
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_under_construction: set[int] = set()
+
+
+class Aggregate(Composite):
+    __triton_aggregate__ = True
+    _fields: dict[str, Param] = {}
+    _initialise: Any = None
+
+    def __init__(self, *args: Any, **keywords: Any) -> None:
+        keywords = {name: value for name, value in keywords.items() if name not in HIDDEN_KEYWORDS}
+        _under_construction.add(id(self))
+        try:
+            if self._initialise:
+                self._initialise(*args, **keywords)
+            else:
+                for name, value in bind(self.description, list(self._fields.values()), args, keywords).items():
+                    setattr(self, name, value)
+        finally:
+            _under_construction.remove(id(self))
+        for name in self._fields:
+            if name not in vars(self):
+                raise error(f"the constructor of {self.description} does not set its field '{name}'")
+            vars(self)[name] = vars(self).pop(name)  # every instance holds its fields in one order
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in self._fields:
+            raise error(f"{self.description} has no field '{name}'")
+        if id(self) not in _under_construction:
+            raise error(f"cannot assign to '{name}': an aggregate is immutable",
+                        "make a changed copy with triton.aggregate_replace")
+        value = unwrap(value)
+        if self._fields[name].is_constexpr:
+            value = static(value)
+        elif isinstance(value, (int, float)):
+            value = to_tensor(value)
+        vars(self)[name] = value
+
+    def __repr__(self) -> str:
+        return f"{self.description}({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
+
+
+def _as_method(member: Any) -> Any:
+    if isinstance(member, Source) and not isinstance(member, ConstexprFunction):
+        return builtin(lambda *args, **keywords: member(*args, **keywords))
+    return member
+
+
+def aggregate(cls: type) -> type:
+    """Make a class whose annotations are its fields usable as a value in kernels."""
+    bases = tuple(base for base in cls.__bases__ if issubclass(base, Aggregate)) or (Aggregate,)
+    fields = {name: field for base in reversed(bases) for name, field in base._fields.items()}
+    members = {name: _as_method(member) for name, member in vars(cls).items()
+               if name not in ("__dict__", "__weakref__")}
+    for name, annotation in cls.__annotations__.items():
+        has_default = name in members
+        default = members.pop(name, None)
+        fields[name] = Param(name, "positional", annotation, (lambda value=default: value) if has_default else None)
+    if "__init__" in members:
+        members["_initialise"] = members.pop("__init__")
+    return type(cls.__name__, bases, {**members, "_fields": fields, "description": cls.__name__})
+
+
+@pure
+def aggregate_replace(instance: Any, **changes: Any) -> Any:
+    """A copy of an aggregate with some fields changed."""
+    if not isinstance(instance, Aggregate):
+        raise error(f"aggregate_replace needs an aggregate, not {describe(instance)}")
+    return type(instance)(**{**vars(instance), **changes})

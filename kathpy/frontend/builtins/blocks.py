@@ -1,0 +1,215 @@
+"""Block pointers and tensor descriptors. Both expand to pointers and masks, so no pass knows of them."""
+
+from __future__ import annotations
+
+from kathpy.frontend.builtins import atomics
+from kathpy.frontend.builtins.arithmetic import where
+from kathpy.frontend.builtins.memory import SelfAddressed, as_pointer, load, padding, store
+from kathpy.frontend.builtins.shapes import indices
+from kathpy.frontend.context import builder, builtin, error
+from kathpy.frontend.dtypes import block_type, dtype, int1, int32, int64, pointer_type, tensor_descriptor_type
+from kathpy.frontend.semantics import broadcast_to, cast, static_ints, static_shape, to_tensor
+from kathpy.frontend.tensor import Composite, describe, static, tensor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Container, Sequence
+    from typing import Any
+
+    from kathpy.bir.types import Shape
+
+
+def _scalars(values: Any, rank: int, what: str, element: dtype = int64) -> tuple[tensor, ...]:
+    values = [to_tensor(value) for value in (values if isinstance(values, tuple) else (values,))]
+    if len(values) != rank:
+        raise error(f"expected {rank} {what}, one for each axis of the block, but got {len(values)}")
+    for value in values:
+        if value.numel != 1 or not value.dtype.integer:
+            raise error(f"the {what} of a block must be scalar integers, not {describe(value)}")
+    return tuple([cast(value.item(), element) for value in values])
+
+
+def _base(base: Any, user: str) -> tensor:
+    if as_pointer(base, user).shape:
+        raise error(f"{user} needs one base pointer, not {describe(base)}")
+    return base
+
+
+def _positions(offsets: Sequence[tensor], block: Shape) -> list[tensor]:
+    return [offset + cast(indices(block, axis), int64) for axis, offset in enumerate(offsets)]
+
+
+def _locate(base: tensor, shape: Sequence[tensor], strides: Sequence[tensor], positions: Sequence[tensor],
+            checked: Container[int]) -> tuple[tensor, tensor | None]:
+    """The pointers to the elements at `positions`, and which lie within `shape` on the `checked` axes."""
+    pointers, mask = base, None
+    for axis, position in enumerate(positions):
+        pointers = pointers + position * strides[axis]
+        if axis in checked:
+            inside = (position >= 0) & (position < shape[axis])
+            mask = inside if mask is None else mask & inside
+    return pointers, mask
+
+
+class block_pointer(SelfAddressed):
+    description = "block pointer"
+
+    def __init__(self, base: tensor, shape: Any, strides: Any, offsets: Any, block: Shape) -> None:
+        self.base = base
+        self.shape = _scalars(shape, len(block), "lengths")
+        self.strides = _scalars(strides, len(block), "strides")
+        self.offsets = _scalars(offsets, len(block), "offsets")
+        self.type = self.dtype = pointer_type(block_type(base.dtype.element_ty, block))
+
+    @property
+    def block_shape(self) -> Shape:
+        return self.type.element_ty.bir.shape
+
+    def _addresses(self, boundary_check: Any) -> tuple[tensor, tensor | None]:
+        block = self.block_shape
+        checked = static_ints(() if boundary_check is None else boundary_check, "each axis in boundary_check")
+        if any(not 0 <= axis < len(block) for axis in checked):
+            raise error(f"boundary_check={checked} names an axis that a block of rank {len(block)} lacks")
+        return _locate(self.base, self.shape, self.strides, _positions(self.offsets, block), checked)
+
+    load, store = load, store
+
+    @builtin
+    def advance(self, offsets: Any) -> block_pointer:
+        steps = _scalars(offsets, len(self.offsets), "offsets")
+        moved = tuple([offset + step for offset, step in zip(self.offsets, steps)])
+        return block_pointer(self.base, self.shape, self.strides, moved, self.block_shape)
+
+
+@builtin
+def make_block_ptr(base: Any, shape: Any, strides: Any, offsets: Any, block_shape: Any, order: Any) -> block_pointer:
+    """A pointer to one block of a strided array."""
+    block, axes = static_shape(block_shape, "tl.make_block_ptr"), static_ints(order, "each axis in `order`")
+    if not block or sorted(axes) != list(range(len(block))):
+        raise error(f"order={axes} is not a permutation of the block's {len(block)} axes")
+    return block_pointer(_base(base, "tl.make_block_ptr"), shape, strides, offsets, block)
+
+
+@builtin
+def advance(base: Any, offsets: Any) -> block_pointer:
+    """A block pointer moved by `offsets`. The old one stays where it is."""
+    if not isinstance(base, block_pointer):
+        raise error(f"tl.advance needs a block pointer, not {describe(base)}", "move a plain pointer with `+`")
+    return base.advance(offsets)
+
+
+def _reduction(name: str) -> Any:
+    def function(self: tensor_descriptor, offsets: Any, value: Any) -> None:
+        pointers, mask = self._block_at(offsets)
+        value = cast(self._fitted(value, self.block_shape), self.dtype)
+        if name in ("min", "max") and self.dtype.floating and self.dtype.primitive_bitwidth == 16:
+            _swap_until_extreme(name, where(mask, pointers, self.base), value, mask)
+        else:
+            atomics.update(name, pointers, value, mask, "relaxed", None)
+    function.__name__ = function.__qualname__ = f"atomic_{name}"
+    return builtin(function)
+
+
+def _swap_until_extreme(name: str, pointers: tensor, value: tensor, mask: Any) -> None:
+    """The 16-bit minimum or maximum that only descriptors have. A masked-off element swaps a value for itself."""
+    def improves(old: Any) -> tensor:
+        current = tensor(old, value.dtype)
+        return mask & (value < current if name == "min" else value > current)
+
+    def attempt(old: Any) -> Any:
+        expected = tensor(old, value.dtype)
+        return (atomics.atomic_cas(pointers, expected, where(improves(old), value, expected), "relaxed").handle,)
+
+    builder().repeat([load(pointers, mask).handle], lambda old: cast(improves(old).max(), int1).handle, attempt)
+
+
+class tensor_descriptor(Composite):
+    """A strided array that is read and written in blocks. Elements outside it are padding, or dropped."""
+
+    description = "tensor descriptor"
+
+    def __init__(self, base: tensor, shape: Any, strides: Any, block: Any, padding_option: Any) -> None:
+        block = static_shape(block, "a tensor descriptor")
+        self.base = base
+        self.shape = _scalars(shape, len(block), "lengths", int32)
+        self.strides = _scalars(strides, len(block), "strides")
+        self.block_type = block_type(base.dtype.element_ty, block)
+        self._padding = to_tensor(padding(padding_option, self.dtype)).to(self.dtype)
+
+    @property
+    def block_shape(self) -> Shape:
+        return self.block_type.shape
+
+    @property
+    def dtype(self) -> Any:
+        return self.block_type.element_ty
+
+    @property
+    def type(self) -> tensor_descriptor_type:
+        return tensor_descriptor_type(self.block_type)
+
+    def _at(self, positions: Sequence[tensor]) -> tuple[tensor, Any]:
+        lengths = [cast(length, int64) for length in self.shape]
+        return _locate(self.base, lengths, self.strides, positions, range(len(positions)))
+
+    def _block_at(self, offsets: Any) -> tuple[tensor, Any]:
+        return self._at(_positions(_scalars(offsets, len(self.shape), "offsets"), self.block_shape))
+
+    def _rows_at(self, rows: Any, column: Any) -> tuple[tensor, Any]:
+        rows = to_tensor(rows)
+        if self.block_shape[:-1] != (1,) or len(rows.shape) != 1 or not rows.dtype.integer:
+            raise error("gather and scatter need a descriptor with block shape [1, N] and a vector of row numbers")
+        _, columns = _positions(_scalars((0, column), 2, "offsets"), self.block_shape)
+        return self._at([cast(rows, int64)[:, None], columns])
+
+    def _fitted(self, value: Any, shape: Shape) -> tensor:
+        value = to_tensor(value)
+        if value.shape not in ((), shape):
+            raise error(f"the value has shape {list(value.shape)}, but the descriptor's block has {list(shape)}")
+        return broadcast_to(value, shape)
+
+    @builtin
+    def load(self, offsets: Any) -> tensor:
+        return load(*self._block_at(offsets), self._padding)
+
+    @builtin
+    def store(self, offsets: Any, value: Any) -> None:
+        pointers, mask = self._block_at(offsets)
+        store(pointers, self._fitted(value, pointers.shape), mask)
+
+    @builtin
+    def gather(self, x_offsets: Any, y_offset: Any) -> tensor:
+        return load(*self._rows_at(x_offsets, y_offset), self._padding)
+
+    @builtin
+    def scatter(self, value: Any, x_offsets: Any, y_offset: Any) -> None:
+        pointers, mask = self._rows_at(x_offsets, y_offset)
+        store(pointers, self._fitted(value, pointers.shape), mask)
+
+    atomic_add, atomic_min, atomic_max = map(_reduction, ("add", "min", "max"))
+    atomic_and, atomic_or, atomic_xor = map(_reduction, ("and", "or", "xor"))
+
+
+@builtin
+def make_tensor_descriptor(base: Any, shape: Any, strides: Any, block_shape: Any,
+                           padding_option: str = "zero") -> tensor_descriptor:
+    last = static(strides[-1]) if isinstance(strides, tuple) and strides else None
+    if isinstance(last, int) and last != 1:
+        raise error(f"the last stride of a tensor descriptor must be 1, not {describe(last)}")
+    return tensor_descriptor(_base(base, "tl.make_tensor_descriptor"), shape, strides, block_shape, padding_option)
+
+
+def _descriptor(desc: Any) -> tensor_descriptor:
+    if not isinstance(desc, tensor_descriptor):
+        raise error(f"expected a tensor descriptor, not {describe(desc)}")
+    return desc
+
+
+@builtin
+def load_tensor_descriptor(desc: Any, offsets: Any) -> tensor:
+    return _descriptor(desc).load(offsets)
+
+
+@builtin
+def store_tensor_descriptor(desc: Any, offsets: Any, value: Any) -> None:
+    _descriptor(desc).store(offsets, value)

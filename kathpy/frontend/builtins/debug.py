@@ -1,0 +1,88 @@
+"""Printing and asserting, at compile time and at run time, and inline assembly."""
+
+from __future__ import annotations
+
+from kathpy.bir.types import VOID
+from kathpy.errors import StaticAssertionError
+from kathpy.frontend.context import builder, builtin, current, error
+from kathpy.frontend.dtypes import int1
+from kathpy.frontend.semantics import CONSTEXPR_HINT, as_mask, broadcast_all, cast, static_dtype, static_int, to_tensor
+from kathpy.frontend.tensor import describe, static, tensor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def _text(value: Any, what: str) -> str:
+    if not isinstance(value, str):
+        raise error(f"{what} must be a string, not {describe(value)}")
+    return value
+
+
+@builtin
+def static_print(*values: Any, sep: str = " ", end: str = "\n", file: Any = None, flush: bool = False) -> None:
+    """Print while compiling. A tensor shows its type."""
+    print(*values, sep=sep, end=end, flush=flush)
+
+
+@builtin
+def static_assert(cond: Any, msg: str = "") -> None:
+    cond = static(cond)
+    if isinstance(cond, tensor) and cond.handle.kind != "const":
+        raise error("the condition of tl.static_assert is not known at compile time",
+                    f"use tl.device_assert, or {CONSTEXPR_HINT}")
+    if not cond:
+        raise StaticAssertionError(None, f"static assertion failed: {msg}" if msg else "static assertion failed")
+
+
+@builtin
+def device_print(prefix: str, *args: Any, hex: bool = False) -> None:
+    """Print a line for each element, with the program and the index."""
+    prefix, values = _text(prefix, "the first argument of tl.device_print"), [to_tensor(x) for x in args]
+    if values:
+        prefix = prefix.removesuffix(" ").removesuffix(":") + ": "
+    if len(prefix) > 2 and not prefix.startswith(" "):
+        prefix = " " + prefix
+    if current().options.prints:
+        attr = prefix, bool(hex), tuple([x.dtype.signed for x in values])
+        builder().emit("print", VOID, tuple([x.handle for x in values]), attr)
+
+
+@builtin
+def device_assert(cond: Any, msg: str = "", mask: Any = None) -> None:
+    """In a debug build, fail the launch unless `cond` holds wherever `mask` does."""
+    holds, message = cast(cond, int1), _text(msg, "the message of an assertion")
+    if mask is not None:
+        holds = holds | ~as_mask(mask)
+    if current().options.asserts and not (holds.handle.kind == "const" and holds.handle.attr):
+        builder().emit("assert", VOID, (holds.handle,), message)
+
+
+@builtin
+def assume(cond: Any) -> None:
+    """A promise that no pass needs."""
+    to_tensor(cond)
+
+
+@builtin
+def expect_zero(x: Any, mask: Any) -> Any:
+    """`x`, which a debug build checks to be zero wherever `mask` is true."""
+    device_assert(to_tensor(x) == 0, "expected zero where the mask is true", mask)
+    return x
+
+
+@builtin
+def inline_asm_elementwise(asm: str, constraints: str, args: Any, dtype: Any, is_pure: bool, pack: int) -> Any:
+    """Run assembly for the target GPU on each `pack` of elements."""
+    target = current().target
+    if not target.is_gpu:
+        raise error(f"inline assembly is written for a GPU, and cannot be compiled for {target.arch}",
+                    "write it with `tl` operations, or choose by target: `if tl.target_info.is_cuda():`")
+    inputs = broadcast_all(*(args if isinstance(args, tuple) else (args,)))
+    elements = [static_dtype(x, "inline assembly") for x in (dtype if isinstance(dtype, tuple) else (dtype,))]
+    shape = inputs[0].shape if inputs else ()
+    attr = _text(asm, "the assembly"), _text(constraints, "the constraints"), bool(is_pure), static_int(pack, "pack")
+    handles = builder().emit_many("asm", [x.bir.shaped(shape) for x in elements], [x.handle for x in inputs], attr)
+    results = tuple([tensor(handle, element) for handle, element in zip(handles, elements)])
+    return results if isinstance(dtype, tuple) else results[0]

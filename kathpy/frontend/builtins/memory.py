@@ -1,0 +1,159 @@
+"""Loads and stores, and promises about addresses."""
+
+from __future__ import annotations
+
+from kathpy.bir.types import VOID
+from kathpy.frontend.context import builder, builtin, error
+from kathpy.frontend.dtypes import dtype, int1, int8
+from kathpy.frontend.semantics import (
+    as_mask,
+    broadcast_all,
+    broadcast_to,
+    cast,
+    common_shape,
+    constant,
+    literal_type,
+    one_of,
+    static_ints,
+)
+from kathpy.frontend.tensor import Composite, describe, method, tensor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from kathpy.bir.ir import Value
+
+_EVICTION_POLICIES = ("", "evict_last", "evict_first", "evict_normal")
+
+
+class SelfAddressed(Composite):
+    """A value that `tl.load` and `tl.store` accept in place of pointers."""
+
+    def _addresses(self, boundary_check: Any) -> tuple[tensor, tensor | None]:
+        """The pointers, and the mask that keeps the given axes in bounds."""
+        raise NotImplementedError
+
+
+def as_pointer(pointer: Any, user: str, writes: bool = False) -> tensor:
+    if not isinstance(pointer, tensor) or not pointer.dtype.pointer:
+        hint = "this argument was passed as None" if pointer is None else "add the offsets to a pointer argument"
+        raise error(f"{user} needs a pointer or a tile of pointers, not {describe(pointer)}", hint)
+    if writes and pointer.dtype.is_const():
+        raise error(f"{user} cannot store to a constant pointer", "remove the tl.const annotation")
+    return pointer
+
+
+def stored_type(pointer: tensor) -> dtype:
+    return int8 if pointer.dtype.element_ty is int1 else pointer.dtype.element_ty
+
+
+def as_stored(value: Any, pointer: tensor) -> tensor:
+    """A value in the type that it has in memory."""
+    element = pointer.dtype.element_ty
+    return cast(cast(value, element), stored_type(pointer))
+
+
+def fit(x: tensor, pointer: tensor, what: str) -> Value:
+    """An operand in the shape of the pointers, which it may not enlarge."""
+    if x.shape != pointer.shape and common_shape(x.shape, pointer.shape) != pointer.shape:
+        raise error(f"the {what} has shape {list(x.shape)}, but the pointer "
+                    + (f"has shape {list(pointer.shape)}" if pointer.shape else "is a scalar"),
+                    "give each element a pointer of its own")
+    return broadcast_to(x, pointer.shape).handle
+
+
+def mask_operand(mask: Any, pointer: tensor) -> tuple[Value, ...]:
+    """The mask as an op's last operand: nothing if it is absent, or plainly true."""
+    handle = None if mask is None else fit(as_mask(mask), pointer, "mask")
+    return () if handle is None or handle.kind == "const" and handle.attr else (handle,)
+
+
+def padding(option: Any, element: dtype) -> float:
+    if one_of(option, ("zero", "nan"), "padding option") == "zero":
+        return 0
+    if not element.floating:
+        raise error(f"padding with nan needs a float type, not {element}")
+    return float("nan")
+
+
+def _resolve(pointer: Any, mask: Any, boundary_check: Any, user: str) -> tuple[tensor, Any]:
+    if isinstance(pointer, SelfAddressed):
+        if mask is not None:
+            raise error(f"{user} takes no mask with a {pointer.description}", "use boundary_check")
+        pointer, mask = pointer._addresses(boundary_check)
+    elif boundary_check is not None and boundary_check != ():
+        raise error("boundary_check applies only to block pointers", "use mask")
+    return as_pointer(pointer, user, writes=user == "tl.store"), mask
+
+
+@method
+def load(pointer: Any, mask: Any = None, other: Any = None, boundary_check: Any = (), padding_option: str = "",
+         cache_modifier: str = "", eviction_policy: str = "", volatile: bool = False) -> tensor:
+    """Read through each pointer whose mask is true. The other elements are `other`, or zero."""
+    one_of(cache_modifier, ("", ".ca", ".cg", ".cv"), "cache modifier for a load")
+    one_of(eviction_policy, _EVICTION_POLICIES, "eviction policy")
+    if other is not None and mask is None:
+        raise error("`other` cannot be given without `mask`", "block pointers take padding_option instead"
+                    if isinstance(pointer, SelfAddressed) else "add a mask, or remove `other`")
+    if padding_option and not isinstance(pointer, SelfAddressed):
+        raise error("padding_option applies only to block pointers", "use mask and other")
+    pointer, mask = _resolve(pointer, mask, boundary_check, "tl.load")
+    element, stored = pointer.dtype.element_ty, stored_type(pointer)
+    filler = constant(padding(padding_option, element), stored) if other is None else as_stored(other, pointer)
+    if mask is not None and pointer.shape:
+        pointer, mask, filler = broadcast_all(pointer, mask, filler)
+    masked = mask_operand(mask, pointer)
+    args = (pointer.handle, *masked, fit(filler, pointer, "`other` value")) if masked else (pointer.handle,)
+    loaded = builder().emit("load", stored.bir.shaped(pointer.shape), args, "volatile" if volatile else None)
+    return cast(tensor(loaded, stored), element)
+
+
+@method
+def store(pointer: Any, value: Any, mask: Any = None, boundary_check: Any = (), cache_modifier: str = "",
+          eviction_policy: str = "") -> None:
+    """Write `value`, cast to the pointee's type, through each pointer whose mask is true."""
+    one_of(cache_modifier, ("", ".wb", ".cg", ".cs", ".wt"), "cache modifier for a store")
+    one_of(eviction_policy, _EVICTION_POLICIES, "eviction policy")
+    pointer, mask = _resolve(pointer, mask, boundary_check, "tl.store")
+    data = fit(as_stored(value, pointer), pointer, "value")
+    builder().emit("store", VOID, (pointer.handle, data, *mask_operand(mask, pointer)))
+
+
+@builtin
+def debug_barrier() -> None:
+    builder().emit("barrier", VOID)
+
+
+def _promise(name: str, input: Any, values: Any) -> Any:
+    numbers = static_ints(values, f"each value of tl.{name}")
+    if not isinstance(input, tensor):
+        literal_type(input)
+        return input
+    if len(numbers) != max(1, len(input.shape)):
+        raise error(f"tl.{name} needs one value for each axis of {describe(input)}, not {len(numbers)}")
+    b, old = builder(), input.handle
+    if old.kind == "const" or min(numbers) < 1 or max(numbers) >= 2**63:
+        return input
+    promised = b.emit("hint", old.type, (old,), (name, numbers))
+    if old.block is b.block:  # the call often stands alone, and marks its argument; here that is safe
+        input.handle = promised
+    return tensor(promised, input.dtype)
+
+
+@builtin
+def multiple_of(input: Any, values: Any) -> Any:
+    """Promise that each run of consecutive values starts at a multiple of this."""
+    return _promise("multiple_of", input, values)
+
+
+@builtin
+def max_contiguous(input: Any, values: Any) -> Any:
+    """Promise that the values rise by one in runs of this length."""
+    return _promise("max_contiguous", input, values)
+
+
+@builtin
+def max_constancy(input: Any, values: Any) -> Any:
+    """Promise that the values are equal in runs of this length."""
+    return _promise("max_constancy", input, values)

@@ -1,0 +1,263 @@
+"""Reductions, scans and the other ops that run a function of single elements over tiles."""
+
+from __future__ import annotations
+
+from kathpy.bir.ops import OPS
+from kathpy.bir.types import I32
+from kathpy.frontend.builtins.arithmetic import where
+from kathpy.frontend.builtins.shapes import arange, gather, indices
+from kathpy.frontend.context import builder, builtin, current, error
+from kathpy.frontend.dtypes import float32, int32, uint32
+from kathpy.frontend.semantics import (
+    as_mask,
+    broadcast_all,
+    broadcast_to,
+    cast,
+    constant,
+    reshape,
+    static_axis,
+    static_dtype,
+    static_flag,
+    static_int,
+    static_shape,
+    to_tensor,
+    widen_bfloat16,
+)
+from kathpy.frontend.tensor import describe, method, tensor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from kathpy.bir.ir import Block
+
+    Combine = Callable[..., Any]
+
+
+def _callable(function: Any, user: str) -> Combine:
+    if not callable(function) or not getattr(function, "__kathpy_pure__", False):
+        raise error(f"{user} needs a jit function, not {describe(function)}", "decorate it with @triton.jit")
+    return function
+
+
+def _scalar_block(function: Combine, inputs: Sequence[tensor]) -> tuple[Block, list[tensor], bool]:
+    """An unfinished block that calls `function` on an element of each input; its results; whether it gave a tuple."""
+    build = current()
+    block = build.builder.new_block([x.dtype.bir for x in inputs])
+    outer, build.prefers_selects = build.prefers_selects, True
+    with build.builder.inside(block):
+        result = function(*[tensor(param, x.dtype) for param, x in zip(block.params, inputs)])
+        results = [to_tensor(x) for x in (result if isinstance(result, tuple) else (result,))]
+    build.prefers_selects = outer
+    return block, results, isinstance(result, tuple)
+
+
+def _combine(kind: str, inputs: Sequence[tensor], axis: int, attr: Any, function: Combine) -> list[tensor]:
+    b, shape = builder(), inputs[0].shape
+    block, results, _ = _scalar_block(function, [*inputs, *inputs])
+    if [x.dtype.bir for x in inputs] != [x.handle.type for x in results]:
+        raise error(f"the combining function must return {', '.join(str(x.dtype) for x in inputs)}, "
+                    f"not {', '.join(map(repr, results))}", "cast its results with .to()")
+    with b.inside(block):
+        b.finish([x.handle for x in results])
+    shape = shape if kind == "scan" else shape[:axis] + shape[axis + 1:]
+    if inputs[0].shape[axis] == 1:
+        return [reshape(x, shape) for x in inputs]
+    handles = b.emit_many(kind, [x.dtype.bir.shaped(shape) for x in inputs], [x.handle for x in inputs], attr, [block])
+    return [tensor(handle, x.dtype) for handle, x in zip(handles, inputs)]
+
+
+def _inputs(input: Any, user: str) -> list[tensor]:
+    inputs = [to_tensor(x) for x in (input if isinstance(input, tuple) else (input,))]
+    if not inputs or any(x.shape != inputs[0].shape for x in inputs):
+        raise error(f"{user} needs inputs of one shape, not {', '.join(map(repr, inputs)) or 'none'}")
+    return inputs
+
+
+def _reduce(input: Any, axis: Any, function: Combine, keep_dims: Any, user: str) -> Any:
+    inputs = _inputs(input, user)
+    shape = inputs[0].shape
+    if axis is None:
+        kept = (1,) * len(shape)
+        results = _combine("reduce", [reshape(x, (x.numel,)) for x in inputs], 0, 0, function)
+    else:
+        axis = static_axis(axis, len(shape), user)
+        kept = (*shape[:axis], 1, *shape[axis + 1:])
+        results = _combine("reduce", inputs, axis, axis, function)
+    if static_flag(keep_dims, "keep_dims"):
+        results = [reshape(x, kept) for x in results]
+    return tuple(results) if isinstance(input, tuple) else results[0]
+
+
+def _scan(input: Any, axis: Any, function: Combine, reverse: Any, user: str) -> Any:
+    inputs = _inputs(input, user)
+    axis = static_axis(axis, len(inputs[0].shape), user)
+    results = _combine("scan", inputs, axis, (axis, static_flag(reverse, "reverse")), function)
+    return tuple(results) if isinstance(input, tuple) else results[0]
+
+
+@method
+def reduce(input: Any, axis: int | None, combine_fn: Any, keep_dims: bool = False) -> Any:
+    """Fold one axis, or all, with an associative and commutative function. `input` may be a tuple."""
+    return _reduce(input, axis, _callable(combine_fn, "tl.reduce"), keep_dims, "tl.reduce")
+
+
+@method
+def associative_scan(input: Any, axis: int, combine_fn: Any, reverse: bool = False) -> Any:
+    """Each element folded with all those before it on one axis. `input` may be a tuple."""
+    return _scan(input, axis, _callable(combine_fn, "tl.associative_scan"), reverse, "tl.associative_scan")
+
+
+def _one_op(kind: str, x: tensor, user: str) -> Combine:
+    if x.dtype.pointer or x.dtype.floating and kind in ("and", "or", "xor"):
+        raise error(f"{user} is not defined on {x.dtype}")
+    return lambda a, b: tensor(builder().binary(kind, a.handle, b.handle), a.dtype)
+
+
+def reduce_with(kind: str, x: tensor, axis: Any, keep_dims: Any = False, user: str = "") -> tensor:
+    """A reduction whose combiner is one op, which back ends recognise."""
+    return _reduce(x, axis, _one_op(kind, x, user), keep_dims, user)
+
+
+def _summand(x: Any, dtype: Any, user: str) -> tensor:
+    x = to_tensor(x)
+    if dtype is not None:
+        return cast(x, static_dtype(dtype, user))
+    is_narrow = x.dtype.integer and x.dtype.primitive_bitwidth < 32
+    return cast(x, int32 if x.dtype.signed else uint32) if is_narrow else x
+
+
+@method
+def sum(input: Any, axis: int | None = None, keep_dims: bool = False, dtype: Any = None) -> tensor:
+    return reduce_with("add", _summand(input, dtype, "tl.sum"), axis, keep_dims, "tl.sum")
+
+
+@method
+def xor_sum(input: Any, axis: int | None = None, keep_dims: bool = False) -> tensor:
+    return reduce_with("xor", to_tensor(input), axis, keep_dims, "tl.xor_sum")
+
+
+@method
+def reduce_or(input: Any, axis: int | None, keep_dims: bool = False) -> tensor:
+    return reduce_with("or", to_tensor(input), axis, keep_dims, "tl.reduce_or")
+
+
+@method
+def cumsum(input: Any, axis: int = 0, reverse: bool = False, dtype: Any = None) -> tensor:
+    x = _summand(widen_bfloat16(input), dtype, "tl.cumsum")
+    return _scan(x, axis, _one_op("add", x, "tl.cumsum"), reverse, "tl.cumsum")
+
+
+@method
+def cumprod(input: Any, axis: int = 0, reverse: bool = False, dtype: Any = None) -> tensor:
+    x = widen_bfloat16(input) if dtype is None else cast(input, static_dtype(dtype, "tl.cumprod"))
+    return _scan(x, axis, _one_op("mul", x, "tl.cumprod"), reverse, "tl.cumprod")
+
+
+def _extreme(name: str, input: Any, axis: Any, with_indices: Any, keep_dims: Any, user: str) -> Any:
+    given = x = widen_bfloat16(input)
+    if x.dtype.primitive_bitwidth < 32:
+        x = cast(x, float32 if x.dtype.floating else int32)
+    kind = ("f" if x.dtype.floating else "s" if x.dtype.signed else "u") + name
+    if not static_flag(with_indices, "return_indices"):
+        return reduce_with(kind, x, axis, keep_dims, user)
+    # Two plain reductions vectorise better than one over pairs: the extreme, then its first position.
+    best = reduce_with(kind, x, axis, True, user)
+    if axis is None:
+        positions = reshape(arange(0, x.numel), x.shape)
+    else:
+        positions = indices(x.shape, static_axis(axis, len(x.shape), user))
+    count = positions.numel
+    first = reduce_with("smin", where(x == best, positions, count), axis, keep_dims) & count - 1  # 0 if all are NaN
+    return cast(reshape(best, first.shape), given.dtype), first
+
+
+@method
+def max(input: Any, axis: int | None = None, return_indices: bool = False, return_indices_tie_break_left: bool = True,
+        keep_dims: bool = False) -> Any:
+    return _extreme("max", input, axis, return_indices, keep_dims, "tl.max")
+
+
+@method
+def min(input: Any, axis: int | None = None, return_indices: bool = False, return_indices_tie_break_left: bool = True,
+        keep_dims: bool = False) -> Any:
+    return _extreme("min", input, axis, return_indices, keep_dims, "tl.min")
+
+
+@method
+def argmax(input: Any, axis: int | None, tie_break_left: bool = True, keep_dims: bool = False) -> tensor:
+    return _extreme("max", input, axis, True, keep_dims, "tl.argmax")[1]
+
+
+@method
+def argmin(input: Any, axis: int | None, tie_break_left: bool = True, keep_dims: bool = False) -> tensor:
+    return _extreme("min", input, axis, True, keep_dims, "tl.argmin")[1]
+
+
+@method
+def histogram(input: Any, num_bins: int, mask: Any = None) -> tensor:
+    """How often each integer below `num_bins` occurs. Other values are not counted."""
+    x, bins = to_tensor(input), static_shape(static_int(num_bins, "the number of bins"), "tl.histogram")
+    if len(x.shape) != 1 or not x.dtype.integer:
+        raise error(f"tl.histogram needs a vector of integers, not {describe(x)}", "flatten a tile with tl.ravel")
+    x = cast(x, int32) if x.dtype.primitive_bitwidth < 32 else x
+    live = broadcast_to(as_mask(True if mask is None else mask), x.shape)
+    return tensor(builder().emit("histogram", I32.shaped(bins), (x.handle, live.handle)), int32)
+
+
+@builtin
+def map_elementwise(scalar_fn: Any, *args: Any, pack: int = 1) -> Any:
+    """Call a function of scalars, which may branch, on each element or on each `pack` of them."""
+    function, pack = _callable(scalar_fn, "tl.map_elementwise"), static_int(pack, "pack")
+    inputs = broadcast_all(*args)
+    if not inputs or pack < 1 or inputs[0].numel % pack:
+        raise error("tl.map_elementwise needs at least one tensor, whose size is a multiple of `pack`")
+    shape = inputs[0].shape
+    if pack > 1:
+        starts = arange(0, inputs[0].numel // pack) * pack
+        inputs = [gather(reshape(x, (x.numel,)), starts + lane, 0) for x in inputs for lane in range(pack)]
+    block, results, is_tuple = _scalar_block(function, inputs)
+    if len(results) % pack or any(x.shape for x in results):
+        raise error(f"the function of tl.map_elementwise must return scalars, {pack} for each output")
+    if all(OPS[op.kind].meaning for op in block.ops):
+        outputs = _widened(block, inputs, results)
+    else:
+        outputs = _one_at_a_time(function, inputs, results)
+    if pack > 1:
+        outputs = [_interleaved(outputs[start:start + pack]) for start in range(0, len(outputs), pack)]
+    outputs = [reshape(x, shape) for x in outputs]
+    return tuple(outputs) if is_tuple else outputs[0]
+
+
+def _widened(block: Block, inputs: Sequence[tensor], results: Sequence[tensor]) -> list[tensor]:
+    """Repeat a block of elementwise ops on whole tiles."""
+    b, shape = builder(), inputs[0].shape
+    tiles = {param: x.handle for param, x in zip(block.params, inputs)}
+    for op in block.ops:
+        args = tuple([tiles.get(arg) or b.splat(arg, shape) for arg in op.args])
+        tiles[op] = args[0] if op.kind == "hint" else b.emit(op.kind, op.type.shaped(shape), args, op.attr)
+    return [tensor(tiles.get(x.handle) or b.splat(x.handle, shape), x.dtype) for x in results]
+
+
+def _one_at_a_time(function: Combine, inputs: Sequence[tensor], results: Sequence[tensor]) -> list[tensor]:
+    """Loop over the elements, for a function with loops or memory accesses of its own."""
+    b, count = builder(), inputs[0].numel
+    vectors = [reshape(x, (count,)) for x in inputs]
+
+    def step(counter: Any, *filled: Any) -> list[Any]:
+        index = tensor(counter, int32)
+        result = function(*[reshape(gather(x, reshape(index, (1,)), 0), ()) for x in vectors])
+        here = arange(0, count) == index
+        return [where(here, new, tensor(old, like.dtype)).handle
+                for new, old, like in zip(result if isinstance(result, tuple) else (result,), filled, results)]
+
+    empty = [constant(0, x.dtype, (count,)).handle for x in results]
+    return [tensor(handle, x.dtype) for handle, x in zip(b.loop(b.const(I32, 0), count, 1, empty, step), results)]
+
+
+def _interleaved(lanes: Sequence[tensor]) -> tensor:
+    result, position = lanes[0][:, None], indices((1, len(lanes)), 1)
+    for index, lane in enumerate(lanes[1:], 1):
+        result = where(position == index, lane[:, None], result)
+    return result

@@ -1,0 +1,125 @@
+"""`tl.constexpr` and the other markers of compile-time values.
+
+Inside the frontend a compile-time value is the bare Python object. The wrapper exists for users'
+globals and annotations, and for foreign functions that expect it.
+"""
+
+from __future__ import annotations
+
+import operator
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator
+    from typing import Any
+
+
+class constexpr:
+    """A value that is known when the kernel is compiled."""
+
+    __slots__ = ("value",)
+    __kathpy_pure__ = True
+
+    def __init__(self, value: Any) -> None:
+        self.value: Any = value.value if isinstance(value, constexpr) else value
+
+    def __class_getitem__(cls, item: object) -> type:
+        return cls
+
+    @property
+    def type(self) -> Any:
+        from kathpy.frontend.dtypes import constexpr_type
+        return constexpr_type(self.value)
+
+    def __repr__(self) -> str:
+        return f"constexpr[{self.value}]"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return constexpr, (self.value,)
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __index__(self) -> int:
+        return operator.index(self.value)
+
+    def __int__(self) -> int:
+        return int(self.value)
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.value)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.value[unwrap(index)]
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self.value(*args, **keywords)
+
+    def logical_and(self, other: Any) -> constexpr:
+        return constexpr(self.value and unwrap(other))
+
+    def logical_or(self, other: Any) -> constexpr:
+        return constexpr(self.value or unwrap(other))
+
+
+def _forward(name: str, function: Callable[..., Any]) -> None:
+    def method(*operands: Any) -> Any:
+        result = function(*map(unwrap, operands))
+        return result if hasattr(result, "handle") else constexpr(result)  # the other operand may be a tensor
+    setattr(constexpr, f"__{name}__", method)
+
+
+for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "invert"):
+    _forward(_name, getattr(operator, _name))
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"):
+    _function = getattr(operator, f"__{_name}__")
+    _forward(_name, _function)
+    _forward(f"r{_name}", lambda x, y, function=_function: function(y, x))
+
+
+class const:
+    """As an annotation, promises that a kernel never stores through a pointer."""
+
+
+class Choice:
+    """One member of an enumeration."""
+
+    def __init__(self, owner: str, name: str) -> None:
+        self.owner = owner
+        self.name = name
+
+    def __repr__(self) -> str:
+        return f"{self.owner}.{self.name}"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Choice) and (self.owner, self.name) == (other.owner, other.name)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+class PropagateNan:
+    """Whether a minimum or maximum of NaN and a number is NaN."""
+
+    NONE = Choice("PropagateNan", "NONE")
+    ALL = Choice("PropagateNan", "ALL")
+
+
+def same_kind(sequence: Any, items: Iterable[Any]) -> tuple[Any, ...]:
+    """A tuple of `items`, with the field names of `sequence` if it has any."""
+    return tuple.__new__(type(sequence), items) if hasattr(sequence, "_fields") else tuple(items)
+
+
+def unwrap(value: Any) -> Any:
+    """`value` as kernels see it: without `constexpr` wrappers, and with tuples for lists."""
+    if isinstance(value, constexpr):
+        value = value.value
+    if isinstance(value, (tuple, list)):
+        return same_kind(value, [unwrap(item) for item in value])
+    return value

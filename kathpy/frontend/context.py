@@ -1,0 +1,98 @@
+"""The kernel that this thread is building, and the decorators that declare what kernels may call.
+
+Builtins and tensor operators find the builder here, so they work the same whether the AST walker
+or real Python calls them. They raise errors without a location; whoever called them adds it.
+"""
+
+from __future__ import annotations
+
+import _thread
+
+from kathpy.errors import CompileError, KathpyError
+from kathpy.frontend.constants import constexpr, unwrap
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, TypeVar
+
+    from kathpy.bir.builder import Builder
+    from kathpy.options import Options
+    from kathpy.target import Target
+
+    Declared = TypeVar("Declared")
+    Inline = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+
+# Triton threads these through its builtins, and libraries' own builtins pass them on.
+HIDDEN_KEYWORDS = ("_semantic", "_builder", "_generator")
+
+
+class Build:
+    """One kernel on its way to BIR. As a context, it is this thread's current one."""
+
+    def __init__(self, builder: Builder, target: Target, options: Options, inline: Inline) -> None:
+        self.builder = builder
+        self.target = target
+        self.options = options
+        self.inline = inline  # runs a jit function on arguments and keywords
+        self.prefers_selects = False  # in a function of single elements
+        self._outer: Build | None = None
+
+    def __enter__(self) -> Build:
+        self._outer, thread.build = thread.build, self
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        thread.build = self._outer
+
+
+class _Thread(_thread._local):
+    build: Build | None = None
+
+
+thread = _Thread()
+
+
+class OutsideKernel(KathpyError, ValueError):
+    """A part of the language was used on the host."""
+
+
+def _outside(what: str) -> OutsideKernel:
+    return OutsideKernel(f"{what} works only inside a kernel", "put the call in a @triton.jit function and launch that")
+
+
+def current(what: str = "a tensor") -> Build:
+    build = thread.build
+    if build is None:
+        raise _outside(what)
+    return build
+
+
+def builder() -> Builder:
+    return (thread.build or current()).builder
+
+
+def error(message: str, hint: str = "") -> CompileError:
+    return CompileError(None, message, hint)
+
+
+def pure(function: Declared) -> Declared:
+    """Mark a function or class as safe to call while compiling, even for a file that is never run."""
+    function.__kathpy_pure__ = True  # type: ignore[attr-defined]
+    return function
+
+
+def builtin(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Declare a function of the language. It gets its compile-time arguments as bare Python values."""
+    def call(*args: Any, **keywords: Any) -> Any:
+        if thread.build is None:
+            raise _outside(f"tl.{call.__name__}")
+        if keywords:
+            keywords = {name: unwrap(value) for name, value in keywords.items() if name not in HIDDEN_KEYWORDS}
+        return function(*[unwrap(arg) if isinstance(arg, (constexpr, list, tuple)) else arg for arg in args],
+                        **keywords)
+
+    for name in ("__name__", "__qualname__", "__module__", "__doc__"):
+        setattr(call, name, getattr(function, name))
+    vars(call).update(__wrapped__=function, __kathpy_pure__=True, __kathpy_builtin__=True, __triton_builtin__=True)
+    return call

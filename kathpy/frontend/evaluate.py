@@ -1,0 +1,253 @@
+"""Expressions inside a kernel: Python's, but with tensors, inlined calls and lists that are tuples."""
+
+from __future__ import annotations
+
+import _ast as ast
+import operator
+
+from kathpy import limits
+from kathpy.errors import KathpyError
+from kathpy.frontend import safety
+from kathpy.frontend.builtins import debug, loops, maths
+from kathpy.frontend.constants import constexpr, same_kind, unwrap
+from kathpy.frontend.context import HIDDEN_KEYWORDS, builder, current, error, pure
+from kathpy.frontend.dtypes import dtype, int1
+from kathpy.frontend.expressions import Expressions, Module, handlers, make_room
+from kathpy.frontend.foreign import Semantic, kernel_tuple
+from kathpy.frontend.function import ConstexprFunction, Source
+from kathpy.frontend.merge import Mismatch, align, join
+from kathpy.frontend.semantics import CONSTEXPR_HINT, as_condition, cast, to_tensor
+from kathpy.frontend.syntax import Origin, too_deep
+from kathpy.frontend.tensor import Composite, describe, is_dynamic, static, tensor, type_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from kathpy.bir.ir import Block
+    from kathpy.bir.types import Type
+
+    Observer = Callable[[Any, str, Any], None]
+
+_FUNCTION = type(lambda: None)
+_TAKE_TENSORS = (len, tuple, list, str, repr, abs, dict, *(safety.BUILTINS[name] for name in (
+    "zip", "enumerate", "reversed", "sum")))
+
+
+class Unbound:
+    """A variable that has no value here, and why."""
+
+    def __init__(self, reason: str, hint: str = "") -> None:
+        self.reason = reason
+        self.hint = hint
+
+
+@pure
+def _isinstance(value: Any, kinds: Any) -> bool:
+    if isinstance(kinds, tuple):
+        return any(_isinstance(value, kind) for kind in kinds)
+    if kinds is constexpr:
+        return not is_dynamic(value) and not isinstance(value, tuple)
+    return isinstance(value, tuple if kinds is kernel_tuple or kinds is list else kinds)
+
+
+@pure
+def _type(value: Any) -> type:
+    return type(value)
+
+
+class KernelExpressions(Expressions):
+    BUILTINS = {**safety.BUILTINS, "range": loops.python_range, "min": maths.python_min, "max": maths.python_max,
+                "print": debug.device_print, "isinstance": _isinstance, "type": _type}
+    STEPS = limits.UNROLLED_STEPS
+    place = "in a kernel"
+
+    def __init__(self, origin: Origin, variables: dict[str, Any], on_attribute: Observer | None) -> None:
+        super().__init__(origin, variables)
+        self.b = builder()
+        self.on_attribute = on_attribute
+
+    def at(self, node: Any) -> None:
+        self.node = node
+        self.b.loc = self.origin.locate(node, self.caller)
+
+    def admit(self, value: Any) -> Any:
+        if isinstance(value, (constexpr, list, tuple)):
+            value = unwrap(self.sized(value))
+        return value.item() if type(value).__module__ == "numpy" and getattr(value, "shape", None) == () else value
+
+    def new_block(self, types: Sequence[Type] = (), is_loop: bool = False) -> Block:
+        depth = self.b.block.depth
+        if depth >= limits.NESTING:
+            raise too_deep()
+        make_room(depth)
+        return self.b.new_block(types, is_loop)
+
+    def condition(self, node: Any) -> Any:
+        """True or False if that is known by now, and otherwise a scalar."""
+        value = self.value(node)
+        self.at(node)
+        if isinstance(value, tensor):
+            value = as_condition(value)
+            return bool(value) if value.handle.kind == "const" else value
+        return bool(value)
+
+    # Names
+
+    def value_Name(self, node: Any) -> Any:
+        value = self.variables.get(node.id, self)
+        if value is self:
+            return super().value_Name(node)
+        if type(value) is Unbound:
+            self.node = node
+            raise error(f"'{node.id}' {value.reason}", value.hint)
+        return value
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, tensor):
+            self.at(self.node)  # `.T` is an op
+        return super().attribute(owner, name)
+
+    def read_attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, (tensor, dtype, Composite)):
+            if name != "value" or not isinstance(owner, tensor):
+                return super().read_attribute(owner, name)
+            return static(owner) if owner.is_literal else getattr(owner, name)
+        if isinstance(owner, (int, float, tuple)) and not hasattr(owner, name):
+            if name == "type":
+                return type_of(owner)
+            if isinstance(owner, tuple) and name == "values":
+                return tuple(owner)
+            if not isinstance(owner, tuple) and hasattr(tensor, name):
+                return super().read_attribute(to_tensor(owner), name)
+        value = super().read_attribute(owner, name)
+        if self.on_attribute and value is not owner and _may_change(owner):
+            self.on_attribute(owner, name, value)
+        return value
+
+    # Operators
+
+    def binary(self, function: Callable[..., Any], x: Any, y: Any) -> Any:
+        if isinstance(x, tensor) or isinstance(y, tensor):
+            return function(x, y)
+        return super().binary(function, x, y)
+
+    def unary(self, function: Callable[..., Any], x: Any) -> Any:
+        return ~cast(x, int1) if function is operator.not_ and isinstance(x, tensor) else function(x)
+
+    def value_BoolOp(self, node: Any) -> Any:
+        """Only a constant cuts the evaluation short."""
+        decides = isinstance(node.op, ast.Or)
+        result = value = None
+        for operand in node.values:
+            value = self.value(operand)
+            if not isinstance(value, tensor):
+                if bool(value) is decides:
+                    return value
+            elif result is None:
+                result = value
+            else:
+                self.at(node)
+                result = result.logical_or(value) if decides else result.logical_and(value)
+        return value if result is None else result
+
+    def value_IfExp(self, node: Any) -> Any:
+        condition = self.condition(node.test)
+        if isinstance(condition, bool):
+            return self.value(node.body if condition else node.orelse)
+        arms, values = (self.new_block(), self.new_block()), []
+        for arm, expression in zip(arms, (node.body, node.orelse)):
+            with self.b.inside(arm):
+                values.append(self.value(expression))
+        self.at(node)
+        try:
+            (result,) = join(condition.handle, arms, [align(*values)])
+        except Mismatch:
+            raise error(f"this is {describe(values[0])} if the condition holds, but {describe(values[1])} if not",
+                        "under a run-time condition both must have the same type and shape") from None
+        return to_tensor(result) if isinstance(result, (int, float)) else result
+
+    def subscript(self, owner: Any, index: Any) -> Any:
+        if isinstance(owner, tensor):
+            return owner[index]
+        index = slice(*static((index.start, index.stop, index.step))) if isinstance(index, slice) else static(index)
+        if isinstance(index, tensor):
+            raise error(f"the index of {describe(owner)} must be a constexpr",
+                        "loop with tl.static_range, whose counter is one")
+        return super().subscript(owner, index)
+
+    def items(self, iterable: Any) -> Any:
+        return super().items(iterable.values if isinstance(iterable, loops.static_range) else iterable)
+
+    def assign_part(self, target: Any, value: Any) -> None:
+        """Tuples never change, so assigning to an item rebinds the variable."""
+        owner = self.value(target.value)
+        if isinstance(target, ast.Attribute) and isinstance(owner, Composite):
+            setattr(owner, target.attr, value)
+        elif isinstance(target, ast.Subscript) and isinstance(owner, tuple):
+            items = list(owner)
+            items[static(self.value(target.slice))] = value
+            self.assign(target.value, self.sized(same_kind(owner, items)))
+        else:
+            self.node = target
+            raise error(f"cannot assign to a part of {describe(owner)}",
+                        "tiles are values: build a new one with tl.where, or write to memory with tl.store")
+
+    # Calls
+
+    def call(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        if isinstance(function, Source) and not isinstance(function, ConstexprFunction):
+            return current().inline(function, tuple(args), keywords)
+        if getattr(function, "__kathpy_builtin__", False):
+            return function(*args, **keywords)
+        if function is _isinstance:
+            return function(*args)
+        if self.origin.live and getattr(function, "__triton_builtin__", False):
+            return self._call_foreign_builtin(function, args, keywords)
+        if not isinstance(function, type) or not issubclass(function, (tuple, Composite)):
+            args = list(static(tuple(args)))
+            keywords = {name: static(value) for name, value in keywords.items()}
+            self._check_plain_call(function, [*args, *keywords.values()])
+        try:
+            return super().call(function, args, keywords)
+        except Exception as failure:
+            if isinstance(failure, (KathpyError, RecursionError)) or not isinstance(
+                    function, (ConstexprFunction, _FUNCTION)):
+                raise
+            raise error(f"{describe(function)} raised {type(failure).__name__}: {failure}") from failure
+
+    def _check_plain_call(self, function: Any, args: list[Any]) -> None:
+        if not is_dynamic(args) or not callable(function) or getattr(function, "__kathpy_pure__", False):
+            return
+        if function in _TAKE_TENSORS or isinstance(getattr(function, "__self__", None), (tuple, dict, Composite)):
+            return
+        if function in (int, float, bool):
+            raise error(f"{function.__name__}() needs a constexpr", f"cast a tensor with .to(), or {CONSTEXPR_HINT}")
+        raise error(f"{describe(function)} is not a jit function, so it cannot take run-time values",
+                    "decorate it with @triton.jit" if isinstance(function, _FUNCTION) else "use the function in `tl`")
+
+    def _call_foreign_builtin(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        """Another library's extension of the language, which expects Triton's conventions."""
+        def wrap(value: Any) -> Any:
+            if isinstance(value, tuple):
+                return same_kind(value, map(wrap, value))
+            return value if is_dynamic(value) else constexpr(value)
+
+        inner = function
+        while hasattr(inner, "__wrapped__"):
+            inner = inner.__wrapped__
+        code = getattr(inner, "__code__", None)
+        named = code.co_varnames[:code.co_argcount + code.co_kwonlyargcount] if code else ()
+        hidden = {name: Semantic() for name in HIDDEN_KEYWORDS if name in named}
+        return self.admit(function(*map(wrap, args), **{name: wrap(x) for name, x in keywords.items()}, **hidden))
+
+
+KernelExpressions.VALUES = handlers(KernelExpressions, "value_")
+
+
+def _may_change(owner: Any) -> bool:
+    """Whether the program could rebind an attribute of `owner` between launches."""
+    if isinstance(owner, Module):
+        return owner.__name__.partition(".")[0] not in ("kathpy", "math")
+    return not isinstance(owner, (int, float, str, tuple, dict))

@@ -1,0 +1,407 @@
+"""Python's expressions, evaluated from their tree under the limits.
+
+Kernels (`evaluate`) and plain Python (`python`) both build on this. A method named `value_X` gives
+the value of a node of class X. Whatever goes wrong becomes a CompileError at the node last visited.
+"""
+
+from __future__ import annotations
+
+import _ast as ast
+import _thread
+import operator
+import sys
+
+from kathpy import limits
+from kathpy.errors import CompileError, KathpyError, Location
+from kathpy.frontend import safety
+from kathpy.frontend.constants import constexpr
+from kathpy.frontend.context import error, pure
+from kathpy.frontend.syntax import Origin, closest, target_names, too_deep
+from kathpy.frontend.tensor import describe
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from typing import Any
+
+OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow, ast.MatMult: operator.matmul,
+    ast.LShift: operator.lshift, ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor,
+    ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert, ast.Not: operator.not_,
+    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt,
+    ast.GtE: operator.ge, ast.Is: operator.is_, ast.IsNot: operator.is_not,
+    ast.In: lambda x, y: x in y, ast.NotIn: lambda x, y: x not in y,
+}
+_KEYWORDS = {"FunctionDef": "def", "AsyncFunctionDef": "async def", "ClassDef": "class", "ImportFrom": "import",
+             "Delete": "del", "NamedExpr": ":=", "Starred": "*", "YieldFrom": "yield from", "TryStar": "try"}
+_READABLE_DUNDERS = ("__name__", "__version__")
+_SHALLOW = 12  # levels of calls or blocks that fit under Python's default recursion limit
+_FRAMES_NEEDED = 16 * (limits.NESTING + limits.INLINE_DEPTH)
+_NODES_PER_STEP = 4  # the limits count statements; a typical one has at least this many nodes
+Module = type(sys)
+
+
+class Budget:
+    """The work left to one outermost evaluation, which those inside it share."""
+
+    __slots__ = ("limit", "left", "users", "calls")
+
+    def __init__(self) -> None:
+        self.limit = self.left = self.users = self.calls = 0
+
+    def spend(self, nodes: int) -> None:
+        self.left -= nodes
+        if self.left < 0:
+            raise error(f"compiling this passes the limit of {self.limit} evaluated or unrolled steps",
+                        "unroll less: `range` makes a run-time loop where `tl.static_range` copies its body")
+
+
+class _Thread(_thread._local):
+    def __init__(self) -> None:
+        self.budget = Budget()
+
+
+_thread_state = _Thread()
+
+
+def make_room(depth: int) -> None:
+    """Let Python recurse as deep as our limits allow. This is never undone: another thread may be that deep."""
+    if depth > _SHALLOW and sys.getrecursionlimit() < _FRAMES_NEEDED:
+        sys.setrecursionlimit(_FRAMES_NEEDED)
+
+
+def handlers(evaluator: type, prefix: str) -> dict[type, Callable[..., Any]]:
+    return {getattr(ast, name.removeprefix(prefix)): getattr(evaluator, name)
+            for name in dir(evaluator) if name.startswith(prefix)}
+
+
+def unsupported(evaluator: Expressions, node: Any) -> Any:
+    evaluator.at(node)
+    kind = type(node).__name__
+    raise error(f"`{_KEYWORDS.get(kind, kind.lower())}` is not supported {evaluator.place}",
+                evaluator.ALTERNATIVES.get(kind, ""))
+
+
+class Expressions:
+    """One function's variables, and the means to evaluate an expression over them."""
+
+    VALUES: dict[type, Callable[..., Any]]
+    ALTERNATIVES: dict[str, str] = {}  # hints, by the kind of an unsupported node
+    BUILTINS = safety.BUILTINS
+    STEPS = limits.PYTHON_STEPS
+    place = "in Python that is evaluated while compiling"
+
+    def __init__(self, origin: Origin, variables: dict[str, Any] | None = None,
+                 enclosing: Expressions | None = None) -> None:
+        self.origin = origin
+        self.variables = {} if variables is None else variables
+        self.enclosing = enclosing
+        self.budget = _thread_state.budget
+        self.caller: Location | None = None
+        self.node: Any = None
+
+    def at(self, node: Any) -> None:
+        """Say which node is about to take effect."""
+        self.node = node
+
+    def guarded(self, work: Callable[..., Any], *args: Any) -> Any:
+        """Do `work`, and turn any failure into an error at the current node."""
+        budget = self.budget = _thread_state.budget
+        if not budget.users:
+            budget.limit, budget.left = self.STEPS, self.STEPS * _NODES_PER_STEP
+        budget.users += 1
+        try:
+            return work(*args)
+        except Exception as failure:
+            if isinstance(failure, CompileError) and failure.loc is not None or self.node is None:
+                raise
+            raise self._located(failure) from failure.__cause__
+        finally:
+            budget.users -= 1
+
+    def called(self, work: Callable[..., Any], *args: Any) -> Any:
+        """`guarded`, for the body of a function."""
+        budget = _thread_state.budget
+        if budget.calls >= limits.INLINE_DEPTH:
+            raise error(f"calls pass the limit of {limits.INLINE_DEPTH} levels of inlining",
+                        "recursion must end on a constexpr condition")
+        make_room(budget.calls)
+        budget.calls += 1
+        try:
+            return self.guarded(work, *args)
+        finally:
+            budget.calls -= 1
+
+    def _located(self, failure: Exception) -> CompileError:
+        loc = self.origin.locate(self.node, self.caller)
+        if isinstance(failure, KathpyError):
+            kind = type(failure) if isinstance(failure, CompileError) else CompileError
+            return kind(loc, failure.message, failure.hint)
+        if isinstance(failure, RecursionError):
+            return too_deep(loc)
+        if isinstance(failure, (TypeError, ValueError, IndexError, ArithmeticError)) and str(failure):
+            return CompileError(loc, str(failure))
+        return CompileError(loc, f"{type(failure).__name__}: {failure}".rstrip(": "))
+
+    def value(self, node: Any) -> Any:
+        self.budget.left -= 1  # checked by the next statement, call or iteration
+        return self.VALUES.get(type(node), unsupported)(self, node)
+
+    def admit(self, value: Any) -> Any:
+        """A value from outside, in the form that this evaluator computes with."""
+        return value.value if isinstance(value, constexpr) else value
+
+    def sized(self, value: Any) -> Any:
+        """`value`, once it is known to be within the limits and has been paid for."""
+        if isinstance(value, (*safety.CONTAINERS, str, bytes, int)):
+            self.budget.spend(safety.weight(value) >> 2)
+        return value
+
+    # Names
+
+    def value_Constant(self, node: Any) -> Any:
+        if type(node.value) is int and node.value.bit_length() > limits.INTEGER_BITS:
+            self.at(node)
+            self.sized(node.value)
+        return node.value
+
+    def value_Name(self, node: Any) -> Any:
+        name = node.id
+        scope: Expressions | None = self
+        while scope is not None:
+            if name in scope.variables:
+                return scope.variables[name]
+            scope = scope.enclosing
+        self.node = node
+        try:
+            return self.admit(self.origin.lookup(name))
+        except KeyError:
+            pass
+        if name in self.BUILTINS:
+            return self.BUILTINS[name]
+        if name in ("getattr", "hasattr"):
+            return pure(lambda *args: getattr(self, f"builtin_{name}")(*args))
+        raise error(f"name '{name}' is not defined", closest(name, [*self.variables, *self.BUILTINS]))
+
+    def value_Attribute(self, node: Any) -> Any:
+        owner = self.value(node.value)
+        self.node = node
+        return self.attribute(owner, node.attr)
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        try:
+            return self.admit(self.read_attribute(owner, name))
+        except AttributeError:
+            what = f"module '{owner.__name__}'" if isinstance(owner, Module) else describe(owner)
+            raise error(f"{what} has no attribute '{name}'", closest(name, dir(owner))) from None
+
+    def read_attribute(self, owner: Any, name: str) -> Any:
+        if name == "value" and (owner is None or not hasattr(owner, name)) and not isinstance(owner, Module):
+            return owner  # it was a constexpr once
+        if self.origin.live:
+            return getattr(owner, name)
+        if name.startswith("__") and name not in _READABLE_DUNDERS:
+            raise error(f"'{name}' cannot be read while compiling")
+        value = getattr(owner, name)
+        if isinstance(value, Module) and isinstance(owner, Module) and value.__name__.partition(".")[0] != "kathpy":
+            raise AttributeError(name)  # one of our own imports
+        return value
+
+    def builtin_getattr(self, owner: Any, name: str, *default: Any) -> Any:
+        return default[0] if default and not hasattr(owner, name) else self.attribute(owner, name)
+
+    def builtin_hasattr(self, owner: Any, name: str) -> bool:
+        return hasattr(owner, name)
+
+    # Operators
+
+    def value_BinOp(self, node: Any) -> Any:
+        chain = [node]  # a long sum leans left, and must not cost a frame for each term
+        while type(chain[-1].left) is ast.BinOp:
+            chain.append(chain[-1].left)
+        result = self.value(chain[-1].left)
+        for link in reversed(chain):
+            operand = self.value(link.right)
+            self.at(link)
+            result = self.binary(OPERATORS[type(link.op)], result, operand)
+        return result
+
+    def binary(self, function: Callable[..., Any], x: Any, y: Any) -> Any:
+        if isinstance(x, (int, float)) and isinstance(y, (int, float)):
+            return safety.apply(function, x, y)
+        return self.sized(self.admit(safety.apply(function, self.sized(x), self.sized(y))))
+
+    def value_UnaryOp(self, node: Any) -> Any:
+        operand = self.value(node.operand)
+        self.at(node)
+        return self.unary(OPERATORS[type(node.op)], operand)
+
+    def unary(self, function: Callable[..., Any], x: Any) -> Any:
+        return function(x)
+
+    def value_Compare(self, node: Any) -> Any:
+        left, result = self.value(node.left), True
+        for kind, comparator in zip(node.ops, node.comparators):
+            if result is False:
+                break
+            right = self.value(comparator)
+            self.at(node)
+            outcome = self.binary(OPERATORS[type(kind)], left, right)
+            left, result = right, outcome if result is True else result & outcome
+        return result
+
+    def value_BoolOp(self, node: Any) -> Any:
+        decides = isinstance(node.op, ast.Or)
+        for operand in node.values:
+            result = self.value(operand)
+            if bool(result) is decides:
+                break
+        return result
+
+    def value_IfExp(self, node: Any) -> Any:
+        return self.value(node.body if self.value(node.test) else node.orelse)
+
+    # Containers and strings
+
+    def items(self, iterable: Any) -> Any:
+        if not isinstance(iterable, (*safety.CONTAINERS, str)):
+            raise error(f"cannot iterate over {describe(iterable)}")
+        return [self.admit(item) for item in self.sized(iterable)]
+
+    def values(self, nodes: list[Any]) -> list[Any]:
+        values = []
+        for node in nodes:
+            if type(node) is ast.Starred:
+                values += self.items(self.value(node.value))
+            else:
+                values.append(self.value(node))
+        return values
+
+    def value_Tuple(self, node: Any) -> Any:
+        values = tuple(self.values(node.elts))
+        self.node = node
+        return self.sized(values)
+
+    def value_List(self, node: Any) -> Any:
+        return self.admit(list(self.value_Tuple(node)))
+
+    def value_Set(self, node: Any) -> Any:
+        return set(self.value_Tuple(node))
+
+    def value_Dict(self, node: Any) -> Any:
+        result = {}
+        for key, value in zip(node.keys, node.values):
+            result.update(self.sized({self.value(key): self.value(value)} if key else self.value(value)))
+        return result
+
+    def value_Slice(self, node: Any) -> Any:
+        return slice(*[part and self.value(part) for part in (node.lower, node.upper, node.step)])
+
+    def value_Subscript(self, node: Any) -> Any:
+        owner, index = self.value(node.value), self.value(node.slice)
+        self.at(node)
+        return self.subscript(owner, index)
+
+    def subscript(self, owner: Any, index: Any) -> Any:
+        item = self.admit(owner[self.sized(index)])
+        return self.sized(item) if isinstance(index, slice) else item
+
+    def _iterations(self, generators: list[Any]) -> Iterator[None]:
+        first = generators[0]
+        iterable = self.value(first.iter)
+        self.node = first.iter
+        for item in self.items(iterable):
+            self.budget.spend(1)
+            self.assign(first.target, item)
+            if all(self.value(test) for test in first.ifs):
+                yield from self._iterations(generators[1:]) if generators[1:] else (None,)
+
+    def _comprehension(self, node: Any, element: Callable[[], Any]) -> list[Any]:
+        names = [name for generator in node.generators for name in target_names(generator.target)]
+        hidden = {name: self.variables[name] for name in names if name in self.variables}
+        items = [element() for _ in self._iterations(node.generators)]
+        for name in names:
+            self.variables.pop(name, None)
+        self.variables.update(hidden)
+        self.node = node
+        return self.sized(items)
+
+    def value_ListComp(self, node: Any) -> Any:
+        return self.admit(self._comprehension(node, lambda: self.value(node.elt)))
+
+    value_GeneratorExp = value_ListComp
+
+    def value_SetComp(self, node: Any) -> Any:
+        return set(self.value_ListComp(node))
+
+    def value_DictComp(self, node: Any) -> Any:
+        return dict(self._comprehension(node, lambda: (self.value(node.key), self.value(node.value))))
+
+    def value_JoinedStr(self, node: Any) -> str:
+        return self.sized("".join([self.sized(self.value(part)) for part in node.values]))
+
+    def value_FormattedValue(self, node: Any) -> str:
+        value, form = self.sized(self.value(node.value)), self.value(node.format_spec) if node.format_spec else ""
+        self.node = node.value
+        safety.check_widths(form)
+        if node.conversion >= 0:
+            value = str(value) if chr(node.conversion) == "s" else repr(value)
+        return format(value, form)
+
+    # Calls and assignment
+
+    def value_Call(self, node: Any) -> Any:
+        function, args = self.value(node.func), self.values(node.args)
+        keywords = {}
+        for keyword in node.keywords:
+            value = self.value(keyword.value)
+            keywords.update({keyword.arg: value} if keyword.arg else value)
+        self.at(node)
+        self.budget.spend(_NODES_PER_STEP)
+        return self.call(function, args, keywords)
+
+    def call(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        if not callable(function):
+            raise error(f"{describe(function)} is not a function")
+        if not self.origin.live:
+            # One of Python's own functions might call what it is given, as `sorted` does with its key.
+            is_ours = getattr(function, "__kathpy_pure__", False) and function not in safety.BUILTINS.values()
+            for called in [function] if is_ours else [function, *filter(callable, [*args, *keywords.values()])]:
+                if not safety.is_pure(called) and not (function is isinstance and called is args[-1]):
+                    raise error(f"cannot call {describe(called)}: compiling a file never runs its code",
+                                "give the value with -D, or write it as a constant")
+            safety.check_call(function, args)
+        if function is isinstance and len(args) == 2 and args[1] is constexpr:
+            return True
+        self.sized((args, keywords))
+        result = function(*args, **keywords)
+        return result if isinstance(result, range) else self.sized(self.admit(result))
+
+    def assign(self, target: Any, value: Any) -> None:
+        if type(target) is ast.Name:
+            self.variables[target.id] = value
+        elif isinstance(target, (ast.Tuple, ast.List)):
+            self.node = target
+            self._unpack(target.elts, value)
+        else:
+            self.node = target
+            self.assign_part(target, value)
+
+    def _unpack(self, targets: list[Any], value: Any) -> None:
+        if not isinstance(value, (*safety.CONTAINERS, str)):
+            raise error(f"cannot unpack {describe(value)} into {len(targets)} variables")
+        items = self.items(value)
+        for index, target in enumerate(targets):
+            rest = len(items) - len(targets) + 1
+            if isinstance(target, ast.Starred) and rest >= 0:
+                items[index:index + rest] = [self.admit(items[index:index + rest])]
+        if len(items) != len(targets):
+            raise error(f"cannot unpack {len(items)} values into {len(targets)} variables")
+        for target, item in zip(targets, items):
+            self.assign(target.value if isinstance(target, ast.Starred) else target, item)
+
+    def assign_part(self, target: Any, value: Any) -> None:
+        """Assign to a subscript or an attribute."""
+        raise NotImplementedError

@@ -1,0 +1,50 @@
+"""What other libraries' builtins expect to find: Triton's `tuple` class and its `_semantic` argument."""
+
+from __future__ import annotations
+
+from kathpy.frontend import context, semantics
+from kathpy.frontend.constants import unwrap
+from kathpy.frontend.context import current, pure
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+
+@pure
+class kernel_tuple(tuple):
+    """`tl.tuple`. A kernel's tuples are Python's own."""
+
+    def __new__(cls, items: Iterable[Any] = (), type: object = None) -> Any:
+        return unwrap(tuple(items))
+
+
+class Semantic:
+    """Builtins find the builder by themselves, so this mostly exists to be passed on."""
+
+    to_tensor = staticmethod(semantics.to_tensor)
+    cast = staticmethod(semantics.cast)
+    bitcast = staticmethod(semantics.bitcast)
+
+    def call_JitFunction(self, function: Any, args: Iterable[Any], kwargs: dict[str, Any]) -> Any:
+        return current().inline(function, unwrap(tuple(args)), kwargs)
+
+
+def builtin(function: Any) -> Any:
+    """`tl.core.builtin`: mark plain Python as callable from kernels, with tensors and wrapped constexprs."""
+    function.__triton_builtin__ = True
+    return function
+
+
+extern = builtin
+
+
+def is_builtin(function: Any) -> bool:
+    return bool(getattr(function, "__triton_builtin__", False))
+
+
+@context.builtin
+def extern_elementwise(lib_name: str, lib_path: str, args: Any, arg_type_symbol_dict: Any, is_pure: bool) -> Any:
+    raise context.error("kathpy links no external bitcode library, so it cannot call a function from one",
+                        "use tl.extra.libdevice, or write the function in Triton")

@@ -1,0 +1,103 @@
+"""Build one specialisation of a kernel as tile BIR."""
+
+from __future__ import annotations
+
+from kathpy import limits
+from kathpy.bir.builder import Builder
+from kathpy.bir.ir import Block, Function, Parameter, Value
+from kathpy.bir.prune import prune
+from kathpy.errors import CompileError
+from kathpy.frontend.arguments import Descriptor, Known, Runtime
+from kathpy.frontend.builtins.blocks import tensor_descriptor
+from kathpy.frontend.constants import constexpr, same_kind
+from kathpy.frontend.context import Build, error
+from kathpy.frontend.control import Frame
+from kathpy.frontend.dtypes import pointer_type
+from kathpy.frontend.parameters import bind
+from kathpy.frontend.tensor import static, tensor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+    from kathpy.bir.types import Type
+    from kathpy.frontend.evaluate import Observer
+    from kathpy.frontend.function import Source
+    from kathpy.options import Options
+    from kathpy.target import Target
+
+
+class _CountingBuilder(Builder):
+    """One step of the evaluator can emit many ops, so they have a limit of their own."""
+
+    ops_left = limits.KERNEL_OPS
+
+    def _append(self, block: Block, kind: str, type: Type, args: tuple[Value, ...], attr: Any) -> Value:
+        self.ops_left -= 1
+        if self.ops_left < 0:
+            raise error(f"the kernel passes the limit of {limits.KERNEL_OPS} unrolled operations",
+                        "unroll less: `range` makes a run-time loop where `tl.static_range` copies its body")
+        return Builder._append(self, block, kind, type, args, attr)
+
+
+def build_kernel(source: Source, arguments: Mapping[str, Any], target: Target, options: Options,
+                 on_attribute: Observer | None = None) -> Function:
+    """`arguments` says what each parameter is, in the terms of the module `arguments`.
+
+    `on_attribute(owner, name, value)` hears of each attribute read that might give another value later.
+    """
+    function = Function(source.name, (), (), loc=source.loc)
+    b = _CountingBuilder(function)
+
+    def inline(callee: Source, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        variables = bind(callee.name, callee.parameters, args, keywords)
+        frame, call_site = Frame(callee.origin, variables, on_attribute), b.loc
+        for parameter in callee.parameters:
+            value = frame.admit(variables[parameter.name])
+            variables[parameter.name] = static(value) if parameter.is_constexpr else value
+        frame.caller = call_site
+        result = frame.called(frame.body, callee.tree.body)
+        b.loc = call_site
+        return result
+
+    def run(frame: Frame) -> None:
+        frame.at(source.tree)
+        for parameter in source.parameters:
+            name = parameter.name
+            if name not in arguments and not parameter.has_default:
+                raise error(f"{source.name} has no value for its parameter '{name}'")
+            argument = arguments[name] if name in arguments else parameter.default
+            frame.variables[name] = frame.admit(_declare(b, name, argument, parameter.is_const))
+        frame.body(source.tree.body)
+        b.finish()
+
+    try:
+        with Build(b, target, options, inline):
+            outermost = Frame(source.origin, {}, on_attribute)
+            outermost.guarded(run, outermost)
+    except CompileError as failure:
+        raise failure.with_traceback(None) from failure.__cause__  # the compiler's frames would only distract
+    return prune(function)
+
+
+def _declare(b: Builder, name: str, argument: Any, is_const: bool) -> Any:
+    """The value that the kernel sees for an argument, after adding the parameters that it needs."""
+    if isinstance(argument, Runtime):
+        function, element = b.function, argument.type
+        function.parameters.append(Parameter(name, element.spelling, argument.divisor))
+        function.params.append(Value("param", element.bir, block=function.body))
+        if is_const and element.pointer:
+            element = pointer_type(element.element_ty, const=True)
+        return tensor(function.params[-1], element)
+    if isinstance(argument, Known):
+        return tensor(b.const(argument.type.bir, argument.value), argument.type, is_literal=True)
+    if isinstance(argument, Descriptor):
+        base, *rest = (_declare(b, f"{name}.{field}", part, False) for field, part in argument.fields().items())
+        rank = len(argument.block_shape)
+        strides = (*rest[rank:-1], 1)  # a descriptor's last axis is contiguous
+        return tensor_descriptor(base, tuple(rest[:rank]), strides, argument.block_shape, argument.padding)
+    if isinstance(argument, tuple):
+        return same_kind(argument, [_declare(b, f"{name}.{index}", item, is_const)
+                                    for index, item in enumerate(argument)])
+    return argument.value if isinstance(argument, constexpr) else argument

@@ -1,0 +1,114 @@
+"""Join the values that reach one point along two paths.
+
+A value may be a tensor, a constant, or a tuple or composite of those. Its tensors flow through the
+BIR op; its constants must agree, or else be numbers, which then become tensors.
+"""
+
+from __future__ import annotations
+
+from kathpy.bir.ops import OPS, PURE
+from kathpy.frontend.constants import same_kind
+from kathpy.frontend.context import builder, current
+from kathpy.frontend.semantics import adopts, constant, unify_pair
+from kathpy.frontend.tensor import Composite, tensor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+    from typing import Any
+
+    from kathpy.bir.ir import Block, Value
+
+UNUSED: Any = object()  # the value along a path that never reads it
+_CHEAP_ARM = 4  # scalar ops that cost less than a branch
+
+
+class Mismatch(Exception):
+    """Two values that cannot share a variable."""
+
+
+def tensors_in(value: Any) -> list[tensor]:
+    if isinstance(value, tensor):
+        return [value]
+    parts = value._parts() if isinstance(value, Composite) else value if isinstance(value, tuple) else ()
+    return [leaf for part in parts for leaf in tensors_in(part)]
+
+
+def with_handles(value: Any, handles: Iterator[Value]) -> Any:
+    """`value` with the next of `handles` in each of its tensors."""
+    if isinstance(value, tensor):
+        handle = next(handles)
+        return value if handle is value.handle else tensor(handle, value.dtype)
+    if isinstance(value, Composite):
+        return value._with_parts(with_handles(value._parts(), handles))
+    return same_kind(value, [with_handles(part, handles) for part in value]) if isinstance(value, tuple) else value
+
+
+def align(x: Any, y: Any) -> tuple[Any, Any]:
+    """`x` and `y` with the same structure, types and constants. Raises Mismatch if that cannot be."""
+    if x is y or x is UNUSED or y is UNUSED:
+        return x, y
+    if isinstance(x, tensor) or isinstance(y, tensor):
+        x, y = _beside(x, y), _beside(y, x)
+        if x.dtype is y.dtype and x.shape == y.shape:
+            return x, y
+    elif isinstance(x, (int, float)) and isinstance(y, (int, float)):
+        return (x, y) if repr(x) == repr(y) else unify_pair(x, y)
+    elif isinstance(x, tuple) and isinstance(y, tuple):
+        if len(x) == len(y):
+            pairs = [align(*pair) for pair in zip(x, y)]
+            return same_kind(x, [pair[0] for pair in pairs]), same_kind(x, [pair[1] for pair in pairs])
+    elif isinstance(x, Composite):
+        if type(x) is type(y):
+            first, second = align(x._parts(), y._parts())
+            return x._with_parts(first), y._with_parts(second)
+    elif x == y:
+        return x, y
+    raise Mismatch
+
+
+def _beside(value: Any, other: tensor) -> tensor:
+    if isinstance(value, tensor):
+        return value
+    element = other.dtype
+    if not adopts(value, element) or element.integer and not (
+            element.get_int_min_value() <= value <= element.get_int_max_value()):
+        raise Mismatch
+    return constant(value, element, other.shape)
+
+
+def join(condition: Value, arms: Sequence[Block], pairs: Sequence[tuple[Any, Any]]) -> list[Any]:
+    """End an `if` whose arms are built, and give the value of each aligned pair after it."""
+    b = builder()
+    shapes = tuple([y if x is UNUSED else x for x, y in pairs])
+    handles: list[tuple[Value, Value]] = []
+    for x, y in pairs:
+        if x is UNUSED or y is UNUSED:
+            for leaf in tensors_in(y if x is UNUSED else x):
+                kept = leaf.handle
+                filler = kept if kept.block is None or kept.block.is_open else b.const(kept.type, 0)
+                handles.append((filler, kept) if x is UNUSED else (kept, filler))
+        else:
+            handles += [(first.handle, second.handle) for first, second in zip(tensors_in(x), tensors_in(y))]
+    differing = [pair for pair in handles if pair[0] is not pair[1]]
+    if _worth_selects(arms, differing):
+        for arm in arms:
+            for op in arm.ops:
+                op.block = b.block
+            b.block.ops += arm.ops
+        results = iter([b.select(condition, *pair) for pair in differing])
+    else:
+        for index, arm in enumerate(arms):
+            with b.inside(arm):
+                b.finish([pair[index] for pair in differing])
+        results = iter(b.emit_many("if", [pair[0].type for pair in differing], (condition,), None, arms))
+    return list(with_handles(shapes, (x if x is y else next(results) for x, y in handles)))
+
+
+def _worth_selects(arms: Sequence[Block], results: list[tuple[Value, Value]]) -> bool:
+    """Whether to run both arms: always inside a combiner, which is vectorised, and elsewhere for a few scalars."""
+    ops = arms[0].ops + arms[1].ops
+    if any(OPS[op.kind].effect != PURE for op in ops):
+        return False
+    return current().prefers_selects or len(ops) <= _CHEAP_ARM and not any(
+        value.type.shape for value in ops + [pair[0] for pair in results])

@@ -1,0 +1,143 @@
+"""A function's parameters, what their annotations mean, and how a call's arguments meet them."""
+
+from __future__ import annotations
+
+import _ast as ast
+
+from kathpy.errors import KathpyError
+from kathpy.frontend.constants import const, constexpr
+from kathpy.frontend.context import error
+from kathpy.frontend.dtypes import dtype, float32, int1, int32, pointer_type, str_to_ty
+from kathpy.frontend.syntax import closest, dotted_name
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+NO_DEFAULT: Any = type("NoDefault", (), {"__repr__": lambda self: "NO_DEFAULT"})()
+_VARARGS, _VARKEYWORDS = 4, 8  # flags of a code object
+_TYPE_NAMES = {"int": int32, "float": float32, "bool": int1, "double": dtype("fp64"), "half": dtype("fp16"),
+               **{dtype(name).codegen_name(): dtype(name) for name in dtype.SINT_TYPES + dtype.UINT_TYPES
+                  + dtype.FP_TYPES}}
+
+
+class Param:
+    """`kind` is "positional", "keyword" (only), "star" or "double-star"."""
+
+    def __init__(self, name: str, kind: str = "positional", annotation: Any = None,
+                 default: Callable[[], Any] | None = None) -> None:
+        self.name = name
+        self.kind = kind
+        self.has_default = default is not None
+        self._default = default  # evaluated only if needed
+        annotation = _meaning(annotation)
+        self.is_constexpr = annotation is constexpr
+        self.type = annotation if isinstance(annotation, dtype) else None
+        self.is_const = annotation is const or self.type is not None and self.type.is_const()
+
+    @property
+    def default(self) -> Any:
+        return self._default() if self._default else NO_DEFAULT
+
+
+def _meaning(annotation: Any) -> Any:
+    """`constexpr`, `const`, a type, or None, from an annotation or its text."""
+    if annotation is None or annotation is constexpr or annotation is const or isinstance(annotation, dtype):
+        return annotation
+    text = (annotation.__name__ if isinstance(annotation, type) else str(annotation)).strip(" '\"")
+    if "constexpr" in text:
+        return constexpr
+    if text.endswith("*"):
+        element = _meaning(text[:-1].removeprefix("const "))
+        return pointer_type(element, const=text.startswith("const ")) if isinstance(element, dtype) else None
+    if "pointer_type(" in text:
+        element = _meaning(text.partition("(")[2].partition(",")[0].rstrip(")"))
+        return pointer_type(element, const="const=True" in text) if isinstance(element, dtype) else None
+    name = text.rpartition(".")[2].removesuffix("_t")
+    if name == "const" or name in _TYPE_NAMES:
+        return _TYPE_NAMES.get(name, const)
+    try:
+        return str_to_ty(name) if len(name) < 20 else None
+    except (KeyError, ValueError):
+        return None
+
+
+def annotation_of(node: Any, evaluate: Callable[[Any], Any]) -> Any:
+    """What an annotation in a tree means. One that names something unknown, such as torch, means nothing."""
+    if node is None or isinstance(node, ast.Constant):
+        return node and _meaning(node.value)
+    if dotted_name(node).endswith("constexpr"):
+        return constexpr
+    try:
+        value = evaluate(node)
+    except KathpyError:
+        return None
+    return _meaning(value) if isinstance(value, (type, dtype, str)) else None
+
+
+def parameters_of_tree(tree: Any, evaluate: Callable[[Any], Any], annotated: bool = True) -> list[Param]:
+    def make(arg: Any, kind: str, default: Any = None) -> Param:
+        annotation = annotation_of(arg.annotation, evaluate) if annotated else None
+        return Param(arg.arg, kind, annotation, default and (lambda: evaluate(default)))
+
+    a = tree.args
+    positional = a.posonlyargs + a.args
+    defaults = [None] * (len(positional) - len(a.defaults)) + a.defaults
+    return [*(make(arg, "positional", default) for arg, default in zip(positional, defaults)),
+            *([make(a.vararg, "star")] if a.vararg else []),
+            *(make(arg, "keyword", default) for arg, default in zip(a.kwonlyargs, a.kw_defaults)),
+            *([make(a.kwarg, "double-star")] if a.kwarg else [])]
+
+
+def parameters_of_function(function: Any, lookup: Callable[[str], Any]) -> list[Param]:
+    code, defaults = function.__code__, function.__defaults__ or ()
+    positional, named = code.co_argcount, code.co_argcount + code.co_kwonlyargcount
+    values = {**dict(zip(code.co_varnames[positional - len(defaults):positional], defaults)),
+              **(function.__kwdefaults__ or {})}
+    annotations = function.__annotations__
+
+    def make(name: str, kind: str) -> Param:
+        annotation = annotations.get(name)
+        if isinstance(annotation, str) and annotation.isidentifier() and _meaning(annotation) is None:
+            try:
+                annotation = lookup(annotation)  # an alias, under `from __future__ import annotations`
+            except KeyError:
+                pass
+        return Param(name, kind, annotation, (lambda: values[name]) if name in values else None)
+
+    extra = iter(code.co_varnames[named:])
+    return [*(make(name, "positional") for name in code.co_varnames[:positional]),
+            *([make(next(extra), "star")] if code.co_flags & _VARARGS else []),
+            *(make(name, "keyword") for name in code.co_varnames[positional:named]),
+            *([make(next(extra), "double-star")] if code.co_flags & _VARKEYWORDS else [])]
+
+
+def bind(function: str, parameters: Sequence[Param], args: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+    """Each parameter's value, by Python's rules."""
+    bound: dict[str, Any] = {}
+    keywords, used = dict(keywords), 0
+    missing = []
+    for parameter in parameters:
+        name, kind = parameter.name, parameter.kind
+        if kind == "star":
+            bound[name], used = tuple(args[used:]), len(args)
+        elif kind == "double-star":
+            bound[name], keywords = keywords, {}
+        elif kind == "positional" and used < len(args):
+            if name in keywords:
+                raise error(f"{function}() got two values for its argument '{name}'")
+            bound[name], used = args[used], used + 1
+        elif name in keywords:
+            bound[name] = keywords.pop(name)
+        elif parameter.has_default:
+            bound[name] = parameter.default
+        else:
+            missing.append(name)
+    for name in keywords:
+        raise error(f"{function}() has no parameter '{name}'", closest(name, [p.name for p in parameters]))
+    if missing:
+        raise error(f"{function}() is missing {', '.join(map(repr, missing))}")
+    if used < len(args):
+        raise error(f"{function}() takes {used} positional arguments, not {len(args)}")
+    return bound

@@ -1,0 +1,143 @@
+"""What keeps compile-time Python bounded, and what it may call when its file was never run.
+
+Every operation that can make a value much larger than its operands is checked before it runs.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+
+from kathpy import limits
+from kathpy.frontend.constants import constexpr
+from kathpy.frontend.context import error, pure
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any
+
+    from kathpy.errors import CompileError
+
+CONTAINERS = (tuple, list, dict, set, frozenset, range, type({}.keys()), type({}.values()), type({}.items()))
+_SEQUENCES = (str, bytes, tuple, list)
+_SAFE_METHODS = {
+    str: {"lower", "upper", "strip", "lstrip", "rstrip", "startswith", "endswith", "split", "rsplit", "partition",
+          "rpartition", "removeprefix", "removesuffix", "find", "index", "count", "isdigit", "join", "replace"},
+    list: {"append", "extend", "insert", "pop", "remove", "reverse", "sort", "copy", "index", "count", "clear"},
+    dict: {"get", "keys", "values", "items", "update", "setdefault", "pop", "copy"},
+    set: {"add", "update", "union", "intersection", "difference"},
+    tuple: {"index", "count"},
+    int: {"bit_length", "bit_count"},
+    float: {"is_integer"},
+}
+_UNBOUNDED_MATH = {"factorial", "comb", "perm", "lcm"}
+
+
+def _too_long() -> CompileError:
+    return error(f"a compile-time value passes the limit of {limits.SEQUENCE_LENGTH} elements")
+
+
+def _too_large() -> CompileError:
+    return error(f"a compile-time integer passes the limit of {limits.INTEGER_BITS} bits")
+
+
+def weight(value: Any) -> int:
+    """The number of elements in `value`, however deeply nested or shared. Raises past the limit."""
+    total, pending = 0, [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, int):
+            if item.bit_length() > limits.INTEGER_BITS:
+                raise _too_large()
+            total += item.bit_length() >> 6
+        elif isinstance(item, range):
+            total += len(item[:limits.SEQUENCE_LENGTH + 1])
+        elif isinstance(item, (str, bytes)):
+            total += len(item)
+        elif isinstance(item, CONTAINERS):
+            total += len(item)
+            pending += [*item, *item.values()] if isinstance(item, dict) else item
+        elif isinstance(item, constexpr):
+            pending.append(item.value)
+        if total > limits.SEQUENCE_LENGTH:
+            raise _too_long()
+    return total
+
+
+def check_widths(form: str) -> None:
+    """Refuse a format whose widths could fill memory."""
+    digits = "".join(c if c.isdigit() else " " for c in form).split()
+    if "*" in form or any(len(number) > 5 for number in digits) or sum(map(int, digits)) > limits.SEQUENCE_LENGTH:
+        raise _too_long()
+
+
+def apply(function: Callable[[Any, Any], Any], x: Any, y: Any) -> Any:
+    """A binary operator on compile-time values."""
+    if isinstance(x, int) and isinstance(y, int):
+        if (function is operator.lshift and x and y > limits.INTEGER_BITS
+                or function is operator.pow and (abs(x).bit_length() - 1) * y > limits.INTEGER_BITS and y > 0):
+            raise _too_large()
+    elif function is operator.mul:
+        for sequence, count in ((x, y), (y, x)):
+            if isinstance(sequence, _SEQUENCES) and isinstance(count, int) and (
+                    len(sequence) * count > limits.SEQUENCE_LENGTH):
+                raise _too_long()
+    elif function is operator.mod and isinstance(x, (str, bytes)):
+        check_widths(str(x))
+    result = function(x, y)
+    if isinstance(result, complex):
+        raise error(f"{x} ** {y} is a complex number")
+    if isinstance(result, int) and result.bit_length() > limits.INTEGER_BITS:
+        raise _too_large()
+    return result
+
+
+@pure
+def _sum(items: Iterable[Any], start: Any = 0) -> Any:
+    for item in items:
+        start = apply(operator.add, start, item)
+    return start
+
+
+@pure
+def _round(number: Any, digits: int | None = None) -> Any:
+    return round(number, digits and max(digits, -limits.INTEGER_BITS))
+
+
+def _eager(function: Callable[..., Iterable[Any]]) -> Callable[..., Any]:
+    """A lazy iterator would escape the limits."""
+    return pure(lambda *args, **keywords: list(function(*args, **keywords)))
+
+
+BUILTINS: dict[str, Any] = {
+    **{function.__name__: function for function in (
+        abs, all, any, bool, dict, divmod, float, frozenset, int, isinstance, len, list, max, min, range, repr,
+        set, slice, sorted, str, tuple, chr, ord, hex, callable)},
+    **{function.__name__: _eager(function) for function in (enumerate, filter, map, reversed, zip)},
+    "sum": _sum, "round": _round, "pow": pure(lambda x, y: apply(operator.pow, x, y)),
+}
+_SAFE_BUILTINS = {id(function) for function in BUILTINS.values()}
+
+
+def is_pure(function: Any) -> bool:
+    """Whether calling `function` runs only kathpy's code or a harmless part of Python's."""
+    if id(function) in _SAFE_BUILTINS or getattr(function, "__kathpy_pure__", False) is True:
+        return True
+    if isinstance(function, type):
+        return issubclass(function, tuple) and hasattr(function, "_fields")
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    if owner is math:
+        return name not in _UNBOUNDED_MATH
+    if isinstance(owner, tuple) and name in ("_replace", "_asdict"):
+        return True
+    return getattr(type(owner), "__kathpy_pure__", False) or any(
+        isinstance(owner, kind) and name in names for kind, names in _SAFE_METHODS.items())
+
+
+def check_call(function: Any, args: list[Any]) -> None:
+    """Refuse the two safe methods whose result can be as long as the product of their arguments."""
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, str) and function.__name__ in ("join", "replace") and args:
+        if len(owner) * len(args[-1 if function.__name__ == "join" else 1]) > 16 * limits.SEQUENCE_LENGTH:
+            raise _too_long()

@@ -1,0 +1,122 @@
+"""Run-time values: tensors, and the composites that bundle them.
+
+The operators and methods of `tensor` are attached by the modules under `builtins` that define them.
+"""
+
+from __future__ import annotations
+
+from kathpy.bir.numbers import unsigned
+from kathpy.frontend.context import builtin, error
+from kathpy.frontend.dtypes import block_type, constexpr_type, dtype, int1, tuple_type
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from kathpy.bir.ir import Value
+
+
+class tensor:
+    """A scalar or a tile.
+
+    A literal is a scalar that the types treat as a tensor although the source fixes its value, such
+    as a number returned by a jit function. It may stand where a constexpr is needed.
+    """
+
+    __slots__ = ("handle", "dtype", "shape", "is_literal")
+
+    def __init__(self, handle: Value, element: dtype, is_literal: bool = False) -> None:
+        self.handle = handle
+        self.dtype = element
+        self.shape = handle.type.shape
+        self.is_literal = is_literal
+
+    @property
+    def type(self) -> Any:
+        return block_type(self.dtype, self.shape) if self.shape else self.dtype
+
+    @property
+    def numel(self) -> int:
+        return self.handle.type.count
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}" if self.shape else str(self.dtype)
+
+    def __bool__(self) -> bool:
+        if self.handle.kind != "const" or self.numel > 1:
+            raise error("this value is not known until the kernel runs", "use tl.where, or a constexpr")
+        return bool(self.handle.attr)
+
+    __hash__ = object.__hash__
+    __iter__ = None  # or Python would iterate through __getitem__
+
+    if TYPE_CHECKING:
+        def __getattr__(self, name: str) -> Any: ...
+        def _binary(self, other: Any) -> tensor: ...
+        def _unary(self) -> tensor: ...
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _binary
+        __floordiv__ = __mod__ = __and__ = __or__ = __xor__ = __lshift__ = __rlshift__ = __rshift__ = _binary
+        __lt__ = __le__ = __gt__ = __ge__ = __getitem__ = _binary
+        __eq__ = __ne__ = _binary  # type: ignore[assignment]
+        __neg__ = __invert__ = _unary
+
+
+class Composite:
+    """Tensors and constants under one name. Control flow takes one apart and puts it together again."""
+
+    __kathpy_pure__ = True
+    description = "composite value"
+
+    def _parts(self) -> tuple[Any, ...]:
+        return tuple(vars(self).values())
+
+    def _with_parts(self, parts: tuple[Any, ...]) -> Any:
+        copy = object.__new__(type(self))
+        vars(copy).update(zip(vars(self), parts))
+        return copy
+
+
+def method(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Declare a builtin that is also a method of its first argument."""
+    declared = builtin(function)
+    setattr(tensor, function.__name__, declared)
+    return declared
+
+
+def static(value: Any) -> Any:
+    """The number behind a literal tensor. Anything else is returned as it is, tuples item by item."""
+    if isinstance(value, tensor) and value.is_literal:
+        number, element = value.handle.attr, value.dtype
+        if element is int1:
+            return bool(number)
+        return unsigned(number, element.primitive_bitwidth) if element.is_int_unsigned() else number
+    return tuple([static(item) for item in value]) if type(value) is tuple else value
+
+
+def is_dynamic(value: Any) -> bool:
+    """Whether any part of `value` exists only at run time."""
+    return any(map(is_dynamic, value)) if isinstance(value, (tuple, list)) else isinstance(value, (tensor, Composite))
+
+
+def type_of(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple_type([type_of(item) for item in value], getattr(value, "_fields", None))
+    return getattr(value, "type", type(value)) if is_dynamic(value) else constexpr_type(value)
+
+
+def describe(value: Any) -> str:
+    """A few words on a value, for a message."""
+    if isinstance(value, tensor):
+        return f"a tile of type {value}" if value.shape else f"a run-time scalar of type {value}"
+    if isinstance(value, Composite):
+        return f"a {value.description}"
+    if isinstance(value, (tuple, list)):
+        return f"a tuple of {len(value)}"
+    if isinstance(value, dtype):
+        return f"the type {value}"
+    if value is None or isinstance(value, (int, float, str)):
+        text = repr(value)
+        return text if len(text) <= 40 else text[:37] + "..."
+    name = getattr(value, "__name__", None)
+    return f"'{name}'" if isinstance(name, str) else f"an object of type {type(value).__name__}"

@@ -1,0 +1,137 @@
+"""The library: functions built from the primitives, as plain Python over tensors.
+
+Sorting is a bitonic network whose stages are run-time loops over `gather`, so its code does not
+grow with the tile.
+"""
+# ruff: noqa: F401
+
+from __future__ import annotations
+
+from kathpy.bir.types import I32
+from kathpy.frontend.builtins.arithmetic import where
+from kathpy.frontend.builtins.maths import exp, fdiv, maximum, minimum
+from kathpy.frontend.builtins.reduce import argmax, argmin, cumprod, cumsum, max, min, reduce_or, sum, xor_sum
+from kathpy.frontend.builtins.shapes import gather, indices, interleave, ravel, squeeze, unsqueeze, zeros, zeros_like
+from kathpy.frontend.context import builder, builtin, error, pure
+from kathpy.frontend.dtypes import int32
+from kathpy.frontend.semantics import broadcast_to, static_axis, static_flag, static_int, static_shape, to_literal
+from kathpy.frontend.semantics import to_tensor as _to_tensor
+from kathpy.frontend.tensor import method, tensor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from kathpy.bir.ir import Value
+
+
+@pure
+def _log2(i: Any) -> int:
+    return (int(i) | 1).bit_length() - 1
+
+
+@pure
+def _is_power_of_two(i: Any) -> bool:
+    return int(i).bit_count() == 1
+
+
+_sum_combine = builtin(lambda a, b: a + b)
+_prod_combine = builtin(lambda a, b: a * b)
+_elementwise_max, _elementwise_min = maximum, minimum
+
+
+@method
+def cdiv(x: Any, div: Any) -> Any:
+    """The quotient rounded up, for positive numbers."""
+    return to_literal((x + (div - 1)) // div)
+
+
+@method
+def sigmoid(x: Any) -> tensor:
+    return 1 / (1 + exp(-x))
+
+
+@method
+def softmax(x: Any, dim: int | None = None, keep_dims: bool | None = None, ieee_rounding: bool = False) -> tensor:
+    axis = static_axis(0 if dim is None else dim, len(_to_tensor(x).shape), "tl.softmax")
+    weights = exp(x - max(x, axis, keep_dims=True))
+    return fdiv(weights, sum(weights, axis, keep_dims=True))
+
+
+@builtin
+def swizzle2d(i: Any, j: Any, size_i: Any, size_j: Any, size_g: Any) -> tuple[tensor, tensor]:
+    """Renumber row-major positions so that they run down the columns of each band of `size_g` rows."""
+    position, per_band = i * size_j + j, size_g * size_j
+    top, within = position // per_band * size_g, position % per_band
+    height = minimum(size_i - top, size_g)
+    return top + within % height, within // height
+
+
+def _axis(x: tensor, dim: Any, user: str) -> int:
+    return static_axis(-1 if dim is None else dim, len(x.shape), user)
+
+
+def _take(x: tensor, positions: tensor, axis: int) -> tensor:
+    shape = (*x.shape[:axis], positions.shape[axis], *x.shape[axis + 1:])
+    return gather(x, broadcast_to(positions, shape), axis)
+
+
+@method
+def flip(x: Any, dim: int | None = None) -> tensor:
+    """Reverse one axis, by default the last."""
+    x = _to_tensor(x)
+    axis = _axis(x, dim, "tl.flip")
+    return _take(x, x.shape[axis] - 1 - indices(x.shape, axis), axis)
+
+
+def _exceeds(x: tensor, y: tensor) -> tensor:
+    """`x > y`, where NaN is the largest float."""
+    return ~(x <= y) & (y == y) if x.dtype.floating else x > y
+
+
+def _merge(x: tensor, axis: int, levels: Any, descending: bool) -> tensor:
+    """Sort bitonic runs of length 2**levels, every other one in the opposite direction."""
+    position = indices(x.shape, axis)
+    runs_down = (position >> levels & 1) != int(descending)
+
+    def exchange(done: Value, tile: Value) -> list[Value]:
+        mine, distance = tensor(tile, x.dtype), 1 << levels - 1 - tensor(done, int32)
+        other = _take(mine, position ^ distance, axis)
+        keeps_larger = (position & distance != 0) ^ runs_down
+        return [where(where(keeps_larger, _exceeds(other, mine), _exceeds(mine, other)), other, mine).handle]
+
+    return tensor(builder().loop(0, _to_tensor(levels).handle, 1, [x.handle], exchange)[0], x.dtype)
+
+
+def _sorted(x: tensor, axis: int, descending: Any) -> tensor:
+    b, descending = builder(), static_flag(descending, "descending")
+
+    def stage(levels: Value, tile: Value) -> list[Value]:
+        return [_merge(tensor(tile, x.dtype), axis, tensor(levels, int32), descending).handle]
+
+    return tensor(b.loop(b.const(I32, 1), _log2(x.shape[axis]) + 1, 1, [x.handle], stage)[0], x.dtype)
+
+
+@method
+def sort(x: Any, dim: int | None = None, descending: bool = False) -> tensor:
+    """Sort along one axis, by default the last."""
+    x = _to_tensor(x)
+    return _sorted(x, _axis(x, dim, "tl.sort"), descending)
+
+
+@method
+def topk(x: Any, k: int, dim: int | None = None, descending: bool = True) -> tensor:
+    """The `k` largest elements along one axis, or the smallest, in order."""
+    x, (k,) = _to_tensor(x), static_shape(static_int(k, "k"), "tl.topk")
+    axis = _axis(x, dim, "tl.topk")
+    if k > x.shape[axis]:
+        raise error(f"tl.topk cannot take {k} elements from {x.shape[axis]}")
+    return _take(_sorted(x, axis, descending), indices((k,) * len(x.shape), axis), axis)
+
+
+@method
+def bitonic_merge(x: Any, dim: int | None = None, descending: bool = False) -> tensor:
+    """Sort an axis that rises and then falls."""
+    x = _to_tensor(x)
+    axis = _axis(x, dim, "tl.bitonic_merge")
+    return _merge(x, axis, _log2(x.shape[axis]), static_flag(descending, "descending"))
