@@ -87,9 +87,11 @@ class _Carry(Rewriter):
         value, param = body.yielded[index], body.params[index + 1]
         while value is not param:
             update = next((pair for pair in _updates(value) if self.advances(pair[0], param)), None)
-            if update is None or update[1].block is body:
+            if update is None:
                 return False
-            value = update[0]
+            value, step = update
+            if (step.args[0] if step.kind == "splat" else step).block is body:
+                return False
         return True
 
     def scalar(self, uniform: Value) -> Value:
