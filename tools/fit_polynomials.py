@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ class Fit(NamedTuple):
     high: float
     degrees: tuple[int | None, int | None]  # for f32 and f64
     weight: Callable | None = None
+    exact_at_ends: bool = False  # of the interval from -1 to 1, as evaluated in floats
 
 
 def rounded(x, digits):
@@ -68,13 +70,24 @@ def minimax(xs, ys, weights, degree):
     return best
 
 
+def nudged(coefficients, function, digits):
+    """Move the first three by the fewest last places that make Horner's rule exact at -1 and 1."""
+    for steps in sorted(product(range(-4, 5), repeat=3), key=lambda steps: sum(map(abs, steps))):
+        moved = [c + mp.ldexp(step, mp.frexp(c)[1] - digits) for c, step in zip(coefficients, steps)] + coefficients[3:]
+        with mp.workprec(digits):
+            if all(mp.polyval(moved[::-1], end) == function(mpf(end)) for end in (-1, 1)):
+                return moved
+    raise ArithmeticError("no nearby polynomial is exact at both ends")
+
+
 def solve(fit, degree, digits):
     points = 12 * degree + 40
     xs = [fit.low + (fit.high - fit.low) * mp.sin(mp.pi / 2 * (i + 0.5) / points)**2 for i in range(points)]
     ys = [fit.function(x) for x in xs]
     weights = [abs(fit.weight(x) if fit.weight else 1 / y) for x, y in zip(xs, ys)]
     fixed, rest, rest_weights = [], ys, weights
-    coefficients, _ = minimax(xs, ys, weights, degree)
+    pull = [w * 30 if fit.exact_at_ends and abs(x) > 0.9995 else w for x, w in zip(xs, weights)]
+    coefficients, _ = minimax(xs, ys, pull, degree)
     # Past the first few terms, or with zero inside the interval, fitting again gains nothing.
     while len(fixed) < min(3, degree) and fit.low >= 0:
         fixed.append(rounded(coefficients[0], digits))
@@ -82,6 +95,8 @@ def solve(fit, degree, digits):
         rest_weights = [w * x for x, w in zip(xs, rest_weights)]
         coefficients, _ = minimax(xs, rest, rest_weights, degree - len(fixed))
     fixed += [rounded(c, digits) for c in coefficients]
+    if fit.exact_at_ends:
+        fixed = nudged(fixed, fit.function, digits)
     return fixed, max(abs(mp.polyval(fixed[::-1], x) - y) * w for x, y, w in zip(xs, ys, weights))
 
 
@@ -103,11 +118,6 @@ def erfcx(x):
 def erfcx_scaled(t):
     x = 3 * (1 + t) / (1 - t)
     return (1 + 2 * x) * erfcx(x)
-
-
-def erf_seed(x):
-    """Undo the steps of `_erf_of_single`."""
-    return (mp.erfc(x)**-0.25 - 1) / x
 
 
 def inverse_erf_ratio(t):
@@ -156,8 +166,8 @@ LOG_S = (ROOT2 - 1) / (ROOT2 + 1) * 1.0001
 FITS = {
     "EXP": Fit("(e**r - 1 - r) / r**2", lambda r: (mp.expm1(r) - r) / r**2, -LN2, LN2, (5, 11),
                lambda r: r * r / mp.exp(r)),
-    "EXP2": Fit("(2**r - 1) / r, held closest at -1 and 1", lambda r: (2**r - 1) / r, -1, 1, (6, 12),
-                lambda r: r / 2**r * (30 if abs(r) > 0.9995 else 1)),
+    "EXP2": Fit("(2**r - 1) / r", lambda r: (2**r - 1) / r, -1, 1, (6, 12), lambda r: r / 2**r,
+                exact_at_ends=True),
     "EXPM1": Fit("(e**r - 1 - r) / r**2", lambda r: (mp.expm1(r) - r) / r**2, -LN2 / 2, LN2 / 2, (4, 10),
                  lambda r: r * r / mp.expm1(r)),
     "LOG": Fit("(log(1 + f) - f) / f**2", lambda f: (mp.log1p(f) - f) / f**2, ROOT2 / 2 - 1, ROOT2 - 1, (8, None),
@@ -170,14 +180,13 @@ FITS = {
     "COS": series_tail("(cos(r) - 1) / r**2, in r**2", mp.cos, lambda r: 1, 2, 0.795, (3, 6)),
     "ASIN": series_tail("(asin(x) - x) / x**3, in x**2", mp.asin, lambda x: x, 3, 0.5, (4, 12)),
     "ATAN": series_tail("(atan(x) - x) / x**3, in x**2", mp.atan, lambda x: x, 3, 1, (7, 19)),
-    "ERF_SEED": Fit("(erfc(x)**(-1/4) - 1) / x", erf_seed, 0, 3.92, (8, None),
-                    lambda x: 4 * x * mp.erfc(x)**1.25 / mp.erf(x)),
-    "ERF_NEAR": series_tail("erf(x) / x - 1, in x**2", mp.erf, lambda x: x, 1, 1, (6, 11)),
-    "ERFCX": Fit("(1 + 2 x) erfcx(x) - 1, in (x - 3) / (x + 3)", lambda t: erfcx_scaled(t) - 1, -1, 1, (10, 24),
+    "ERF_FAR": Fit("erfc(x)**(1/8)", lambda x: mp.erfc(x)**0.125, 1, 4, (6, None), lambda x: 8 * mp.erfc(x)**0.875),
+    "ERF_NEAR": series_tail("erf(x) / x - 1, in x**2", mp.erf, lambda x: x, 1, 1, (5, 11)),
+    "ERFCX": Fit("(1 + 2 x) erfcx(x) - 1, in (x - 3) / (x + 3)", lambda t: erfcx_scaled(t) - 1, -1, 1, (12, 24),
                  lambda t: 1),
     "ERFINV": Fit("erfinv(p) / s, in 1 / (2 + s), where s**2 = -log(1 - p**2)", inverse_erf_ratio,
-                  1 / mpf(29.5), 0.5, (6, 12)),
-    "LGAMMA_NEAR": Fit("lgamma(2 + z) / z", lambda z: mp.loggamma(2 + z) / z, -0.5, 0.5, (None, 18)),
+                  1 / mpf(29.5), 0.5, (9, 9)),
+    "LGAMMA_NEAR": Fit("lgamma(2 + z) / z", lambda z: mp.loggamma(2 + z) / z, -0.5, 0.5, (None, 19)),
     "STIRLING": Fit("x times the error of Stirling's formula, in 1 / x**2", stirling, 0, 1 / mpf(72), (None, 6),
                     mp.sqrt),
     **bessel_fits(0),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from kathpy.bir import mathlib
 from kathpy.bir.expand.legal import RECIPES, recipe, shortcut
 from kathpy.bir.mathlib.exact import rounder
@@ -36,6 +38,12 @@ def small_power(x: Number, exponent: float) -> Number | None:
     if exponent not in (-1, 1, 2, 3):
         return None
     return 1 / x if exponent == -1 else x if exponent == 1 else x * x if exponent == 2 else x * x * x
+
+
+@shortcut("fma")
+def only_multiply(x: Number, y: Number, z: float) -> Number | None:
+    """Adding -0.0 changes nothing. It is how a product is kept from being fused on its way here."""
+    return x * y if z == 0 and math.copysign(1, z) < 0 else None
 
 
 @recipe("rint")

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
         def has(self, kind: str, result: Type, operand: Type, /) -> bool: ...
 
 RECIPES: dict[str, Recipe] = {}  # over the operands; then, of a conversion, the element; then any attr
-SHORTCUTS: dict[str, Recipe] = {}  # over an operand and a Python number; tried even if the target has the op
+SHORTCUTS: dict[str, Recipe] = {}  # for a constant last operand, given as a number; tried even on ops the target has
 CONVERSIONS = frozenset(("sext", "zext", "trunc", "sitofp", "uitofp", "fptosi", "fptoui", "raw_fptosi", "raw_fptoui",
                          "fcast"))
 _ALWAYS = frozenset(("bitcast", "ptradd"))
@@ -64,8 +64,8 @@ class LegalBuilder(Builder):
     def emit(self, kind: str, type: Type, args: tuple[Value, ...] = (), attr: Any = None) -> Value:
         if not args:
             return Builder.emit(self, kind, type, args, attr)
-        if kind in SHORTCUTS and args[1].kind == "const" and args[0].kind != "const" and type.bits >= 32:
-            found = SHORTCUTS[kind](Number(self, args[0]), args[1].attr)
+        if kind in SHORTCUTS and args[-1].kind == "const" and args[0].kind != "const" and type.bits >= 32:
+            found = SHORTCUTS[kind](*[Number(self, arg) for arg in args[:-1]], args[-1].attr)
             if found is not None:
                 return found.value
         key = "fcast_rtz" if attr == "rtz" else kind, type, args[0].type

@@ -1,7 +1,8 @@
 """The error function, its complements and their inverses.
 
 One polynomial gives `erfcx` on the whole positive axis, and the others follow from it. Only the f32
-`erf`, which GELU runs on every element, has a formula of its own.
+`erf`, which GELU runs on every element, does without the division and the exponential: a root of
+erfc is flat enough to be a short polynomial.
 """
 
 from __future__ import annotations
@@ -14,15 +15,6 @@ from kathpy.bir.mathlib.exponential import exp
 from kathpy.bir.mathlib.number import Number, muladd, polynomial, where
 
 HALF_ROOT_PI = math.sqrt(math.pi) / 2
-
-
-def _erf_of_single(size: Number) -> Number:
-    """`1 - (1 + z)**-4` for a polynomial `z`, arranged so that nothing cancels near 0."""
-    size = size.at_most(4)
-    odds = size * polynomial(size, c.ERF_SEED)
-    for _ in range(2):
-        odds = muladd(odds, odds, odds + odds)
-    return odds / (odds + 1)
 
 
 def _erf_near_zero(x: Number) -> Number:
@@ -44,11 +36,18 @@ def _erfc_of_positive(size: Number) -> Number:
     return _erfcx_of_positive(size) * _exp_of_square(size, -1)
 
 
+def _erf_from_one(size: Number) -> Number:
+    if size.type.bits == 64:
+        return 1 - _erfc_of_positive(size)
+    eighth_root = polynomial(size.at_most(4), c.ERF_FAR)
+    fourth_root = eighth_root * eighth_root
+    root = fourth_root * fourth_root
+    return muladd(-root, root, 1)
+
+
 def erf(x: Number) -> Number:
     size = abs(x)
-    if x.type.bits == 32:
-        return _erf_of_single(size).flip(x.sign_bit())
-    return where(size < 1, _erf_near_zero(size), 1 - _erfc_of_positive(size)).flip(x.sign_bit())
+    return where(size < 1, _erf_near_zero(x), _erf_from_one(size).flip(x.sign_bit()))
 
 
 def erfc(x: Number) -> Number:
@@ -62,14 +61,16 @@ def erfcx(x: Number) -> Number:
 
 
 def _inverse(p: Number, q: Number) -> Number:
-    """Where erf is `p` and erfc is `q`, of which the smaller is exact: a fitted guess, then one step of Halley's."""
+    """Where erf is `p` and erfc is `q`, of which the smaller is exact: a fitted guess, then Halley's method."""
     is_central = p < 0.5
     root = (-where(is_central, (-p * p).op("log1p"), (q * (1 + p)).op("log"))).op("sqrt")
     y = where(p < 1e-5, p * HALF_ROOT_PI, root * polynomial(1 / (2 + root), p.pick(*c.ERFINV)))
-    growth = _exp_of_square(y, 0.5)  # applied twice, as the whole may overflow
-    miss = where(p < 0.8, (_erf_near_zero(y) - where(is_central, p, 1) + where(is_central, 0, q)) * growth * growth,
-                 q * growth * growth - _erfcx_of_positive(y)) * HALF_ROOT_PI
-    return where(q > 0, y - miss / muladd(y, miss, 1), where(q == 0, q.like(INF), NAN))
+    for _ in range(p.pick(1, 2)):
+        growth = _exp_of_square(y, 0.5)  # applied twice, as the whole may overflow
+        miss = HALF_ROOT_PI * where(is_central, (_erf_near_zero(y) - p) * growth * growth,
+                                    q * growth * growth - _erfcx_of_positive(y))
+        y -= miss / muladd(y, miss, 1)
+    return where(q > 0, y, where(q == 0, q.like(INF), NAN))
 
 
 def erfinv(x: Number) -> Number:

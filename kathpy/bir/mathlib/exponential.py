@@ -49,8 +49,8 @@ def exp2(x: Number) -> Number:
 
 
 def exp10(x: Number) -> Number:
-    high, low = x.pick(*c.LN10)
-    product, error = two_product(x.clamp(-400, 400), high)
+    x, (high, low) = x.clamp(-400, 400), x.pick(*c.LN10)
+    product, error = two_product(x, high)
     return exp(product, muladd(x, low, error))
 
 

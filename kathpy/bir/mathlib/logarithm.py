@@ -94,7 +94,7 @@ def rsqrt(x: Number) -> Number:
 def _log1p_or_doubled(size: Number, near: Number) -> Number:
     """Far out, the inverses of sinh and cosh are both `log(2 size)`."""
     is_far = size > 2.0**28
-    return log1p(where(is_far, size, near)) + where(is_far, size.like(LN2), 0)
+    return log1p(where(is_far, size - 1, near)) + where(is_far, size.like(LN2), 0)
 
 
 def asinh(x: Number) -> Number:
@@ -110,4 +110,4 @@ def acosh(x: Number) -> Number:
 def atanh(x: Number) -> Number:
     size = abs(x)
     twice = size + size
-    return (log1p(muladd(twice, size / (1 - size), twice)) * 0.5).flip(x.sign_bit())
+    return where(size > 1, NAN, log1p(muladd(twice, size / (1 - size), twice)) * 0.5).flip(x.sign_bit())

@@ -1,0 +1,157 @@
+"""What each libdevice function computes, as a signature and a formula over BIR values.
+
+A signature lists the operands' types and then the result's. `F` is the float type that the operands so
+marked have in common, and `N` the integer type. A formula over `N` is first told whether that is signed.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+from kathpy.bir.mathlib import directed
+from kathpy.bir.mathlib.exact import INF, frexp, is_finite, ldexp, round_away
+from kathpy.bir.mathlib.number import Number, copysign, where
+from kathpy.bir.ops.maths import FUNCTIONS
+from kathpy.bir.types import F32, F64, I32, I64, INTS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    Formula = Callable[..., Number]
+
+FORMULAS: dict[str, tuple[str, Formula]] = {}
+ROOT_HALF = math.sqrt(0.5)
+
+
+def define(names: str, signature: str, formula: Formula) -> None:
+    FORMULAS.update(dict.fromkeys(names.split(), (signature, formula)))
+
+
+def _op(kind: str) -> Formula:
+    return lambda x, *others: x.op(kind, *others)
+
+
+def _exponent(x: Number) -> Number:
+    return where(x == 0, -INF, where(is_finite(x), frexp(abs(x))[1], abs(x)))
+
+
+def _norm(x: Number, *others: Number) -> Number:
+    for other in others:
+        x = x.op("hypot", other)
+    return x
+
+
+def _normal_distribution(x: Number) -> Number:
+    """In the tail, erfc would magnify the rounding of `x / sqrt(2)`, so the exponential is taken of `x` itself."""
+    size = abs(x).at_most(40)
+    square = directed.unfused(size * size)
+    decay = (square * -0.5).op("exp") * (1 - 0.5 * size.op("fma", size, -square))
+    tail = (size * ROOT_HALF).op("erfcx") * 0.5 * decay
+    return where(x < 0, tail, 1 - tail)
+
+
+def _reverse_bits(is_signed: bool, x: Number) -> Number:
+    for level in range(x.pick(5, 6)):
+        span = 1 << level
+        low = ((1 << x.type.bits) - 1) // ((1 << span) + 1)
+        x = (x & low) << span | x.lshr(span) & low
+    return x
+
+
+def _pick_bytes(x: Number, y: Number, selector: Number) -> Number:
+    result = x.like(0)
+    for index in range(4):
+        choice = selector >> 4 * index
+        result |= (where((choice & 4) == 0, x, y) >> ((choice & 3) << 3) & 255) << 8 * index
+    return result
+
+
+def _high_product(is_signed: bool, x: Number, y: Number) -> Number:
+    high, top = x.op("umulhi", y), x.type.bits - 1
+    return high - (x >> top & y) - (y >> top & x) if is_signed else high
+
+
+def _shift_down(is_signed: bool, x: Number, count: int) -> Number:
+    return x >> count if is_signed else x.lshr(count)
+
+
+def _low_24_bits(is_signed: bool, x: Number) -> Number:
+    return _shift_down(is_signed, x << x.type.bits - 24, x.type.bits - 24)
+
+
+def _absolute_difference(is_signed: bool, x: Number, y: Number, total: Number) -> Number:
+    return where(x < y if is_signed else x.below(y), y - x, x - y) + total.cast("zext", x.type.element)
+
+
+for _kind, _count in {**FUNCTIONS, "floor": 1, "ceil": 1, "rint": 1, "sqrt": 1, "fma": 3}.items():
+    define({"i0": "cyl_bessel_i0", "i1": "cyl_bessel_i1"}.get(_kind, _kind), "F " * _count + "F", _op(_kind))
+for _kind in ("sin", "cos", "tan", "tanh", "exp", "exp10", "log", "log2", "log10", "pow"):
+    FORMULAS[f"fast_{_kind}f"] = FORMULAS[_kind]
+define("trunc", "F F", _op("ftrunc"))
+define("nearbyint", "F F", _op("rint"))
+define("fmod", "F F F", _op("frem"))
+define("fast_dividef", "F F F", _op("div"))
+define("round", "F F", round_away)
+define("llrint", "F int64", lambda x: x.op("rint").cast("fptosi", I64))
+define("llround", "F int64", lambda x: round_away(x).cast("fptosi", I64))
+define("saturatef", "F F", lambda x: x.op("greater", 0).at_most(1))
+define("fdim", "F F F", lambda x, y: where(x <= y, 0, x - y))
+define("copysign", "F F F", copysign)
+define("nextafter", "F F F", directed.nextafter)
+define("ldexp scalbn", "F int32 F", lambda x, n: directed.unfused(ldexp(x, n.cast("sitofp", x.type.element))))
+define("logb", "F F", _exponent)
+define("ilogb", "F int32", lambda x: where(x != x, -1 << 31, _exponent(x).cast("fptosi", I32)))
+define("isnan", "F int1", lambda x: x != x)
+define("isinf", "F int1", lambda x: abs(x) == INF)
+define("finitef isfinited", "F int1", is_finite)
+define("signbit", "F int32", lambda x: x.bits().lshr(x.type.bits - 1).cast("trunc", I32))
+define("rsqrt_rn", "fp32 fp32", lambda x: (1 / x.cast("fcast", F64).op("sqrt")).cast("fcast", F32))
+define("rcp64h", "fp64 fp64", lambda x: ((1 / (x.bits() & -1 << 32).as_float()).bits() & -1 << 32).as_float())
+define("rcbrt", "F F", lambda x: 1 / x.op("cbrt"))
+define("rhypot", "F F F", lambda x, y: 1 / _norm(x, y))
+for _count in (3, 4):
+    define(f"norm{_count}d", "F " * _count + "F", _norm)
+    define(f"rnorm{_count}d", "F " * _count + "F", lambda *xs: 1 / _norm(*xs))
+define("normcdf", "F F", _normal_distribution)
+define("normcdfinv", "F F", lambda p: 0.0 - (p + p).op("erfcinv") * math.sqrt(2))
+
+define("clz", "N int32", lambda is_signed, x: x.op("clz").cast("trunc", I32))
+define("popc", "N int32", lambda is_signed, x: x.op("popcount").cast("trunc", I32))
+define("ffs", "N int32", lambda is_signed, x: (x.type.bits - (x & -x).op("clz")).cast("trunc", I32))
+define("brev", "N N", _reverse_bits)
+define("mulhi", "N N N", _high_product)
+define("mul24", "N N N", lambda is_signed, x, y: _low_24_bits(is_signed, x) * _low_24_bits(is_signed, y))
+define("hadd", "N N N", lambda is_signed, x, y: (x & y) + _shift_down(is_signed, x ^ y, 1))
+define("rhadd", "N N N", lambda is_signed, x, y: (x | y) - _shift_down(is_signed, x ^ y, 1))
+define("sad", "N N uint32 N", _absolute_difference)
+define("byte_perm", "int32 int32 int32 int32", _pick_bytes)
+
+define("int_as_float uint_as_float", "int32 fp32", Number.as_float)
+define("float_as_int float_as_uint", "fp32 int32", Number.bits)
+define("longlong_as_double", "int64 fp64", Number.as_float)
+define("double_as_longlong", "fp64 int64", Number.bits)
+define("double2loint", "fp64 int32", lambda x: x.bits().cast("trunc", I32))
+define("double2hiint", "fp64 int32", lambda x: x.bits().lshr(32).cast("trunc", I32))
+define("hiloint2double", "int32 int32 fp64", lambda x, y: (x.cast("zext", I64) << 32 | y.cast("zext", I64)).as_float())
+
+
+def _define_rounded(mode: str) -> None:
+    for name, count in {"add": 2, "mul": 2, "div": 2, "sqrt": 1, "fma": 3}.items():
+        define(f"{name}_{mode}", "F " * count + "F", partial(getattr(directed, name), mode))
+    define(f"sub_{mode}", "F F F", lambda x, y: directed.add(mode, x, -y))
+    define(f"rcp_{mode}", "F F", lambda x: directed.div(mode, x.like(1), x))
+    define(f"double2float_{mode}", "fp64 fp32", partial(directed.narrow, mode))
+    for real, real_type, element in (("float", "fp32", F32), ("double", "fp64", F64)):
+        for whole, bits, sign in (("int", 32, "s"), ("uint", 32, "u"), ("ll", 64, "s"), ("ull", 64, "u")):
+            # As in Triton, an unsigned result comes back in the signed type.
+            define(f"{real}2{whole}_{mode}", f"{real_type} int{bits}",
+                   partial(directed.to_integer, mode, element=INTS[bits], sign=sign))
+            if mode == "rn" or (bits, element) != (32, F64):
+                define(f"{whole}2{real}_{mode}", f"{'u' * (sign == 'u')}int{bits} {real_type}",
+                       partial(directed.from_integer, mode, element=element, sign=sign))
+
+
+for _mode in ("rn", "rz", "rd", "ru"):
+    _define_rounded(_mode)
