@@ -14,12 +14,14 @@ from kathpy.backends.host import launch
 from kathpy.bir.module import Module
 from kathpy.bir.prune import prune
 from kathpy.errors import UsageError
+from kathpy.target import find_target
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
+    from kathpy.backends.host.export import Export
     from kathpy.bir.ir import Function
     from kathpy.options import Options
     from kathpy.target import Target
@@ -98,12 +100,12 @@ def lower(function: Function, target: Target, options: Options, observe: Observe
     names = list(passes)
     with compiling():
         for name in names[names.index(first):names.index(last) + 1]:
-            changed = passes[name](function, target, options)
-            if changed is not function:
-                function = prune(changed)
+            function = passes[name](function, target, options)
+            if name != "tile":
+                prune(function)
             if name in dumped:
                 from kathpy.bir.text import print_function
-                sys.stderr.write(f"// {function.name} after {name}\n{print_function(function)}\n")
+                sys.stderr.write(f"# {function.name} after {name}\n{print_function(function)}\n")
             if options.verify:
                 from kathpy.bir.verify import verify
                 verify(function)
@@ -114,7 +116,6 @@ def lower(function: Function, target: Target, options: Options, observe: Observe
 
 def expand_host_code(module: Module, target: Target, options: Options) -> Module:
     """Make the lane BIR that `backends.host` builds ready to assemble, each function for its own `arch`."""
-    from kathpy.target import find_target
     functions = []
     for function in module.functions:
         function = prune(_expand(function, find_target(function.attrs.get("arch", target.arch)), options))
@@ -156,3 +157,44 @@ def build_pool(target: Target, options: Options) -> str:
     from kathpy.backends.host.pool import pool_module
     with compiling():
         return assemble(expand_host_code(pool_module(target), target, options), target, options)
+
+
+def lower_variants(export: Export, target: Target, observe: Observer | None = None) -> list[Function]:
+    """A kernel's programs as its C entry points run them, one for each variant."""
+    from kathpy.backends.host.threads import limit_threads
+    programs = []
+    for variant in export.variants:
+        with compiling():
+            kernel = limit_threads(variant.function, variant.threads)
+        kernel.name = export.variant_name(variant)
+        programs.append(lower(kernel, target, export.options, observe))
+    return programs
+
+
+def host_of(target: Target) -> Target:
+    """The CPU whose object file holds the entry points for `target`."""
+    return find_target("native") if target.is_gpu else target
+
+
+def build_object(lowered: dict[Export, list[Function]], target: Target, options: Options) -> str:
+    """The assembly text, for `host_of(target)`, of kernels that C calls. `lowered` is from `lower_variants`."""
+    from kathpy.backends.host import cpu_launcher
+    from kathpy.backends.host.entry import entry_points
+
+    host = host_of(target)
+    with compiling():
+        programs = [] if target.is_gpu else [program for variants in lowered.values() for program in variants]
+        for program in programs:
+            program.name, program.attrs["linkage"] = launch.program_symbol(program.name), "local"
+        if target.is_gpu:
+            launcher = back_end(target).launcher(host, lowered, target, options)
+        elif options.freestanding:
+            launcher = cpu_launcher.FreestandingLauncher(target, lowered)
+        else:
+            launcher = cpu_launcher.PoolLauncher(target, lowered)
+        module = launcher.support()
+        module.functions[:0] = [function for export in lowered for function in entry_points(export, launcher)]
+        functions = programs + expand_host_code(module, host, options).functions
+        if options.freestanding:
+            functions = [cpu_launcher.without_reports(function) for function in functions]
+        return assemble(Module(functions, module.variables), host, options)

@@ -34,6 +34,11 @@ PROGRAM_TYPES = (PTR, PTR, I32, I32, I32)
 SCRATCH_ALIGNMENT = 64
 SCRATCH_ZEROED = 64
 
+# The pool then stores, at this offset in scratch, the address of spin locks that all launches in the
+# process share: an `i32` in each cache line, 0 when free. Without the pool the address stays 0.
+LOCK_TABLE = 0
+LOCKS, LOCK_BYTES = 256, 64
+
 # `i64 RUN_JOB(ptr job)` runs a whole grid. It returns 0, one of the codes below, or the status that a
 # failed assert left, which is the address of its message. Objects share the pool by this name, so any
 # change to these blocks or to the pool's state needs a new VERSION.

@@ -25,6 +25,8 @@ from kathpy.bir.types import I1, I32, I64, PTR
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from kathpy.bir.ir import Value
     from kathpy.target import Target
 
@@ -36,17 +38,18 @@ SPIN = 50_000  # before a thread that waits goes to sleep
 NAP = 250_000
 WATCH = 1_000_000  # how long after a launch began the watcher stays on duty
 
-_STATE, _COSTS = "kathpy.pool", "kathpy.program_costs"
+_STATE, _COSTS, _LOCKS = "kathpy.pool", "kathpy.program_costs", "kathpy.locks"
 _COST_BITS = 6  # the costs are a table hashed by program; a collision only misleads one guess
 
 # Fields are grouped in cache lines by who writes them.
-OWNER = Field(_STATE, 0, I32)  # the id of the process in which a caller owns the pool, or 0
+OWNER = Field(_STATE, 0, I32)  # whether a caller has the pool
 PROCESS = Field(_STATE, 4, I32)  # the id of the process that the other fields describe
 THREADS = Field(_STATE, 8, I32)  # the caller included
 STARTED = Field(_STATE, 12, I32)
 JOB = Field(_STATE, 16, PTR)
 TOTAL = Field(_STATE, 24, I64)
 BEGAN = Field(_STATE, 32, I64)  # the time of the latest launch, which also tells launches apart
+SETTER = Field(_STATE, 40, I32)  # the id of the last process to begin setting up
 GATE = Field(_STATE, 64, I32)
 NEXT = Field(_STATE, 128, I64)  # the first program not yet claimed
 BELL = Field(_STATE, 192, I32)  # idle workers wait for it to change
@@ -108,21 +111,21 @@ def _work(b: Routine, job: Value, scratch: Value) -> Value:
     waits = b.ne(b.load(I64, b.ptradd(job, launch.WAITS)), 0)
     # A chunk takes at most half of a fair share of what is left.
     share_shift = b.resize(b.sub(33, b.unary("clz", b.sub(b.read(THREADS), 1))), I64)
-    programs.clear_scratch(b, scratch)
+    programs.prepare_scratch(b, scratch, b.symbol(_LOCKS))
     return b.repeat([*claim(b.i64(1)), b.i64(0), b.i64(0)],
                     lambda first, size, *timing: b.and_(b.slt(0, size), b.eq(programs.status(b, job), 0)), run_chunk)[3]
 
 
-def _help(b: Routine, own_arena: Value) -> Value:
-    """Go in through the gate, work if it is still open, and leave. Gives the worker's arena."""
-    def work() -> Value:
+def _help(b: Routine, own_arena: Value, served: Value) -> Sequence[Value]:
+    """Go in through the gate, work if it is still open, and leave. Gives the arena, and the launch served."""
+    def work() -> list[Value]:
         job = b.read(JOB)
         b.call(_SUMMON)
         fitted = arena.fit(b, own_arena, job)
         b.when(b.ne(fitted, 0), lambda: b.call(_WORK, job, arena.scratch_in(b, fitted)))
-        return fitted
+        return [fitted, b.read(BEGAN)]
 
-    kept = b.either(b.has_bit(b.update("add", GATE, WORKER), OPEN), work, lambda: own_arena)
+    kept = b.branch(b.has_bit(b.update("add", GATE, WORKER), OPEN), work, lambda: [own_arena, served])
     is_awaited = b.eq(b.and_(b.update("add", GATE, -WORKER), ~SUMMONED), WORKER | OWNER_SLEEPS)
     b.when(is_awaited, lambda: system.wake(b, GATE, b.i32(1)))
     return kept
@@ -142,10 +145,10 @@ def _rest(b: Routine, bell: Value, age: Value) -> None:
 
 def _worker(b: Routine, unused: Value) -> None:
     def turn(own_arena: Value, served: Value) -> list[Value]:
-        def serve() -> list[Value]:
-            kept = _help(b, own_arena)
+        def serve() -> Sequence[Value]:
+            kept = _help(b, own_arena, served)
             system.spin_until(b, lambda: b.ne(b.read(BELL), bell), SPIN)
-            return [kept, began]
+            return kept
 
         def rest() -> list[Value]:
             _rest(b, bell, age)
@@ -162,20 +165,22 @@ def _worker(b: Routine, unused: Value) -> None:
     b.repeat([b.i64(0), b.i64(0)], lambda *carried: b.const(I1, 1), turn)
 
 
-def _take_pool(b: Routine) -> Value:
-    """Whether the caller now owns the pool. The first caller in a process, forked or not, sets it up afresh."""
+def _enter_process(b: Routine) -> None:
+    """The first caller in a process, forked or not, sets the pool up afresh. Others wait for that."""
     def set_up() -> None:
-        for field in (STARTED, GATE, SLEEPERS, WATCHED):
+        for field in (OWNER, STARTED, GATE, SLEEPERS, WATCHED):
             b.write(field, 0)
+        b.loop(0, launch.LOCKS * launch.LOCK_BYTES, launch.LOCK_BYTES, (),
+               lambda offset: b.store(b.ptradd(b.symbol(_LOCKS), offset), b.i32(0)))
         b.write(THREADS, system.thread_count(b))
-        b.write(PROCESS, process)
+        b.update("xchg", PROCESS, process)
+
+    def arrive() -> None:
+        b.when(b.ne(b.update("xchg", SETTER, process), process), set_up)
+        b.until(lambda: b.eq(b.read(PROCESS), process))
 
     process = b.call("getpid", returns=I32)
-    owner = b.read(OWNER)  # another process's id was left by `fork`, and counts as free
-    is_taken = b.either(b.eq(owner, process), lambda: b.const(I1, 0),
-                        lambda: b.eq(b.compare_and_swap(b.address(OWNER), owner, process), owner))
-    b.when(b.and_(is_taken, b.ne(b.read(PROCESS), process)), set_up)
-    return is_taken
+    b.when(b.ne(b.read(PROCESS), process), arrive)
 
 
 def _close_gate(b: Routine) -> None:
@@ -208,22 +213,24 @@ def _share(b: Routine, job: Value, scratch: Value, total: Value) -> None:
     measured = b.call(_WORK, job, scratch, returns=I64)
     b.when(b.ne(measured, 0), lambda: b.store(cost, measured))
     _close_gate(b)
+    b.update("xchg", OWNER, 0)
 
 
 def _run_job(b: Routine, job: Value) -> Value:
     def run(total: Value) -> Value:
+        _enter_process(b)
         own_arena = arena.borrow(b, job)
         return b.either(b.eq(own_arena, 0), lambda: b.i64(launch.NO_SCRATCH), lambda: run_in(own_arena, total))
 
     def run_in(own_arena: Value, total: Value) -> Value:
         def run_alone() -> None:
-            programs.clear_scratch(b, scratch)
+            programs.prepare_scratch(b, scratch, b.symbol(_LOCKS))
             programs.run_range(b, job, scratch, 0, total)
 
         scratch = arena.scratch_in(b, own_arena)
-        is_owner = b.either(b.eq(total, 1), lambda: b.const(I1, 0), lambda: _take_pool(b))
-        b.branch(b.and_(is_owner, b.slt(1, b.read(THREADS))), lambda: _share(b, job, scratch, total), run_alone)
-        b.when(is_owner, lambda: b.update("xchg", OWNER, 0))
+        is_owner = b.either(b.and_(b.slt(1, total), b.slt(1, b.read(THREADS))),
+                            lambda: b.eq(b.update("xchg", OWNER, 1), 0), lambda: b.const(I1, 0))
+        b.branch(is_owner, lambda: _share(b, job, scratch, total), run_alone)
         arena.give_back(b, own_arena)
         return programs.status(b, job)
 
@@ -241,5 +248,6 @@ def pool_module(target: Target) -> Module:
         define(target, _RING, [("count", I32)], _ring),
         define(target, system.CLOCK, [], system.nanoseconds),
     ]
-    variables = [Variable(_STATE, _STATE_BYTES), Variable(_COSTS, 8 << _COST_BITS)]
+    variables = [Variable(_STATE, _STATE_BYTES), Variable(_COSTS, 8 << _COST_BITS),
+                 Variable(_LOCKS, launch.LOCKS * launch.LOCK_BYTES)]
     return Module(functions + arenas.functions, variables + arenas.variables)

@@ -37,9 +37,9 @@ def with_total(b: Routine, job: Value, run: Callable[[Value], Value]) -> Value:
                     lambda: run(total))
 
 
-def clear_scratch(b: Routine, scratch: Value) -> None:
+def prepare_scratch(b: Routine, scratch: Value, locks: Value) -> None:
     for offset in range(0, launch.SCRATCH_ZEROED, 8):
-        b.store(b.ptradd(scratch, offset), b.i64(0))
+        b.store(b.ptradd(scratch, offset), locks if offset == launch.LOCK_TABLE else b.i64(0))
 
 
 def run_range(b: Routine, job: Value, scratch: Value, first: Value | int, count: Value) -> None:

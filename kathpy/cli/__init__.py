@@ -1,0 +1,58 @@
+"""The `kathpy` command: which subcommand runs, and how a failure becomes a message and an exit status."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from kathpy.errors import CompileError, KathpyError, UsageError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+INPUT_ERROR, USAGE_ERROR = 1, 2
+_INTERRUPTED, _BROKEN_PIPE = 130, 141  # as a shell reports those signals
+
+# Each of these modules has `main(arguments) -> int`.
+_COMMANDS = {"run": "kathpy.compat.run", "diff": "kathpy.diff", "cache": "kathpy.runtime.cache",
+             "doctor": "kathpy.cli.doctor"}
+_RUN_USER_CODE = ("run", "diff")  # whose exceptions are the user's to see
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    command = arguments[0] if arguments and arguments[0] in _COMMANDS else ""
+    try:
+        module = _COMMANDS.get(command, "kathpy.cli.command")
+        __import__(module)
+        return sys.modules[module].main(arguments[1:] if command else arguments)
+    except UsageError as error:
+        return _fail(f"kathpy: error: {error}", USAGE_ERROR)
+    except (Exception, KeyboardInterrupt) as error:
+        if command in _RUN_USER_CODE:
+            raise
+        return _report(error)
+
+
+def _report(error: BaseException) -> int:
+    if isinstance(error, CompileError):
+        return _fail(str(error) if error.loc else f"kathpy: {error}")
+    if isinstance(error, KathpyError):
+        return _fail(f"kathpy: error: {error}")
+    if isinstance(error, KeyboardInterrupt):
+        return _fail("kathpy: interrupted", _INTERRUPTED)
+    if isinstance(error, BrokenPipeError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
+        return _BROKEN_PIPE
+    if isinstance(error, MemoryError):
+        return _fail("kathpy: error: out of memory\nhint: unroll less, or compile fewer kernels with --kernel")
+    if os.environ.get("KATHPY_DEBUG", "0") != "0":
+        raise error
+    return _fail(f"kathpy: internal error: {type(error).__name__}: {error}\n"
+                 "hint: this is a fault in kathpy, not in your file; KATHPY_DEBUG=1 shows where")
+
+
+def _fail(message: str, status: int = INPUT_ERROR) -> int:
+    print(message, file=sys.stderr)
+    return status

@@ -1,0 +1,148 @@
+"""From a request's input file to its kernels, each specialised into tile BIR."""
+
+from __future__ import annotations
+
+from kathpy.backends.host.export import Export, Variant, describe_sizes, unusualness
+from kathpy.bir.ir import Parameter
+from kathpy.cli.settings import options_for
+from kathpy.compat.names import TRITON_VERSION
+from kathpy.errors import CompileError, KathpyError, Location, UsageError
+from kathpy.frontend import signature, source_modules
+from kathpy.frontend.arguments import Known, Runtime
+from kathpy.frontend.kernel import build_kernel
+from kathpy.frontend.signature_constants import Constants, defined_value
+from kathpy.frontend.source import Project
+from kathpy.frontend.source_bindings import walk
+from kathpy.frontend.source_modules import JitFunction
+from kathpy.frontend.syntax import closest
+from kathpy.runtime.sizes import cdiv, next_power_of_2
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+
+    from kathpy.cli.flags import Request
+    from kathpy.frontend.signature import Argument
+    from kathpy.frontend.source import SourceFile
+
+
+def read_kernels(request: Request) -> tuple[list[Export], list[str]]:
+    """The kernels, and the files that were read for them."""
+    shared = {"cdiv": cdiv, "next_power_of_2": next_power_of_2, "__version__": TRITON_VERSION}
+    project = Project(source_modules.triton(request.target, shared))
+    ordered, named = signature.parse_signature(request.signatures)
+    kernels, notes = _select(project.open(request.path), request.kernels)
+    if ordered:
+        if len(kernels) > 1:
+            raise UsageError(f"--signature in order needs a single kernel, but there are {', '.join(kernels)}",
+                             "pick one with --kernel, or give the types by name, as in x_ptr=*fp16")
+        named = signature.name_in_order(*kernels.values(), ordered)
+    _check_names(request, named, kernels.values())
+    exports = [_export(name, kernel, named, request) for name, kernel in kernels.items()]
+    exports[-1].notes += notes
+    return exports, [file.path for file in project.files.values()]
+
+
+def _select(file: SourceFile, wanted: list[str]) -> tuple[dict[str, JitFunction], list[str]]:
+    functions = file.jit_functions()
+    if wanted:
+        return {name: functions.get(name) or _imported(file, name, functions) for name in wanted}, []
+    if not functions:
+        raise CompileError(Location(file.path, 1), "this file has no @triton.jit function",
+                           "import triton, and decorate a function at the top level with @triton.jit")
+    called = {used for name, function in functions.items() for used in file.names_used_by(function) - {name}}
+    uncalled = {name: function for name, function in functions.items() if name not in called} or functions
+    kernels = {name: function for name, function in uncalled.items() if not _returns_value(function)} or uncalled
+    return kernels, [f"{name} returns a value, so it is not a kernel and was left out"
+                     for name in uncalled if name not in kernels]
+
+
+def _imported(file: SourceFile, name: str, functions: dict[str, JitFunction]) -> JitFunction:
+    try:
+        function = file.lookup(name)
+    except KeyError:
+        function = None
+    if not isinstance(function, JitFunction):
+        raise UsageError(f"{file.path} has no @triton.jit function named {name}",
+                         f"it has {', '.join(functions) or 'none'}")
+    return function
+
+
+def _returns_value(function: JitFunction) -> bool:
+    return any(type(node).__name__ == "Return" and getattr(node.value, "value", node.value) is not None
+               for node in walk(function.tree))
+
+
+def _check_names(request: Request, typed: Iterable[str], kernels: Iterable[JitFunction]) -> None:
+    parameters = [parameter for kernel in kernels for parameter in kernel.parameters]
+    constexprs = {parameter.name for parameter in parameters if parameter.is_constexpr}
+    others = {parameter.name for parameter in parameters if not parameter.is_constexpr}
+    for flag, names in (("-D", request.defines), ("--sizes", request.sizes)):
+        for name in names:
+            if name not in constexprs:
+                hint = f"{name} is a run-time parameter; fix it with --signature {name}=VALUE" if name in others else (
+                    closest(name, constexprs) or f"the constexprs are: {', '.join(sorted(constexprs)) or 'none'}")
+                raise UsageError(f"{flag} names {name}, but no kernel has a constexpr of that name", hint)
+    for name in typed:
+        if name not in others:
+            hint = f"give this constexpr with -D {name}=VALUE" if name in constexprs else closest(name, others)
+            raise UsageError(f"--signature names {name}, but no kernel has a run-time parameter of that name", hint)
+
+
+def _export(name: str, kernel: JitFunction, given: dict[str, Argument], request: Request) -> Export:
+    own = {parameter.name for parameter in kernel.parameters if parameter.is_constexpr}
+    arguments, uses = signature.infer(kernel, {key: value for key, value in given.items() if key not in own})
+    defined = {key: defined_value(kernel, uses, key, text) for key, text in request.defines.items() if key in own}
+    constants = Constants(kernel, uses, defined, {key: sizes for key, sizes in request.sizes.items() if key in own})
+    config = constants.config
+    for key, value in config.kwargs.items() if config else ():
+        if key in arguments and key not in given and isinstance(value, (int, float)):
+            arguments[key] = signature.known(value)
+    options = options_for(request, kernel.loc, config.all_kwargs() if config else {}, kernel.debug)
+
+    def specialise(sizes: dict[str, int]) -> Variant:
+        values = constants.values(sizes, arguments)
+        function = build_kernel(kernel, {**dict.fromkeys(constants.ignored), **arguments, **values}, request.target,
+                                options)
+        function.name = name
+        fixed = {key: argument.value for key, argument in arguments.items() if isinstance(argument, Known)}
+        return Variant(function, sizes, {**fixed, **{key: value for key, value in values.items() if key not in sizes}})
+
+    variants, notes = _variants(specialise, constants, request)
+    parameters = []
+    for key in (parameter.name for parameter in kernel.parameters):
+        argument = arguments.get(key)
+        if isinstance(argument, Runtime):
+            spelling = argument.type.spelling
+            parameters.append(Parameter(key, f"*k{spelling[1:]}" if argument.type.is_const() else spelling,
+                                        argument.divisor))
+        elif key in constants.choices or key in constants.ignored:
+            parameters.append(Parameter(key, "i32"))
+    notes += [f"{key} is never used, so any value will do" for key in constants.ignored]
+    return Export(name, parameters, variants, options, constants.notes + notes)
+
+
+def _variants(specialise: Callable[[dict[str, int]], Variant], constants: Constants,
+              request: Request) -> tuple[list[Variant], list[str]]:
+    """Sizes that we chose, and that the kernel refuses, are left out. Text outputs need only one that works."""
+    is_ours = any(name not in request.sizes for name in constants.choices)
+    variants: list[Variant] = []
+    failures: list[tuple[dict[str, int], KathpyError]] = []
+    for sizes in sorted(constants.combinations(), key=unusualness):
+        try:
+            variants.append(specialise(sizes))
+        except CompileError as failure:
+            failures.append((sizes, failure))
+            if not is_ours or len(failures) > 1 and "limit" in failure.message and not variants:
+                break
+        if variants and request.shows_one_size:
+            break
+    if failures and (not variants or not is_ours):
+        raise failures[0][1]
+    variants.sort(key=lambda variant: list(variant.sizes.values()))
+    notes = []
+    if failures and not request.shows_one_size:
+        sizes, first = failures[0]
+        notes.append(f"{len(failures)} choices of size do not compile and were left out, such as "
+                     f"{describe_sizes(sizes)}: {first.message}")
+    return variants, notes

@@ -1,0 +1,125 @@
+"""Which top-level statements may give a name its value. This is syntax alone; `source` evaluates them.
+
+`if`, `try` and `with` are opened up, so that asking for one name never evaluates the launch code or the
+imports that stand beside its assignment.
+"""
+
+from __future__ import annotations
+
+import _ast as ast
+
+from kathpy.frontend.syntax import target_names
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Sequence
+    from typing import Any
+
+EVERY_NAME = "*"
+_MUTATORS = frozenset("append extend insert pop remove reverse sort clear update setdefault add discard".split())
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+
+
+class Guard:
+    """An `if`, or a `try` around imports, which stands before the binding numbered `position`."""
+
+    __slots__ = ("node", "position")
+
+    def __init__(self, node: Any, position: int) -> None:
+        self.node = node
+        self.position = position
+
+
+class Binding:
+    """A statement, and the outcomes that its guards must have for it to run."""
+
+    __slots__ = ("node", "position", "guards")
+
+    def __init__(self, node: Any, position: int, guards: tuple[tuple[Guard, bool], ...]) -> None:
+        self.node = node
+        self.position = position
+        self.guards = guards
+
+
+def walk(root: Any) -> Iterator[Any]:
+    """Every node under `root`, without recursion."""
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        yield node
+        for field in node._fields:
+            child = getattr(node, field, None)
+            if isinstance(child, ast.AST):
+                pending.append(child)
+            elif isinstance(child, list):
+                pending += [item for item in child if isinstance(item, ast.AST)]
+
+
+def imported_name(node: Any, alias: Any) -> str:
+    return alias.asname or (alias.name.partition(".")[0] if isinstance(node, ast.Import) else alias.name)
+
+
+def _changed_in_place(node: Any) -> list[str]:
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _MUTATORS:
+        return target_names(node.func.value)
+    if isinstance(node, ast.Subscript) and not isinstance(node.ctx, ast.Load):
+        return target_names(node.value)
+    return []
+
+
+def _changed_by_call(call: Any, function: Any) -> list[str]:
+    """The globals that a call to one of the file's functions may change."""
+    nodes = list(walk(function))
+    own = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    local = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    mutated = {name for node in nodes for name in _changed_in_place(node)}
+    passed = [arg.id for arg in call.args if isinstance(arg, ast.Name)] if mutated & own else []
+    return [*(name for node in nodes if isinstance(node, ast.Global) for name in node.names),
+            *(mutated - own - local), *passed]
+
+
+class Bindings:
+    """`of[name]` lists in order the statements that may bind or change `name`."""
+
+    def __init__(self, statements: Sequence[Any]) -> None:
+        self.all: list[Binding] = []
+        self.of: dict[str, list[Binding]] = {}
+        self._functions: dict[str, Any] = {}
+        self._add(statements, ())
+
+    def _add(self, statements: Sequence[Any], guards: tuple[tuple[Guard, bool], ...]) -> None:
+        for node in statements:
+            if isinstance(node, (ast.If, ast.Try)):
+                guard = Guard(node, len(self.all))
+                is_try = isinstance(node, ast.Try)
+                self._add(node.body + node.orelse if is_try else node.body, (*guards, (guard, True)))
+                otherwise = [line for handler in node.handlers[:1] for line in handler.body] if is_try else node.orelse
+                self._add(otherwise, (*guards, (guard, False)))
+                self._add(node.finalbody if is_try else (), guards)
+            elif isinstance(node, ast.With):
+                self._add(node.body, guards)
+            else:
+                binding = Binding(node, len(self.all), guards)
+                self.all.append(binding)
+                for name in dict.fromkeys(self._names(node)):
+                    self.of.setdefault(name, []).append(binding)
+
+    def _names(self, statement: Any) -> list[str]:
+        if isinstance(statement, _DEFINITIONS):
+            self._functions[statement.name] = statement
+            return [statement.name]
+        if isinstance(statement, (ast.Import, ast.ImportFrom)):
+            return [imported_name(statement, alias) for alias in statement.names]
+        if isinstance(statement, ast.AnnAssign) and statement.value is None:
+            return []
+        names, private = [], set()
+        for node in walk(statement):
+            if isinstance(node, ast.comprehension):
+                private.update(walk(node.target))
+            elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node not in private:
+                names.append(node.id)
+            elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+                function = self._functions.get(getattr(node.value.func, "id", ""))
+                names += _changed_by_call(node.value, function) if function else []
+            names += _changed_in_place(node)
+        return names
