@@ -15,7 +15,7 @@ from kathpy.frontend.constants import constexpr
 from kathpy.frontend.dtypes import dtype, pointer_type, str_to_ty
 from kathpy.frontend.function import Source
 from kathpy.runtime.errors import ArgumentError
-from kathpy.runtime.memory import Memory, describe, element_spelling, is_instance, protocol_of
+from kathpy.runtime.memory import Memory, describe, is_instance, protocol_of
 from kathpy.runtime.wrappers import TensorDescriptor
 
 TYPE_CHECKING = False
@@ -180,9 +180,13 @@ class Checker:
         if declared is not None and not declared.is_ptr():
             raise self.refuse(name, f"it is declared {declared}, and cannot be an array")
         try:
-            self.arrays.append((name, thing, describe(thing)))
+            memory = describe(thing)
         except (TypeError, ValueError, RuntimeError, BufferError) as error:
             raise self.refuse(name, str(error)) from None
+        if memory.device.partition(":")[0] not in ("", "cpu", "cuda"):
+            raise self.refuse(name, f"it is on {memory.device}, where kernels cannot run",
+                              "move it to the CPU or to an NVIDIA GPU")
+        self.arrays.append((name, thing, memory))
 
     def device(self) -> tuple[str, bool]:
         """Where the arrays are ("" if nowhere), and whether that follows from their kinds alone."""
@@ -222,7 +226,7 @@ def specialise(thing: Any, passed: list[bool], declared: dtype | None = None, *,
         return type(thing)(*items) if hasattr(thing, "_fields") else tuple(items)
     if isinstance(thing, TensorDescriptor):
         passed += [True] * (1 + 2 * len(thing.shape))
-        return Descriptor(str_to_ty(element_spelling(thing.base.dtype)), tuple(thing.block_shape), thing.padding)
+        return Descriptor(str_to_ty(describe(thing.base).spelling[1:]), tuple(thing.block_shape), thing.padding)
     if isinstance(thing, (bool, float)):
         kind, number = declared or str_to_ty("fp32" if isinstance(thing, float) else "i1"), 1
     elif isinstance(thing, int):

@@ -163,9 +163,6 @@ class JITFunction(LiveSource, KernelInterface):
     def _add_variant(self, key: Hashable, values: list[Any], named: dict[str, Any], current: Settings) -> _Variant:
         checker = self._check(named)
         device, repeatable = checker.device()
-        if device and not select.can_run_on(device):
-            raise checker.refuse(checker.arrays[0][0], f"it is on {device}, where kernels cannot run",
-                                 "move it to the CPU or to an NVIDIA GPU")
         executor = select.executor_for(device or select.default_device(), current)
         passed: list[bool] = []
         arguments = {param.name: named[param.name] if param.is_constexpr else specialise(

@@ -39,7 +39,7 @@ class NativeExecutor(Executor):
                 "kernel.job": f"{program.symbol} {program.scratch_bytes} {program.waits:d}".encode()}
 
     def load(self, kernel: CompiledKernel) -> Runner:
-        symbol, scratch_text, waits_text = kernel.files["kernel.job"].decode().split()
+        symbol, scratch_text, waits_text = kernel.files["kernel.job"].decode().rsplit(" ", 2)
         library = open_library(kernel.files["kernel.so"], kernel.folder and os.path.join(kernel.folder, "kernel.so"))
         program = ctypes.cast(library[symbol], ctypes.c_void_p).value
         scratch_bytes, waits, name = int(scratch_text), int(waits_text), kernel.name

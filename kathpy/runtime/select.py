@@ -52,10 +52,6 @@ def default_device() -> str:
     return f"cuda:{torch.cuda.current_device()}" if torch and not prefers_cpu and torch_has_gpu(torch) else "cpu"
 
 
-def can_run_on(device: str) -> bool:
-    return device == "cpu" or device.startswith("cuda:")
-
-
 def executor_for(device: str, settings: Settings) -> Executor:
     if device == "cpu":
         return cpu_executor(settings.target)
