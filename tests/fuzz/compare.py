@@ -1,0 +1,131 @@
+"""Run a case on one target with one set of options, between unmapped pages, and compare with the reference."""
+
+import ctypes
+import functools
+import mmap
+from typing import NamedTuple
+
+from kathpy.bir.interpret import decode
+from kathpy.bir.rewrite import Rewriter
+from kathpy.bir.types import VOID
+from kathpy.options import Options
+from kathpy.runtime import emulated
+from kathpy.runtime.kernel import CompiledKernel
+from kathpy.runtime.native import NativeExecutor
+from kathpy.target import TARGETS, host_archs
+from tests.fuzz.reference import PAGE, Reference, element_of
+
+_FILLER = b"\xa5"
+
+
+class Setting(NamedTuple):
+    arch: str
+    disabled: tuple[str, ...] = ()  # from options.OPTIMISATIONS
+    vlen: int = 0
+    warps: int = 0
+    stages: int = 0
+
+    def __str__(self):
+        numbers = [f"{name}={getattr(self, name)}" for name in ("vlen", "warps", "stages") if getattr(self, name)]
+        return ",".join([self.arch, *numbers, *(f"no-{name}" for name in self.disabled)])
+
+    @staticmethod
+    def parse(text):
+        arch, *words = text.split(",")
+        numbers = {name: int(number) for name, _, number in (word.partition("=") for word in words) if number}
+        return Setting(arch, tuple(word[3:] for word in words if word.startswith("no-")), **numbers)
+
+
+@functools.lru_cache(maxsize=1)
+def _prepared(text, case_type):
+    case = case_type.parse(text)
+    function, arguments = case.build(TARGETS["x86-64"], Options(fuse_multiply_add=case.fuse))
+    return function, arguments, Reference(case, function, arguments)
+
+
+def reference_of(case):
+    """Raises Undefined."""
+    return _prepared(case.text(), type(case))[2]
+
+
+class _Pages:
+    """A storage, padded to whole pages, between two that cannot be touched. It passes for a tensor."""
+
+    dtype = "uint8"
+
+    def __init__(self, contents, guard_after):
+        self.size = max(PAGE, -len(contents) % PAGE + len(contents))
+        self.padding = self.size - len(contents) if guard_after else 0
+        self.area = mmap.mmap(-1, self.size + 2 * PAGE)
+        self.start = ctypes.addressof(ctypes.c_char.from_buffer(self.area)) + PAGE
+        self.area[PAGE:-PAGE] = self.padded(contents)
+        for guard in (self.start - PAGE, self.start + self.size):
+            assert _libc().mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(PAGE), 0) == 0
+
+    def padded(self, contents):
+        return (_FILLER * self.padding + contents).ljust(self.size, _FILLER)
+
+    def data_ptr(self):
+        return self.start
+
+    def nbytes(self):
+        return self.size
+
+    def untyped_storage(self):
+        return self
+
+
+@functools.cache
+def _libc():
+    return ctypes.CDLL(None)
+
+
+class _AddBarriers(Rewriter):
+    """On a GPU, a lane sees another's store only across a barrier. A CPU needs none."""
+
+    def visit(self, op):
+        is_write = op.kind in ("store", "atomic", "cas")
+        if is_write:
+            self.b.emit("barrier", VOID)
+        super().visit(op)
+        if is_write:
+            self.b.emit("barrier", VOID)
+
+
+def difference(case, setting):
+    """What is wrong, in words, or "" if nothing is. Raises Undefined, and whatever the compiler raises."""
+    function, arguments, reference = _prepared(case.text(), type(case))
+    target = TARGETS[setting.arch]
+    options = Options(fuse_multiply_add=case.fuse, verify=True, disabled=frozenset(setting.disabled),
+                      num_warps=setting.warps or 4, num_stages=setting.stages or 3)
+    if target.is_gpu:
+        function, arguments = case.build(target, options)
+        function = _AddBarriers(function).run() if reference.revisits else function
+    executor = NativeExecutor(target) if setting.arch in host_archs() else emulated.executor(target, setting.vlen)
+    kernel = CompiledKernel(function, executor, options)
+
+    pages = [_Pages(data, storage.guard_after) for data, storage in zip(reference.before, case.storages)]
+    origins = [page.start + page.padding - low for page, (low, _) in zip(pages, reference.extents)]
+    values = [origins[number] + offset[0] if offset else number for _, number, *offset in arguments]
+    kernel.runner(case.grid, values, [pages[number] if offset else number for _, number, *offset in arguments])
+
+    for index, (page, after) in enumerate(zip(pages, reference.after)):
+        found = _first_difference(element_of(case.storages[index].dtype), page.area[PAGE:-PAGE], page.padded(after))
+        if found:
+            name, (_, _, offset) = next(item for item in case.arguments.items() if item[1][1:-1] == (index,))
+            position, got, expected = found
+            at = (page.start + position - origins[index] - offset) // element_of(case.storages[index].dtype).size
+            return f"wrong result: {name}[{at}] is {got}, not {expected}"
+    return ""
+
+
+def _first_difference(element, got, expected):
+    """Any NaN stands for any other, and -0.0 for 0.0."""
+    for start in range(0, len(got), PAGE):
+        pieces = got[start:start + PAGE], expected[start:start + PAGE]
+        if pieces[0] == pieces[1]:
+            continue
+        for index, (x, y) in enumerate(zip(*(decode(element, piece) for piece in pieces))):
+            if x != y and (x == x or y == y):
+                return start + index * element.size, x, y
+    return None

@@ -1,0 +1,431 @@
+"""Expressions, made on demand: ask for a type and a shape, and a random producer asks for its operands in turn.
+
+With a `limit`, a float must be whole and at most that large, so that sums of it are exact in any order.
+A producer returns None when it cannot make what is asked.
+"""
+
+import math
+from math import prod
+
+from tests.fuzz import addresses
+from tests.fuzz.addresses import Pointer, on_axis
+from tests.fuzz.draft import EXACT, FLOATS, FP8, INTS, Draft, Var, bits
+
+MAX_ELEMENTS = 2048
+LEAVES, PRODUCERS = {}, {}
+
+
+class Generator(Draft):
+    def __init__(self, rng):
+        super().__init__(rng)
+        self.fuel, self.nesting = 0, 0
+        self.favourites = []  # variables that the next value should depend on
+        self.aliasing = self.pick(0, 0.3, 0.8)  # how often memory is both loaded and stored
+        # Each kernel does without some features, which makes the others meet more often.
+        self.producers = {producer: weight for producer, weight in PRODUCERS.items() if self.chance(0.6)} | LEAVES
+
+    def value(self, dtype, shape, limit=None):
+        limit = min(limit, EXACT[dtype]) if limit is not None and dtype in FLOATS else None
+        self.fuel, self.nesting = self.fuel - 1, self.nesting + 1
+        is_deep = self.fuel <= 0 or self.nesting > 4
+        found = _reuse(self, dtype, shape, limit) if self.chance(0.7 if is_deep else 0.15 * self.nesting) else None
+        while found is None:
+            found = self.weighted(LEAVES if is_deep or self.nesting > 6 else self.producers)(self, dtype, shape, limit)
+        self.nesting -= 1
+        assert (found.dtype, found.shape) == (dtype, shape) and found.fits(limit), (found, dtype, shape, limit)
+        return found
+
+    def operand(self, dtype, shape, limit=None):
+        """A value that broadcasts to `shape`."""
+        if not shape or self.chance(0.6):
+            return self.value(dtype, shape, limit)
+        if self.chance(0.4):
+            return self.value(dtype, (), limit)
+        axis = self.between(0, len(shape) - 1)
+        return _add_axes(self, self.value(dtype, (shape[axis],), limit), axis, len(shape))
+
+
+def producer(weight, table=PRODUCERS):
+    def register(function):
+        table[function] = weight
+        return function
+    return register
+
+
+def _like(k, expression, source, shape):
+    """The elements of `source`, rearranged."""
+    return k.define(expression, source.dtype, shape, source.bound, source.sure)
+
+
+def _add_axes(k, x, axis, rank):
+    shape = [x.shape[0] if index == axis else 1 for index in range(rank)]
+    return x if rank == 1 else _like(k, on_axis(f"{x}", axis, rank), x, shape)
+
+
+def _largest(*operands):
+    return None if any(x.bound is None for x in operands) else max(x.bound for x in operands)
+
+
+def cast(k, x, dtype):
+    if x.dtype == dtype:
+        return x
+    return k.define(f"{x}.to(tl.{dtype})", dtype, x.shape, 1 if x.dtype == "int1" else x.bound, x.dtype in INTS)
+
+
+def literal(k, dtype, limit=None):
+    if dtype == "int1":
+        return k.pick(True, False)
+    if dtype in INTS:
+        low = 0 if dtype[0] == "u" else -2 ** (bits(dtype) - 1)
+        high = low + 2 ** bits(dtype) - 1
+        return k.pick(0, 1, 2, 3, 7, 8, k.between(max(low, -9), 100), low, high, k.between(low, high))
+    if limit is not None:
+        return float(k.between(-min(limit, 3), min(limit, 3)))
+    return k.pick(0.0, 1.0, -1.0, 0.5, 3.0, -2.25, 100.0)
+
+
+def _reuse(k, dtype, shape, limit):
+    def fits(x):
+        has_shape = prod(x.shape) == prod(shape) or x.shape == shape[len(shape) - len(x.shape):] and k.chance(0.3)
+        return has_shape and x.fits(limit) and (x.dtype == dtype or k.chance(0.3)) and bool(shape) >= bool(x.shape)
+
+    known = [x for x in k.favourites if fits(x)] or [x for x in k.visible(Var) if fits(x)]
+    if not known:
+        return None
+    x = k.weighted({x: 1 + 4 * (not x.uses) for x in known})
+    k.favourites = [other for other in k.favourites if other is not x or k.chance(0.3)]
+    if len(shape) == 2 and x.shape == shape[::-1] and (x.shape != shape or k.chance(0.2)):
+        x = _like(k, f"tl.trans({x})", x, shape)
+    elif x.shape != shape:
+        how = "reshape" if x.shape and prod(x.shape) == prod(shape) else "broadcast_to"
+        x = _like(k, f"tl.{how}({x}, {shape})", x, shape)
+    return cast(k, x, dtype)
+
+
+# Leaves
+
+@producer(1, LEAVES)
+def constant(k, dtype, shape, limit):
+    number = literal(k, dtype, limit)
+    bound = int(abs(number)) if number == int(number) else None
+    if not shape and k.chance(0.7):
+        return k.define(k.argument(number, dtype), dtype, (), bound, sure=True)
+    return k.define(f"tl.full({shape}, {number}, tl.{dtype})", dtype, shape, bound, sure=True)
+
+
+@producer(2, LEAVES)
+def position(k, dtype, shape, limit):
+    terms = [on_axis(f"tl.arange(0, {length})", axis, len(shape)) + k.pick("", " * 3", " * -7")
+             for axis, length in enumerate(shape)]
+    index = k.define(" + ".join([*terms, k.pick(*k.counters, "pid")]), "int32", shape)
+    if dtype == "int1":
+        return k.define(f"{index} {k.pick('<', '>', '% 3 !=')} {k.number(k.between(0, 2))}", dtype, shape)
+    return cast(k, index, dtype) if dtype in INTS else _small_float(k, index, dtype, limit)
+
+
+def _small_float(k, x, dtype, limit):
+    size = min(limit or 4, 4)
+    return k.define(f"(({x}.to(tl.int32) & {2 * size - 1}) - {size}).to(tl.{dtype})", dtype, x.shape, size, sure=True)
+
+
+def input_buffer(k, dtype, limit):
+    known = [buffer for buffer in k.buffers if (buffer.role, buffer.dtype) == ("input", dtype)
+             and (limit is None or buffer.bound is not None and buffer.bound <= limit)]
+    if known and k.chance(0.5):
+        return k.pick(*known)
+    is_small = limit is not None or k.chance(0.3)
+    return k.buffer(dtype, "input", min(limit or 3, 3) if is_small else None)
+
+
+def load_from(k, pointer, limit=None):
+    dtype, shape, mask, buffer = pointer.dtype, pointer.layout.shape, pointer.layout.mask, pointer.buffer
+    bound, sure, rest = buffer.bound, buffer.role == "input", f", mask={mask}" if mask else ""
+    if mask and dtype not in FP8 and k.chance(0.1):
+        other = k.operand(dtype, shape, limit)
+        bound = None if bound is None or other.bound is None else max(bound, other.bound)
+        sure, rest = sure and other.sure, f"{rest}, other={other}"
+    elif mask and limit is None and dtype in FLOATS and k.chance(0.2):
+        bound, rest = None, rest + ', other=float("-inf")'
+    elif mask and k.chance(0.7):
+        rest += f", other={k.pick(0, 0, 1)}" + ".0" * ("float" in dtype)
+    expression = f"tl.load({pointer.name}{rest})"
+    if dtype in FP8:
+        return Var(k.let("v", expression), dtype, shape, bound)
+    return k.define(expression, dtype, shape, bound, sure)
+
+
+@producer(10, LEAVES)
+def load(k, dtype, shape, limit):
+    if k.nesting > 7:
+        return None
+    known = [old for old in k.visible(Pointer) if (old.dtype, old.layout.shape) == (dtype, shape)
+             and old.buffer.role in ("input", "shared")
+             and (limit is None or old.buffer.bound is not None and old.buffer.bound <= limit)]
+    if known and k.chance(0.4):
+        return load_from(k, k.pick(*known), limit)
+    stored = k.pick(*FP8) if dtype in FLOATS[:3] and k.chance(0.03) else dtype
+    is_shared = stored == dtype and k.chance(k.aliasing)
+    buffer = (addresses.shared_buffer if is_shared else input_buffer)(k, stored, limit)
+    return cast(k, load_from(k, addresses.pointer(k, buffer, stored, addresses.layout(k, shape)), limit), dtype)
+
+
+@producer(1)
+def load_block(k, dtype, shape, limit):
+    if not shape or dtype == "int1":
+        return None
+    buffer, rank = input_buffer(k, dtype, limit), len(shape)
+    sizes = [k.between(1, 2 * length) for length in shape]
+    strides = [prod(sizes[axis + 1:]) for axis in range(rank)]
+    offsets = [k.pick(0, 0, k.between(-length, length)) for length in shape]
+    fields = ", ".join(f"({', '.join(map(k.number, numbers))},)" for numbers in (sizes, strides, offsets))
+    axes = tuple(range(rank))
+    block = k.let("b", f"tl.make_block_ptr({k.pointer_argument(buffer)}, {fields}, {shape}, {axes[::-1]})")
+    return k.define(f'tl.load({block}, boundary_check={axes}, padding_option="zero")',
+                    dtype, shape, buffer.bound, sure=True)
+
+
+# Elementwise
+
+@producer(16)
+def binary(k, dtype, shape, limit):
+    if dtype in FLOATS:
+        return _float_binary(k, dtype, shape, limit)
+    x = k.value(dtype, shape)
+    if dtype == "int1":
+        return k.define(f"{x} {k.pick('&', '|', '^', '==', '!=')} {k.operand(dtype, shape)}", dtype, shape)
+    operator = k.pick(*"+++--**&|^%", "//", "<<", ">>", "minimum", "maximum", "umulhi" if bits(dtype) > 16 else "+")
+    if operator.isalpha():
+        return k.define(f"tl.{operator}({x}, {k.operand(dtype, shape)}).to(tl.{dtype})", dtype, shape)
+    if operator in ("<<", ">>"):
+        count = k.between(0, bits(dtype) - 1) if k.chance(0.5) else f"({k.operand(dtype, shape)} & {bits(dtype) - 1})"
+        return k.define(f"{x} {operator} {count}", dtype, shape)
+    y = f"({literal(k, dtype) or 5})" if k.chance(0.3) else k.operand(dtype, shape)
+    return k.define(f"{x} {operator} {y}" if k.chance(0.7) else f"{y} {operator} {x}", dtype, shape)
+
+
+def _float_binary(k, dtype, shape, limit):
+    operator = k.pick(*"+++--***", "minimum", "maximum", *"//%" * (limit is None))
+    if operator == "*" and k.fuse and limit is None:  # an exact product is the same fused or not
+        limit = EXACT[dtype]
+    each = limit and (math.isqrt(limit) if operator == "*" else limit // 2 if operator in "+-" else limit)
+    if each == 0:
+        return None
+    x, y = k.value(dtype, shape, each), k.operand(dtype, shape, each)
+    x, y = (x, y) if k.chance(0.7) else (y, x)
+    if operator.isalpha():
+        keeps_nan = ", propagate_nan=tl.PropagateNan.ALL" * k.chance(0.2)
+        return k.define(f"tl.{operator}({x}, {y}{keeps_nan}).to(tl.{dtype})", dtype, shape, _largest(x, y))
+    if operator in "/%":
+        divisor = f"{y}" if y.sure and not k.fuse else f"tl.where({y} == 0, 3.0, {y} + 0.125)"
+        return k.define(f"({x} {operator} {divisor}).to(tl.{dtype})", dtype, shape)
+    bound = None if _largest(x, y) is None else x.bound * y.bound if operator == "*" else x.bound + y.bound
+    return k.define(f"{x} {operator} {y}", dtype, shape, bound)
+
+
+@producer(3)
+def unary(k, dtype, shape, limit):
+    x = k.value(dtype, shape, limit)
+    if dtype not in FLOATS:
+        return k.define(k.pick("~{}", *("-{}", "tl.abs({})") * (dtype in INTS[:4])).format(x), dtype, shape)
+    if dtype in ("float32", "float64") and limit is None and k.chance(0.6):
+        if k.chance(0.3):
+            return k.define(f"tl.fma({x}, {k.value(dtype, shape)}, {k.value(dtype, shape)})", dtype, shape)
+        return k.define(f"tl.{k.pick('floor', 'ceil', 'sqrt')}({x})", dtype, shape)
+    return k.define(k.pick("-{}", "tl.abs({})").format(x), dtype, shape, x.bound)
+
+
+@producer(3)
+def transcendental(k, dtype, shape, limit):
+    """Targets may differ in the last bits, so the result is rounded: on whole numbers up to 3, none is near a tie."""
+    if dtype not in ("float32", "float64") or (limit or 20) < 20:
+        return None
+    text = k.pick("tl.exp({})", "tl.exp({})", "tl.sin({}) * 9", "tl.cos({}) * 5", "tl.erf({}) * 7",
+                  "tl.log(tl.abs({}) + 1) * 4", "tl.sigmoid({}) * 8").format(k.value(dtype, shape, 3))
+    return k.define(f"tl.floor({text} + 0.5)", dtype, shape, 20)
+
+
+@producer(12)
+def comparison(k, dtype, shape, limit):
+    if dtype != "int1":
+        return None
+    compared = k.dtype()
+    x, y = k.value(compared, shape), k.operand(compared, shape) if k.chance(0.7) else literal(k, compared)
+    return k.define(f"{x} {k.pick('<', '<=', '>', '>=', '==', '!=')} {y}", dtype, shape)
+
+
+@producer(4)
+def select(k, dtype, shape, limit):
+    masks = [old.mask for old in k.visible(addresses.Layout) if old.mask and old.shape == shape]
+    condition = k.pick(*masks) if masks and k.chance(0.5) else k.operand("int1", shape)
+    x, y = k.value(dtype, shape, limit), k.operand(dtype, shape, limit)
+    return k.define(f"tl.where({condition}, {x}, {y})", dtype, shape, _largest(x, y), x.sure and y.sure)
+
+
+@producer(5)
+def conversion(k, dtype, shape, limit):
+    source = k.pick(*INTS, *FLOATS, "int1") if k.chance(0.5) else k.dtype()
+    x = k.value(source, shape, limit)
+    if limit is not None and source in INTS:
+        return _small_float(k, x, dtype, limit)
+    can_bitcast = limit is None and "int1" not in (source, dtype) and bits(source) == bits(dtype)
+    if can_bitcast and (x.sure or source in INTS) and not (source in INTS and dtype in FLOATS and k.chance(0.8)):
+        return k.define(f"{x}.to(tl.{dtype}, bitcast=True)", dtype, shape, sure=True)
+    return cast(k, x, dtype)
+
+
+# Shapes
+
+@producer(3)
+def transpose(k, dtype, shape, limit):
+    if len(shape) < 2:
+        return None
+    order = (1, 0) if len(shape) == 2 else tuple(k.rng.sample(range(len(shape)), len(shape)))
+    x = k.value(dtype, tuple(shape[order.index(axis)] for axis in range(len(shape))), limit)
+    return _like(k, f"tl.permute({x}, {order})", x, shape)
+
+
+@producer(3)
+def reshape(k, dtype, shape, limit):
+    if not shape:
+        return None
+    old, rest = [], prod(shape)
+    for _ in range(k.between(0, 2)):
+        old.append(1 << k.between(0, rest.bit_length() - 1))
+        rest //= old[-1]
+    x = k.value(dtype, (*old, rest), limit)
+    return _like(k, f"tl.reshape({x}, {shape})", x, shape)
+
+
+@producer(2)
+def broadcast(k, dtype, shape, limit):
+    if not shape:
+        return None
+    x = k.value(dtype, tuple(k.pick(1, length) for length in shape), limit)
+    return _like(k, f"tl.broadcast_to({x}, {shape})", x, shape)
+
+
+@producer(2)
+def join(k, dtype, shape, limit):
+    if not shape or shape[-1] == 1:
+        return None
+    is_join = shape[-1] == 2
+    x, y = (k.value(dtype, shape[:-1] if is_join else (*shape[:-1], shape[-1] // 2), limit) for _ in range(2))
+    return k.define(f"tl.{'join' if is_join else 'interleave'}({x}, {y})", dtype, shape, _largest(x, y))
+
+
+@producer(2)
+def split(k, dtype, shape, limit):
+    if len(shape) > 2 or 2 * prod(shape) > MAX_ELEMENTS:
+        return None
+    x = k.value(dtype, (*shape, 2), limit)
+    halves = [Var(k.name("v"), dtype, shape, x.bound, x.sure) for _ in range(2)]
+    k.line(f"{halves[0].name}, {halves[1].name} = tl.split({x})")
+    k.scope += halves
+    return k.pick(*halves)
+
+
+@producer(2)
+def gather(k, dtype, shape, limit):
+    if not shape or dtype == "int1":
+        return None
+    axis = k.between(0, len(shape) - 1)
+    length = k.pick(shape[axis], min(k.length(), 2 * shape[axis]))
+    x = k.value(dtype, (*shape[:axis], length, *shape[axis + 1:]), limit)
+    if length == shape[axis] > 1 and k.chance(0.3):
+        return _like(k, f"tl.flip({x}, {axis})", x, shape)
+    return _like(k, f"tl.gather({x}, {k.value('int32', shape)} & {length - 1}, {axis})", x, shape)
+
+
+@producer(0.4)
+def sort(k, dtype, shape, limit):
+    if not shape or not 2 <= shape[-1] <= 8 or dtype == "int1":
+        return None
+    x = k.value(dtype, shape, limit or 100)
+    return k.define(f"tl.sort({x}, descending={k.chance(0.5)})", dtype, shape, x.bound)
+
+
+# Across elements
+
+@producer(8)
+def reduction(k, dtype, shape, limit):
+    known = [(x.shape, axis) for x in k.visible(Var) for axis in range(len(x.shape))
+             if x.shape[:axis] + x.shape[axis + 1:] == shape]
+    axis = k.between(0, len(shape))
+    old, axis = k.pick(*known) if known and k.chance(0.7) else ((*shape[:axis], k.length(), *shape[axis:]), axis)
+    if not shape and k.chance(0.5):
+        old, axis = k.shape(), None
+    count = prod(old) // prod(shape)
+    if not 1 <= len(old) <= 3 or prod(old) > MAX_ELEMENTS:
+        return None
+    how = k.pick("sum", "sum", "max", "min", *("xor_sum", "argmax", "argmin", "pair", "larger") * (dtype in INTS))
+    if how == "sum" and dtype in FLOATS:
+        each = (limit or EXACT[dtype]) // count
+        x = k.value(dtype, old, each) if each else None
+        return x and k.define(f"tl.sum({x}, {axis}).to(tl.{dtype})", dtype, shape, x.bound * count)
+    if how.startswith("arg") and axis is not None:
+        return k.define(f"tl.{how}({k.value(k.dtype(), old, 100)}, {axis}).to(tl.{dtype})", dtype, shape)
+    x = k.value(dtype, old, limit)
+    if how == "pair":
+        sums, ors = k.name("v"), k.name("v")
+        k.line(f"{sums}, {ors} = tl.reduce(({x}, {k.value(k.dtype(INTS), old)}), {axis}, sum_and_or)")
+        return k.define(f"{sums} ^ {ors}.to(tl.{dtype})", dtype, shape)
+    text = f"tl.reduce({x}, {axis}, larger)" if how == "larger" else f"tl.{how.removeprefix('arg')}({x}, {axis})"
+    return k.define(f"{text}.to(tl.{dtype})", dtype, shape, x.bound)
+
+
+@producer(3)
+def scan(k, dtype, shape, limit):
+    if not shape or dtype == "int1":
+        return None
+    axis, reverse = k.between(0, len(shape) - 1), ", reverse=True" * k.chance(0.3)
+    each = (limit or EXACT[dtype]) // shape[axis] if dtype in FLOATS else None
+    if each == 0:
+        return None
+    x = k.value(dtype, shape, each)
+    how = "cumsum" if dtype in FLOATS else k.pick("cumsum", "cumsum", "cumprod", "compose", "last_nonzero")
+    if how == "compose":
+        text = f"tl.associative_scan(({x} | 1, {k.value(dtype, shape)}), {axis}, compose{reverse})[1]"
+    elif how == "last_nonzero":
+        text = f"tl.associative_scan({x} & 3, {axis}, last_nonzero{reverse})"
+    else:
+        text = f"tl.{how}({x}{' | 1' * (how == 'cumprod')}, {axis}{reverse})"
+    return k.define(f"{text}.to(tl.{dtype})", dtype, shape, x.bound and x.bound * shape[axis] if each else None)
+
+
+@producer(1)
+def histogram(k, dtype, shape, limit):
+    if dtype != "int32" or len(shape) != 1 or shape[0] > 64:
+        return None
+    old = (k.pick(4, 32, 128),)
+    mask = f", mask={k.value('int1', old)}" if k.chance(0.4) else ""
+    return k.define(f"tl.histogram({k.value(dtype, old)} & {shape[0] - 1}, {shape[0]}{mask})", dtype, shape)
+
+
+DOT_OPERANDS = {"float32": ("float32", "float32", "float16", "bfloat16"), "float16": ("float16",),
+                "float64": ("float64",), "int32": ("int8",)}
+
+
+def dot_text(k, dtype, shape, limit, acc=None):
+    """A product, added to `acc` if there is one, and the bound of the product alone."""
+    if dtype not in DOT_OPERANDS or len(shape) < 2:
+        return None
+    operands = k.pick(*DOT_OPERANDS[dtype])
+    depth = min(k.length(), max(1, MAX_ELEMENTS // prod(shape)) * min(shape[-2:]))
+    # Below 256 an operand is exact in every format that a target may multiply in.
+    each = min(math.isqrt((limit or EXACT[dtype]) // depth), 256) if dtype in FLOATS else None
+    if each == 0:
+        return None
+    a, b = k.value(operands, (*shape[:-1], depth), each), k.value(operands, (*shape[:-2], depth, shape[-1]), each)
+    rest = ("" if acc is None else f", {acc}") + f", out_dtype=tl.{dtype}" * (dtype != "float32")
+    rest += ', input_precision="ieee"' * (operands == "float32" and k.chance(0.5))
+    return f"tl.dot({a}, {b}{rest})", a.bound * b.bound * depth if each else None
+
+
+@producer(8)
+def dot(k, dtype, shape, limit):
+    room = limit or EXACT.get(dtype)
+    if dtype not in DOT_OPERANDS or len(shape) < 2 or room == 1:
+        return None
+    acc = k.value(dtype, shape, room and room // 2) if k.chance(0.4) else None
+    text, bound = dot_text(k, dtype, shape, room and room // 2, acc) or (None, None)
+    return text and k.define(text, dtype, shape, bound + acc.bound if acc and room else bound)
