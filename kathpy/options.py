@@ -36,5 +36,9 @@ OPTIMISATIONS = {
     "trim": "skip the part of a tile that a mask throws away",
     "fuse": "write a shared tile from the reduction that first reads it",
     "reuse": "update a carried tile in its own buffer",
+    "accumulators": "reduce inside a loop instead of carrying a tile to a reduction after it",
+    "prefetch": "fetch the next tile while computing on this one",
+    "interleave": "alternate the instructions of independent vectors",
+    "locks": "add floats atomically by vectors under a lock, instead of one compare-and-swap each",
     "panels": "copy a dot's right operand into strips one register block wide",
 }

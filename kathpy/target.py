@@ -25,6 +25,11 @@ class Target:
     def is_gpu(self) -> bool:
         return self.warp_size > 0
 
+    @property
+    def orders_stores(self) -> bool:
+        """Whether other cores see plain stores in program order."""
+        return self.family == "x86"
+
     def lanes(self, bits: int) -> int:
         """Elements in a vector register. Narrow elements are computed in 32 bits."""
         return max(1, self.vector_bytes * 8 // max(bits, 32))

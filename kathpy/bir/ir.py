@@ -95,3 +95,12 @@ class Function:
 
     def empty_copy(self) -> Function:
         return Function(self.name, self.parameters, [param.type for param in self.params], self.attrs, self.loc)
+
+
+def count_uses(function: Function) -> dict[Value, int]:
+    """How many times each value is an operand."""
+    uses: dict[Value, int] = {}
+    for op in function.body.walk():
+        for arg in op.args:
+            uses[arg] = uses.get(arg, 0) + 1
+    return uses

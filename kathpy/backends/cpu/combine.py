@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import math
-
 from kathpy.backends.cpu.axes import is_elementwise
-from kathpy.backends.cpu.prepare import simple_combiner
+from kathpy.backends.cpu.combiners import identity, simple_combiner
 from kathpy.backends.cpu.views import spread
 
 TYPE_CHECKING = False
@@ -19,14 +17,6 @@ if TYPE_CHECKING:
     State = Sequence[Value]  # one value for each tile being combined
 
 
-def _identity(kind: str | None, element: Type) -> float | None:
-    top = 1 << element.bits - 1
-    if element.is_pointer or element.bits < 32:
-        return None
-    return {"add": -0.0 if element.is_float else 0, "mul": 1, "and": -1, "or": 0, "xor": 0, "smax": -top,
-            "smin": top - 1, "umax": 0, "umin": -1, "fmax": math.nan, "fmin": math.nan}.get(kind or "")
-
-
 class Combiner:
     """A block with branches or effects runs on one element at a time."""
 
@@ -34,7 +24,7 @@ class Combiner:
         self.context = context
         (self.block,) = op.blocks
         self.kind = simple_combiner(op)
-        self.identity = _identity(self.kind, op.args[0].type.element)
+        self.identity = identity(self.kind, op.args[0].type.element)
         self.is_plain = all(is_elementwise(step) and not step.type.shape for step in self.block.ops[:-1])
         self.most_lanes = 1 << 20 if self.is_plain else 1
 

@@ -7,6 +7,7 @@ from kathpy.backends.cpu.views import View, lane_type, spread, stored_size
 from kathpy.backends.host import launch
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Block, Function, Parameter, Value
+from kathpy.bir.ops import OPS, PURE
 from kathpy.bir.types import I32, I64, Shape, Type
 
 TYPE_CHECKING = False
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from kathpy.backends.cpu.demand import Limit, Need
+    from kathpy.backends.cpu.lookahead import Stream
     from kathpy.backends.cpu.plan import Plan
     from kathpy.options import Options
     from kathpy.target import Target
@@ -59,6 +61,7 @@ class Context:
         self.views: dict[Value, View] = {}
         self.arena = Arena()
         self.position = 0  # of the op being lowered
+        self.streams: Sequence[Stream] = ()  # that the op being lowered is to prefetch
         self.notes: list[tuple[str, int, int, str]] = []
 
     def note(self, op: Value, text: str) -> None:
@@ -86,18 +89,23 @@ class Context:
             value = value.args[0]
         if value.kind == "const":
             return self.b.const(lane_type(value.type.element), value.attr)
-        found = self.scalars.get(value)
-        if found is not None:
-            return found
-        early: dict[Value, Value] = {}
-        pending = [value]
+        return self.scalars.get(value) or self.recompute(value, {})
+
+    def recompute(self, value: Value, known: dict[Value, Value]) -> Value:
+        """A scalar, computed afresh from the impure values under it. Those in `known` are replaced; it grows."""
+        pending = [value := value.args[0] if value.kind == "splat" else value]
         while pending:
             op = pending[-1]
-            missing = [arg for arg in op.args if arg.kind != "const" and arg not in self.scalars and arg not in early]
-            pending += missing
-            if not missing:
-                early[pending.pop()] = self.apply(op, [early.get(arg) or self.scalar(arg) for arg in op.args])
-        return early[value]
+            if op not in known:
+                if op.kind not in OPS or OPS[op.kind].effect != PURE or any(arg.type.shape for arg in op.args):
+                    known[op] = self.scalar(op)
+                elif missing := [arg for arg in op.args if arg not in known]:
+                    pending += missing
+                    continue
+                else:
+                    known[op] = self.apply(op, [known[arg] for arg in op.args])
+            pending.pop()
+        return known[value]
 
     def apply(self, op: Value, args: Sequence[Value]) -> Value:
         """A pure op on lowered operands. It is a vector if any of them is."""

@@ -11,7 +11,7 @@ Elements past a limit hold rubbish and are never read. Loops stop at the limit r
 from __future__ import annotations
 
 from kathpy.backends.cpu.axes import NO_AXIS, follow, inner_axis, is_elementwise, is_uniform, replaced, source_axes
-from kathpy.backends.cpu.prepare import simple_combiner
+from kathpy.backends.cpu.combiners import simple_combiner
 from kathpy.bir.ir import Block, Value
 from kathpy.bir.ops import OPS, PURE
 
@@ -57,9 +57,9 @@ class Demand:
         """A pure scalar can be computed as soon as the impure ones under it are known."""
         for op in self.order.ops:
             if op.kind == "splat" or OPS[op.kind].effect == PURE and not any(x.type.shape for x in (op, *op.args)):
-                self._ready[op] = max([self._when_ready(arg) for arg in op.args], default=-1)
+                self._ready[op] = max([self.when_ready(arg) for arg in op.args], default=-1)
 
-    def _when_ready(self, scalar: Value) -> int:
+    def when_ready(self, scalar: Value) -> int:
         if scalar.kind == "const":
             return -1
         if scalar.kind == "result":
@@ -95,7 +95,7 @@ class Demand:
                     steps.append(added[0] if added else None)
                 index = rest
             length = compare.type.count
-            ready = max(self._when_ready(x) for x in (bound, *steps) if x is not None)
+            ready = max(self.when_ready(x) for x in (bound, *steps) if x is not None)
             is_limit = index.kind == "iota" and length == max(compare.type.shape)
             self._limits[key] = Limit(length, steps[::-1], bound, compare.kind == "sle", ready) if is_limit else None
         limit = self._limits[key]

@@ -52,6 +52,8 @@ class _Dot:
         self.extents = context.extents(shape, context.plan.demand.of(op, len(shape)))
         self.height = shape[-2]
         self.output = context.buffer(op)
+        self.ahead = {stream: stream.corner(context) for stream in context.streams}
+        self.blocks_across = shape[-1] // self.width
 
     def multiply(self, batch: Index) -> None:
         b, rows = self.b, self.extents[-2]
@@ -71,6 +73,9 @@ class _Dot:
         b, elements = self.b, Elements(self.context, self.lanes)
         columns = [b.add(left, k) for k in range(0, self.width, self.lanes)]
         cells = [(*batch, row, column) for row in rows for column in columns]
+        turn = b.add(b.mul(b.binary("udiv", rows[0], _ROWS), self.blocks_across), b.binary("udiv", left, self.width))
+        for stream, corner in self.ahead.items():
+            stream.fetch_share(self.context, corner, turn, max(1, self.height // _ROWS) * self.blocks_across)
         unroll = min(_UNROLL, self.depth)
 
         def trip(first: Value, *carried: Value) -> list[Value]:

@@ -8,6 +8,8 @@ from kathpy.bir.types import I32, I64
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from kathpy.backends.cpu.context import Context
     from kathpy.backends.cpu.views import Index, View
     from kathpy.bir.ir import Value
@@ -16,9 +18,10 @@ if TYPE_CHECKING:
 class Elements:
     """Reads tiles `lanes` at a time. Stored tiles must not change under it, but at the index being read."""
 
-    def __init__(self, context: Context, lanes: int = 1) -> None:
+    def __init__(self, context: Context, lanes: int = 1, scalar: Callable[[Value], Value] | None = None) -> None:
         self.context = context
         self.lanes = lanes
+        self.scalar = scalar or context.scalar
         self.floor = context.b.block  # loads are hoisted as far as here
         self.spans: dict[View, View] = {}  # the span in hand, of each view that has two
         self._known: dict[tuple[Value, Index, int], Value] = {}
@@ -29,7 +32,7 @@ class Elements:
     def at(self, tile: Value, index: Index, axis: int = NO_AXIS) -> Value:
         """The elements from `index` on along `axis`; one scalar if they are all the same, or there is no axis."""
         if not index or tile.kind == "splat" or tile.kind == "const":
-            return self.context.scalar(tile)
+            return self.scalar(tile)
         key = tile, index, axis if self.lanes > 1 else NO_AXIS
         found = self._known.get(key)
         if found is None or found.block is not None and not found.block.is_open:

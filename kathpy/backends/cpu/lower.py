@@ -7,9 +7,11 @@ buffer, which each `yield` writes.
 from __future__ import annotations
 
 from kathpy.backends.cpu import irregular
+from kathpy.backends.cpu.atomics import lower_atomic
 from kathpy.backends.cpu.context import Context
 from kathpy.backends.cpu.dot import lower_dot, panels_for
 from kathpy.backends.cpu.elements import Elements
+from kathpy.backends.cpu.lookahead import find_streams
 from kathpy.backends.cpu.memory import lower_load, lower_store
 from kathpy.backends.cpu.nests import copy_tile, write_tile
 from kathpy.backends.cpu.plan import Plan, carried_operands
@@ -43,6 +45,7 @@ class _Lowering:
         self.plan = Plan(kernel, options)
         self.context = Context(kernel, self.plan, target, options, self.inline)
         self.b = self.context.b
+        self.streams = find_streams(self.plan) if options.enabled("prefetch") else {}
 
     def run(self) -> Function:
         context, b = self.context, self.b
@@ -73,6 +76,7 @@ class _Lowering:
             return self.control(op)
         if op.kind in ("load", "store") and not op.args[0].type.shape:
             return self.scalar_access(op)
+        context.streams = self.streams.get(op, ())
         lowered: View | Value | None = None
         if op.kind in _LOWERINGS:
             lowered = _LOWERINGS[op.kind](context, op)
@@ -85,6 +89,7 @@ class _Lowering:
             lowered = Elements(context).at(op.args[0], index)
         else:
             lowered = context.apply(op, [context.scalar(arg) for arg in op.args])
+        context.streams = ()
         if isinstance(lowered, View):
             context.views[op] = lowered
         elif lowered is not None:
@@ -154,7 +159,7 @@ def _refuse_assembly(context: Context, op: Value) -> None:
 _LOWERINGS: dict[str, Callable[[Context, Value], View | Value | None]] = {
     "load": lower_load, "store": lower_store, "dot": lower_dot, "reduce": lower_reduce, "scan": lower_scan,
     "join": irregular.lower_join, "gather": irregular.lower_gather, "histogram": irregular.lower_histogram,
-    "atomic": irregular.lower_atomic, "cas": irregular.lower_atomic, "print": irregular.lower_print,
+    "atomic": lower_atomic, "cas": lower_atomic, "print": irregular.lower_print,
     "assert": irregular.lower_assert, "asm": _refuse_assembly,
     "barrier": lambda context, op: None,  # a program is one thread here, and the plan keeps its order
 }

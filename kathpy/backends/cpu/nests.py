@@ -36,6 +36,13 @@ def for_each(context: Context, extents: Sequence[Value], steps: Sequence[int], b
                        lambda i: for_each(context, extents, steps, body, (*index, i)))
 
 
+def each_element(context: Context, tiles: Sequence[Value], body: Callable[..., object], need: Need = ()) -> None:
+    """Run `body(index, *elements)` for each element of tiles of one shape, which may be scalars."""
+    shape, elements = tiles[0].type.shape, Elements(context)
+    for_each(context, context.extents(shape, need or (None,) * len(shape)), [1] * len(shape),
+             lambda index: body(index, *[elements.at(tile, index) for tile in tiles]))
+
+
 class Nest:
     """Loops for computing `tiles`, which all have `shape`, as far as `need` asks."""
 
@@ -46,14 +53,14 @@ class Nest:
         self.extents = context.extents(shape, need)
         self.cost, bits = 0, 32
         self.views = [output] if output else []
-        for tile in tiles:
+        for tile in dict.fromkeys(tiles):
             leaves, cost, tile_bits = self._recipe(tile)
             self.cost, bits = self.cost + cost, max(bits, tile_bits)
             self.views += [context.views[leaf] for leaf in leaves if leaf in context.views]
         limit = need[self.axis] if shape else None
         whole = min(shape[self.axis], context.granule(limit) if limit else context.chunk) if shape else 1
         self.lanes = min(context.lanes(bits), whole, most_lanes)
-        self.vectors = min(whole // self.lanes, most_vectors, 4 if self.cost <= 24 else 2 if self.cost <= 64 else 1)
+        self.vectors = min(whole // self.lanes, most_vectors, 4 if self.cost <= 40 else 2 if self.cost <= 100 else 1)
         self.elements = Elements(context, self.lanes)
 
     def _recipe(self, tile: Value) -> tuple[dict[Value, bool], int, int]:
@@ -77,11 +84,16 @@ class Nest:
         """Loop over the inner axis."""
         if self.axis == NO_AXIS:
             return trip([row], *initial) or ()
-        b, extent = self.context.b, self.extents[self.axis]
+        context, b, extent, step = self.context, self.context.b, self.extents[self.axis], self.lanes * self.vectors
+        ahead = {stream: stream.row(context, row) for stream in context.streams}
+
+        def one_trip(column: Value, *carried: Value) -> Sequence[Value] | None:
+            for stream, start in ahead.items():
+                stream.fetch_beside(context, start, column, step)
+            return trip([replaced(row, self.axis, b.add(column, k)) for k in range(0, step, self.lanes)], *carried)
 
         def over(start: Value, stop: Value, carried: Sequence[Value]) -> Sequence[Value]:
-            return b.loop(start, stop, self.lanes * self.vectors, carried, lambda i, *values: trip(
-                [replaced(row, self.axis, b.add(i, k * self.lanes)) for k in range(self.vectors)], *values))
+            return b.loop(start, stop, step, carried, one_trip, "elementwise")
 
         two_spans = [view for view in dict.fromkeys(self.views) if view.split is not None]
         if not two_spans:

@@ -50,9 +50,11 @@ class Plan:
         self.written_by: dict[Value, Value] = {}  # a stored tile that this reduction writes as it goes
         self.side_outputs: dict[Value, list[Value]] = {}  # the other way round
         self.home: dict[Value, Value] = {}  # a tile that is built in the buffer of this carried parameter
+        self.first_read: dict[Value, int] = {}
         self.last_read: dict[Value, int] = {}
         self.copied: set[Value] = set()  # loads that memory may change under
         self.read_whole: set[Value] = set()  # tiles that some reader needs as one view
+        self.atomics = [op for op in self.order.ops if op.kind in ("atomic", "cas")]
         self._recipes: dict[Value, tuple[Leaves, int, int]] = {}
         self._readers: dict[Value, list[tuple[int, Value, bool]]] = {}
         self._choose_stored()
@@ -172,6 +174,7 @@ class Plan:
                        or (op.kind, place) == ("store", 1))
             for leaf, same in self.leaves(arg).items():
                 last = self.order.last_run(reader, leaf)
+                self.first_read[leaf] = min(last, self.first_read.get(leaf, last))
                 self.last_read[leaf] = max(last, self.last_read.get(leaf, last))
                 self._readers.setdefault(leaf, []).append(
                     (last, reader, same and (is_elementwise(op) or (op.kind, place) == ("dot", 2))))

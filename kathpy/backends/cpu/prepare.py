@@ -10,6 +10,7 @@ of our own mark a tile that must be built in scratch: `DENSE` in row-major order
 
 from __future__ import annotations
 
+from kathpy.backends.cpu.accumulators import reduce_early
 from kathpy.backends.cpu.axes import (
     inner_axis,
     is_regrouping,
@@ -19,7 +20,8 @@ from kathpy.backends.cpu.axes import (
     source_axes,
     static_step,
 )
-from kathpy.bir.ir import Function, Value
+from kathpy.backends.cpu.combiners import reduce_axis, simple_combiner
+from kathpy.bir.ir import Function, Value, count_uses
 from kathpy.bir.prune import prune
 from kathpy.bir.rewrite import Rewriter
 from kathpy.bir.rules import is_const
@@ -40,15 +42,9 @@ _EXACT_INT8_DEPTH = 1024  # this many products of int8 sum exactly in f32
 
 
 def prepare(function: Function, target: Target, options: Options) -> Function:
+    if options.enabled("accumulators"):
+        function = reduce_early(function)
     return prune(_Prepare(function, target, options).run())
-
-
-def simple_combiner(op: Value) -> str | None:
-    """The one op that a reduction or scan applies to its two elements, if that is all it does."""
-    (combiner,) = op.blocks
-    step = combiner.ops[0]
-    is_simple = len(combiner.ops) == 2 and combiner.yielded == (step,) and set(step.args) == set(combiner.params)
-    return step.kind if is_simple and len(step.args) == 2 else None
 
 
 class _Prepare(Rewriter):
@@ -56,10 +52,7 @@ class _Prepare(Rewriter):
         super().__init__(old)
         self.options = options
         self.fuses = options.fuse_multiply_add and target.fused_multiply_add
-        self.uses: dict[Value, int] = {}
-        for op in old.body.walk():
-            for arg in op.args:
-                self.uses[arg] = self.uses.get(arg, 0) + 1
+        self.uses = count_uses(old)
 
     def visit(self, op: Value) -> None:
         rewrite = _REWRITES.get(op.kind)
@@ -167,13 +160,8 @@ class _Prepare(Rewriter):
         if kind == "add" and element.is_float and element.bits < 32:
             tile = b.cast("fcast", tile, F32)
         for axis in axes:
-            tile = self.reduce_axis(tile, axis, kind)
+            tile = reduce_axis(b, tile, axis, kind)
         return b.cast("fcast", tile, element)
-
-    def reduce_axis(self, tile: Value, axis: int, kind: str) -> Value:
-        b, shape = self.b, tile.type.shape
-        combiner = b.fill_block([tile.type.element] * 2, lambda x, y: [b.binary(kind, x, y)])
-        return b.emit_many("reduce", [tile.type.shaped(shape[:axis] + shape[axis + 1:])], [tile], axis, [combiner])[0]
 
     def assertion(self, op: Value, condition: Value) -> Value | None:
         """Test all elements at once, and look for the one that failed only if there is one."""
@@ -182,7 +170,7 @@ class _Prepare(Rewriter):
         b = self.b
         holds = b.cast("zext", condition, I32)
         while holds.type.shape:
-            holds = self.reduce_axis(holds, 0, "and")
+            holds = reduce_axis(b, holds, 0, "and")
         b.branch(b.eq(holds, 0), lambda: b.emit("assert", VOID, (condition,), op.attr).results, attr="unlikely")
         return holds
 

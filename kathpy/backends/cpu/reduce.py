@@ -6,7 +6,7 @@ from __future__ import annotations
 
 import math
 
-from kathpy.backends.cpu.axes import is_uniform, replaced
+from kathpy.backends.cpu.axes import NO_AXIS, is_uniform, replaced
 from kathpy.backends.cpu.combine import Combiner
 from kathpy.backends.cpu.nests import Nest
 from kathpy.backends.cpu.views import lane_type
@@ -92,6 +92,7 @@ class _Reduction:
         if self.axis == nest.axis:
             nest.rows(self.reduce_row)
         else:
+            self.streams, self.context.streams = self.context.streams, ()
             nest.rows(lambda row: nest.along(row, (), self.reduce_columns), skip=self.axis)
         self.context.views.update(self.side_outputs)
         self.context.views.update(zip(self.op.results, self.outputs))
@@ -122,8 +123,16 @@ class _Reduction:
         self.deliver(row, [first_lane(self.context, x, arg.type.element) for x, arg in zip(state, self.op.args)])
 
     def reduce_columns(self, columns: list[Index]) -> None:
-        flat = self.context.b.loop(0, self.nest.extents[self.axis], 1, [*self.start] * len(columns), lambda i, *flat: (
-            self.accumulate([replaced(index, self.axis, i) for index in columns], flat)))
+        context = self.context
+
+        def trip(i: Value, *flat: Value) -> list[Value]:
+            indices = [replaced(index, self.axis, i) for index in columns]
+            for stream in self.streams if self.nest.axis != NO_AXIS else ():
+                stream.fetch_beside(context, stream.row(context, indices[0]), indices[0][self.nest.axis],
+                                    self.nest.lanes * len(columns))
+            return self.accumulate(indices, flat)
+
+        flat = context.b.loop(0, self.nest.extents[self.axis], 1, [*self.start] * len(columns), trip, "elementwise")
         for index, state in zip(columns, self.states(flat)):
             self.deliver(index, self.accumulator.finish(state))
 

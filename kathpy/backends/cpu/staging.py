@@ -22,13 +22,15 @@ from kathpy.bir.types import I1, I32, I64, INTS, Type
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from kathpy.backends.cpu.context import Context
     from kathpy.backends.cpu.views import Index, View
     from kathpy.bir.ir import Value
 
 
 class Access:
-    """A load or store of a tile, within `extents`."""
+    """A load, store or atomic of a tile, within `extents`."""
 
     def __init__(self, context: Context, op: Value) -> None:
         self.context = context
@@ -70,7 +72,10 @@ class Access:
         for_each(context, self.extents, [1] * len(self.shape), copy)
 
     def copy_runs(self, buffer: View, start: Value) -> None:
-        """Copy every row from column `start` on."""
+        self.each_run(buffer, start, self._copy_run)
+
+    def each_run(self, buffer: View, start: Value, action: Callable[[Value, Value, Value, Value], None]) -> None:
+        """Call `action(staged, address, step, count)` for the unmasked runs of every row, from column `start` on."""
         context, b, length = self.context, self.context.b, self.extents[self.axis]
 
         def run(row: Index, column: Value) -> list[Value]:
@@ -79,7 +84,7 @@ class Access:
             count, staged = b.select(box.holds, box.limit, 1), buffer.address(b, index)
             address, step = box.first(self.pointer, box.whole()), steps.get(self.axis, context.zero)
             other = self.other
-            b.branch(is_set, lambda: self._copy_run(staged, address, step, count),
+            b.branch(is_set, lambda: action(staged, address, step, count),
                      None if other is None else lambda: self._fill(staged, other, count))
             return [b.add(column, count)]
 
