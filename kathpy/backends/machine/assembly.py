@@ -61,7 +61,7 @@ class Assembly:
 
     def text(self, target: Target, selector: Callable[[Function, Target, Assembly], Selector], printer: type[Printer],
              observe: Observer | None) -> str:
-        lines = ["\t.text"]
+        lines = [*printer.directives(target), "\t.text"]
         for number, function in enumerate(self.module.functions):
             arch = function.attrs.get("arch")
             selected = selector(function, find_target(arch) if arch else target, self)
@@ -118,6 +118,11 @@ class Printer(dict["Place", "Any"]):
         self.comments = comments
         self.lines: list[str] = []
         self.position: tuple[str, int] | None = None
+
+    @staticmethod
+    def directives(target: Target) -> list[str]:
+        """What opens the file."""
+        return []
 
     def __missing__(self, place: Slot | Constant) -> object:
         """A slot or a constant, as a memory operand."""

@@ -17,13 +17,18 @@ if TYPE_CHECKING:
     Part = tuple[Temp, int]
     Contents = dict[object, frozenset[Part]]
 
+_NOTHING: frozenset[Part] = frozenset()
+
 
 class AllocationError(AssertionError):
     """A fault of the compiler's, not of its input."""
 
+    def __init__(self, node: Instruction, what: str) -> None:
+        super().__init__(f"{what}: `{node.form.template}` at {node.loc} has places {node.places}")
+
 
 def check(code: list[Node]) -> None:
-    _run(code, {})
+    _Checker().run(code, {})
 
 
 def _key(place: Place) -> object:
@@ -33,7 +38,7 @@ def _key(place: Place) -> object:
 def _held(contents: Contents, place: Place) -> frozenset[Part]:
     if isinstance(place, Constant):
         return frozenset([(place.temp, place.part)])
-    return contents.get(_key(place), frozenset())
+    return contents.get(_key(place), _NOTHING)
 
 
 def _parts(temps: Sequence[Temp]) -> list[Part]:
@@ -44,76 +49,97 @@ def _bind(contents: Contents, destinations: Sequence[Temp], sources: Sequence[Te
     """Wherever a source is, its destination now is too, and nowhere else."""
     if not destinations:
         return contents
-    stale, names = set(_parts(destinations)), {}  # type: set[Part], dict[Part, list[Part]]
+    names: dict[Part, list[Part]] = {}
     for source, destination in zip(_parts(sources), _parts(destinations), strict=True):
         names.setdefault(source, []).append(destination)
-    return {key: (held - stale).union(*[names[part] for part in held if part in names])
+    stale = set(_parts(destinations))
+    involved = stale.union(names)
+    return {key: held if involved.isdisjoint(held)
+            else (held - stale).union(*[names[part] for part in held if part in names])
             for key, held in contents.items()}
 
 
 def _meet(first: Contents, second: Contents) -> Contents:
-    return {key: both for key, held in first.items() if key in second and (both := held & second[key])}
+    return {key: both for key, held in first.items()
+            if (both := held if (other := second.get(key, _NOTHING)) is held else held & other)}
 
 
-def _run(code: Sequence[Node], contents: Contents) -> Contents:
-    for node in code:
-        if isinstance(node, Move):
-            contents[_key(node.destination)] = _held(contents, node.source)
-        elif isinstance(node, Branch):
-            _execute(node.test, contents)
-            contents = _meet(*[_bind(_run(arm.code, dict(contents)), node.results, arm.yielded) for arm in node.arms])
-        elif isinstance(node, Loop):
-            contents = _run_loop(node, contents)
-        elif node.form is REGROUP:
-            contents = _bind(contents, node.outs, node.ins)
-        else:
-            _execute(node, contents)
-    return contents
+class _Checker:
+    def __init__(self) -> None:
+        self.seen: set[Instruction] = set()
+        self.tops: dict[Loop, Contents] = {}  # a loop that is run again starts from what it settled on
+
+    def run(self, code: Sequence[Node], contents: Contents) -> Contents:
+        for node in code:
+            if isinstance(node, Instruction):
+                if node.form is REGROUP:
+                    contents = _bind(contents, node.outs, node.ins)
+                else:
+                    self.execute(node, contents)
+            elif isinstance(node, Move):
+                contents[_key(node.destination)] = _held(contents, node.source)
+            elif isinstance(node, Branch):
+                self.execute(node.test, contents)
+                contents = _meet(*[_bind(self.run(arm.code, dict(contents)), node.results, arm.yielded)
+                                   for arm in node.arms])
+            else:
+                contents = self.loop(node, contents)
+        return contents
+
+    def loop(self, node: Loop, contents: Contents) -> Contents:
+        """What the body defines is unknown on entry, so the meet also drops the values of an earlier trip."""
+        top = _bind(contents, node.params, node.initial)
+        top = _meet(top, self.tops.get(node, top))
+        while True:
+            tested = self.run([*node.head, node.test], dict(top))
+            again = _meet(top, _bind(self.run(node.body.code, dict(tested)), node.params, node.body.yielded))
+            if again == top:
+                self.tops[node] = top
+                return tested
+            top = again
+
+    def execute(self, node: Instruction, contents: Contents) -> None:
+        if node not in self.seen:
+            self.seen.add(node)
+            _check_constraints(node)
+        for temp, place in zip(node.ins, node.places[len(node.outs):]):
+            for part in range(temp.width):
+                held = contents.get(place + part, _NOTHING) if isinstance(place, int) else _held(contents, place)
+                if (temp, part) not in held:
+                    raise AllocationError(node, f"input {node.ins.index(temp)} is lost")
+        for register in range(node.form.clobbers.bit_length()):
+            if node.form.clobbers >> register & 1:
+                contents.pop(register, None)
+        for temp, place in zip(node.outs, node.places):
+            assert isinstance(place, int)
+            for part in range(temp.width):
+                contents[place + part] = frozenset([(temp, part)])
 
 
-def _run_loop(node: Loop, contents: Contents) -> Contents:
-    """What the body defines is unknown on entry, so the meet also drops the values of an earlier trip."""
-    top = _bind(contents, node.params, node.initial)
-    while True:
-        tested = _run([*node.head, node.test], dict(top))
-        again = _meet(top, _bind(_run(node.body.code, dict(tested)), node.params, node.body.yielded))
-        if again == top:
-            return tested
-        top = again
+def _registers(node: Instruction, temp: Temp, place: Place, fixed: Sequence[int | None]) -> int:
+    """The mask of an operand's registers. `fixed` starts with what the form asks of this one."""
+    if not isinstance(place, int):
+        raise AllocationError(node, "an operand is not in a register")
+    registers = (1 << temp.width) - 1 << place
+    if fixed and fixed[0] is not None:
+        if place != fixed[0]:
+            raise AllocationError(node, "a fixed operand is elsewhere")
+    elif place % temp.align or registers & (~temp.bank.mask | node.form.blocked):
+        raise AllocationError(node, "a register is misaligned or off limits")
+    return registers
 
 
-def _execute(node: Instruction, contents: Contents) -> None:
-    form, outputs, inputs = node.form, node.places[:len(node.outs)], node.places[len(node.outs):]
-
-    def require(holds: object, what: str) -> None:
-        if not holds:
-            raise AllocationError(f"{what}: `{form.template}` at {node.loc} has places {node.places}")
-
-    def registers(temp: Temp, place: Place, fixed: Sequence[int | None], index: int) -> range:
-        require(isinstance(place, int), "an operand is not in a register")
-        assert isinstance(place, int)
-        wanted = fixed[index] if index < len(fixed) else None
-        group = range(place, place + temp.width)
-        if wanted is None:
-            require(place % temp.align == 0, "a group is misaligned")
-            require(all((temp.bank.mask & ~form.blocked) >> each & 1 for each in group), "a register is off limits")
-        require(wanted in (None, place), "a fixed operand is elsewhere")
-        return group
-
-    read: set[Place] = set()
+def _check_constraints(node: Instruction) -> None:
+    form, inputs, taken = node.form, node.places[len(node.outs):], 0
     for index, (temp, place) in enumerate(zip(node.ins, inputs, strict=True)):
-        in_memory = index == form.memory and temp.addressable and not isinstance(place, int)
-        group: Sequence[Place] = [place] if in_memory else registers(temp, place, form.fixed_ins, index)
-        require(all((temp, part) in _held(contents, each) for part, each in enumerate(group)), f"input {index} is lost")
-        if index != form.tied and not (index < len(form.fixed_ins) and form.fixed_ins[index] is not None):
-            read.update(group)
-    require(form.tied is None or outputs[0] == inputs[form.tied], "the overwritten input is not the output")
-    for register in range(form.clobbers.bit_length()):
-        if form.clobbers >> register & 1:
-            contents.pop(register, None)
-    written: set[int] = set()
-    for index, (temp, place) in enumerate(zip(node.outs, outputs)):
-        for part, register in enumerate(registers(temp, place, form.fixed_outs, index)):
-            require(register not in written and not (form.early and register in read), "operands overlap")
-            written.add(register)
-            contents[register] = frozenset([(temp, part)])
+        if isinstance(place, int) or index != form.memory or not temp.addressable:
+            registers = _registers(node, temp, place, form.fixed_ins[index:])
+            if form.early and index != form.tied:
+                taken |= registers & ~form.blocked
+    if form.tied is not None and node.places[0] != inputs[form.tied]:
+        raise AllocationError(node, "the overwritten input is not the output")
+    for index, (temp, place) in enumerate(zip(node.outs, node.places)):
+        registers = _registers(node, temp, place, form.fixed_outs[index:])
+        if registers & taken:
+            raise AllocationError(node, "operands overlap")
+        taken |= registers

@@ -172,6 +172,16 @@ class Selector:
             raise self.unsupported(op)
         return self.apply(rule, op) if type(rule) is Form else rule(self, op)
 
+    def emit_intrinsic(self, op: Value, form: Form | None) -> None:
+        if form is None:
+            raise self.unsupported(op)
+        self.emit_many(form, self._bind(op.results), [self.get(arg) for arg in op.args])
+
+    def reserve_stack(self, size: int) -> int:
+        """How far below the first `stack` op's end this one starts."""
+        self.stack_bytes += -(-size // 16) * 16
+        return self.stack_bytes
+
     def unsupported(self, op: Value) -> CompileError:
         if op.kind == "asm":
             return CompileError(op.loc, "inline assembly cannot be compiled for a CPU",

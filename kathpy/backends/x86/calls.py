@@ -84,11 +84,7 @@ def _intrinsic(s: X86Selector, op: Value) -> None:
     if op.attr == "syscall":
         form = Form("syscall", fixed_ins=_SYSTEM_CALL_ARGUMENTS[:len(op.args)], fixed_outs=[RAX] * len(op.results),
                     clobbers=1 << RAX | 1 << RCX | 1 << R11)
-    if form is None:
-        raise s.unsupported(op)
-    outs = [s.new(result.type) for result in op.results]
-    s.temps.update(zip(op.results, outs))
-    s.emit_many(form, outs, [s.get(arg) for arg in op.args])
+    s.emit_intrinsic(op, form)
 
 
 @handles("symbol")
@@ -104,5 +100,4 @@ def _string(s: X86Selector, op: Value) -> Temp:
 
 @handles("stack")
 def _stack(s: X86Selector, op: Value) -> Temp:
-    s.stack_bytes += -(-op.attr // 16) * 16
-    return s.general(f"leaq {-SAVE_AREA - s.stack_bytes}(%rbp)")
+    return s.general(f"leaq {-SAVE_AREA - s.reserve_stack(op.attr)}(%rbp)")

@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-SSE2, AVX2, AVX512 = 16, 32, 64  # a level is known by its widest vector
+SSE2, AVX2, AVX512, NEVER = 16, 32, 64, 128  # a level is known by its widest vector
 VIEWS = {4: "l", 8: "q", 16: "x", 32: "y", 64: "z"}
 
 handles = Handlers()
@@ -99,7 +99,8 @@ _VECTOR_INTEGER = {
     "and": (SSE2, SSE2, "pand"), "or": (SSE2, SSE2, "por"), "xor": (SSE2, SSE2, "pxor"),
     "smin": (AVX2, AVX512, "pmins"), "smax": (AVX2, AVX512, "pmaxs"),
     "umin": (AVX2, AVX512, "pminu"), "umax": (AVX2, AVX512, "pmaxu"),
-    "shl": (AVX2, AVX2, "psllv"), "lshr": (AVX2, AVX2, "psrlv"), "ashr": (AVX2, AVX512, "psrav"),
+    "shl": (AVX2, AVX2, "psllv"), "lshr": (AVX2, AVX2, "psrlv"), "ashr": (AVX2, NEVER, "psrav"),
+    "raw_ashr": (AVX2, AVX512, "psrav"),  # Bochs gets long 64-bit counts wrong, so those could not be tested
     "shl_by": (SSE2, SSE2, "psll"), "lshr_by": (SSE2, SSE2, "psrl"), "ashr_by": (SSE2, AVX512, "psra"),
     "abs": (AVX2, AVX512, "pabs"), "clz": (AVX512, AVX512, "plzcnt"),
 }
@@ -114,7 +115,7 @@ _VECTOR_CONVERSIONS = {
     ("raw_fptosi", F32, I32): (SSE2, "cvttps2dq"), ("raw_fptosi", F64, I32): (SSE2, "cvttpd2dq"),
     ("raw_fptosi", F32, I64): (AVX512, "cvttps2qq"), ("raw_fptosi", F64, I64): (AVX512, "cvttpd2qq"),
     ("raw_fptoui", F32, I32): (AVX512, "cvttps2udq"), ("raw_fptoui", F64, I32): (AVX512, "cvttpd2udq"),
-    ("raw_fptoui", F32, I64): (AVX512, "cvttps2uqq"), ("raw_fptoui", F64, I64): (AVX512, "cvttpd2uqq"),
+    ("raw_fptoui", F32, I64): (AVX512, "cvttps2uqq"),
 }
 _LOGIC = ("pand", "pandn", "por", "pxor")  # only AVX-512 gives these a lane width
 
@@ -207,13 +208,13 @@ class Level(InstructionSet):
     def _conversion(self, kind: str, result: Type, operand: Type) -> Form | None:
         size, source_size = register_size(result), register_size(operand)
         if result.shape:
-            level, name = _VECTOR_CONVERSIONS.get((kind, operand.element, result.element), (2 * AVX512, ""))
+            level, name = _VECTOR_CONVERSIONS.get((kind, operand.element, result.element), (NEVER, ""))
             if self.v and result.bits < operand.bits and source_size < 64:
                 name += VIEWS[source_size]  # memory would not tell the two sizes apart
             return self.unary(name, size, source_size) if self.vector_bytes >= level else None
         if kind == "fcast":
             return self._merging(f"cvt{float_suffix(operand)}2{float_suffix(result)}")
-        if kind == "raw_fptosi" or kind == "raw_fptoui" and self.has_masks:
+        if kind == "raw_fptosi" or kind == "raw_fptoui" and self.has_masks and (operand, result) != (F64, I64):
             name = f"cvtt{float_suffix(operand)}2{'si' if kind == 'raw_fptosi' else 'usi'}"
             return self.unary(name, size, 16)
         if kind == "sitofp" or kind == "uitofp" and self.has_masks:

@@ -1,0 +1,115 @@
+"""The LP64D calling convention for scalars, and the ops that reach outside a function."""
+
+from __future__ import annotations
+
+from kathpy.backends.machine.assembly import quoted
+from kathpy.backends.machine.code import Form, Temp
+from kathpy.backends.riscv.registers import A0, CALLER_SAVED, FA0, GENERAL, T1
+from kathpy.backends.riscv.selector import RiscvSelector, fits, form, handles
+from kathpy.bir.ir import Value
+from kathpy.bir.types import INTS, VOID, Type
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+SAVE_AREA = 208  # bytes below s0 that are kept for ra, s0 and the other registers that a callee saves
+
+_INTRINSICS = {"pause": Form(".4byte 0x0100000f"), "leave": Form("", note="leave")}
+
+
+def at_offset(instruction: str, offset: int, base: str) -> str:
+    """An instruction that lacks only its memory operand, with that operand, however far off."""
+    if fits(offset):
+        return f"{instruction}, {offset}({base})"
+    return f"li t6, {offset}; add t6, t6, {base}; {instruction}, 0(t6)"
+
+
+def sum_of(destination: str, base: str, offset: int) -> str:
+    if fits(offset):
+        return f"addi {destination}, {base}, {offset}"
+    return f"li t6, {offset}; add {destination}, {base}, t6"
+
+
+def _assign(values: Sequence[Value], fixed: int | None) -> tuple[dict[int, Value], list[Value]]:
+    """The arguments that go in registers, and in order those that go on the stack.
+
+    A float goes where an integer would if it is variadic, or once the float registers have run out.
+    """
+    general, floats = iter(range(A0, A0 + 8)), iter(range(FA0, FA0 + 8))
+    in_registers, on_stack = {}, []
+    for index, value in enumerate(values):
+        register = next(floats, None) if value.type.is_float and (fixed is None or index < fixed) else None
+        register = next(general, None) if register is None else register
+        if register is None:
+            on_stack.append(value)
+        else:
+            in_registers[register] = value
+    return in_registers, on_stack
+
+
+def _as_passed(type: Type, register: int) -> Type:
+    return INTS[type.bits] if type.is_float and register < FA0 else type
+
+
+def _result_register(value: Value) -> int:
+    return FA0 if value.type.is_float else A0
+
+
+def _stack_access(verb: str, type: Type) -> str:
+    return f"{'f' * type.is_float}{verb}{'w' if type.is_float and type.bits == 32 else 'd'}"
+
+
+class LP64DSelector(RiscvSelector):
+    def receive(self, params: Sequence[Value]) -> None:
+        in_registers, on_stack = _assign(params, None)
+        passed = {param: Value("param", _as_passed(param.type, register)) for register, param in in_registers.items()}
+        self.temps.update((value, self.new(value.type)) for value in passed.values())
+        self.emit_many(Form("", fixed_outs=list(in_registers), note="entry"), [*map(self.get, passed.values())], ())
+        for param, value in passed.items():
+            self.temps[param] = self.select(Value("bitcast", param.type, (value,)))
+        for index, param in enumerate(on_stack):
+            load = form(at_offset(_stack_access("l", param.type) + " {out}", 8 * index, "s0"))
+            self.temps[param] = self.emit(load, self.new(param.type))
+
+    def finish(self, values: Sequence[Value]) -> None:
+        self.emit_many(Form("", fixed_ins=[_result_register(value) for value in values], note="return"), (),
+                       [self.get(value) for value in values])
+
+
+@handles("call")
+def _call(s: RiscvSelector, op: Value) -> Temp | None:
+    callee, (in_registers, on_stack) = op.args[0], _assign(op.args[1:], op.attr)
+    for index, value in enumerate(on_stack):
+        s.emit_many(form(at_offset(_stack_access("s", value.type) + " {a}", 8 * index, "sp")), (), (s.get(value),))
+    s.outgoing_bytes = max(s.outgoing_bytes, 8 * len(on_stack))
+    ins = {register: s.select(Value("bitcast", _as_passed(value.type, register), (value,)))
+           for register, value in in_registers.items()}
+    if callee.kind == "symbol":
+        instruction = f"call {quoted(callee.attr)}{'' if s.assembly.is_local(callee.attr) else '@plt'}"
+    else:
+        instruction, ins[T1] = "jalr t1", s.get(callee)
+    outs = [] if op.type is VOID else [s.new(op.type)]
+    s.emit_many(Form("{imm}", fixed_ins=list(ins), fixed_outs=[_result_register(op)] * len(outs),
+                     clobbers=CALLER_SAVED, note="call"), outs, list(ins.values()), instruction)
+    return outs[0] if outs else None
+
+
+@handles("intrinsic")
+def _intrinsic(s: RiscvSelector, op: Value) -> None:
+    s.emit_intrinsic(op, _INTRINSICS.get(op.attr))
+
+
+@handles("symbol")
+def _symbol(s: RiscvSelector, op: Value) -> Temp:
+    return s.remade(GENERAL, f"{'lla' if s.assembly.is_local(op.attr) else 'la'} {{out}}, {quoted(op.attr)}")
+
+
+@handles("string")
+def _string(s: RiscvSelector, op: Value) -> Temp:
+    return s.remade(GENERAL, f"lla {{out}}, {s.assembly.string(op.attr)}")
+
+
+@handles("stack")
+def _stack(s: RiscvSelector, op: Value) -> Temp:
+    return s.remade(GENERAL, sum_of("{out}", "s0", -SAVE_AREA - s.reserve_stack(op.attr)))

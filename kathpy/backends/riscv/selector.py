@@ -1,0 +1,97 @@
+"""How values sit in RISC-V registers, and what an instruction can absorb: offsets, comparisons and splats.
+
+An `i32` is kept sign-extended, as the hardware and the calling convention both have it. A flag is 0 or 1. A mask
+has one bit a lane, whatever made it.
+"""
+
+from __future__ import annotations
+
+from kathpy.backends.machine.code import Bank, Form, Instruction, Temp, constant
+from kathpy.backends.machine.select import Handlers, Selector, is_negation, memoized, split_offset
+from kathpy.backends.riscv.registers import FLOATS, GENERAL, VECTORS
+from kathpy.bir.ir import Value
+from kathpy.bir.numbers import to_bits, wrap
+from kathpy.bir.types import Type
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Mode = tuple[int, int]  # the element width and the lane count that an instruction needs; a width of 0 is any
+
+# The branch that is taken if the comparison holds, and whether its operands are swapped.
+BRANCHES = {"eq": ("beq", False), "ne": ("bne", False), "slt": ("blt", False), "sle": ("bge", True),
+            "ult": ("bltu", False), "ule": ("bgeu", True)}
+OPPOSITES = {"beq": "bne", "blt": "bge", "bltu": "bgeu"}
+OPPOSITES.update({opposite: branch for branch, opposite in OPPOSITES.items()})
+
+handles = Handlers()
+
+
+@memoized
+def form(template: str, mode: Mode | None = None, early: bool = False, overwrites: str | None = None) -> Form:
+    return Form(template, note=mode, early=early, overwrites=overwrites)
+
+
+def fits(number: int, bits: int = 12) -> bool:
+    return -1 << bits - 1 <= number < 1 << bits - 1
+
+
+def is_zero(value: Value) -> bool:
+    return value.kind == "const" and value.attr == 0 and not value.type.is_float
+
+
+def opposite(branch: str) -> str:
+    """The text of a branch, with its condition reversed."""
+    mnemonic, operands = branch.split(None, 1)
+    return f"{OPPOSITES[mnemonic]} {operands}"
+
+
+def _bank(type: Type) -> Bank:
+    return VECTORS if type.shape else FLOATS if type.is_float else GENERAL
+
+
+class RiscvSelector(Selector):
+    defers = {
+        "ptradd": lambda s, op: op.args[1].kind == "const",
+        "add": lambda s, op: op.args[1].kind == "const" and op.type.is_int and not op.type.shape,
+        "neg": lambda s, op: op.type.is_float,
+        "xor": lambda s, op: is_negation(op),
+        **dict.fromkeys([*BRANCHES, "lt", "le", "splat"], lambda s, op: True),
+    }
+
+    def new(self, type: Type) -> Temp:
+        bank = _bank(type)
+        return Temp(bank, bank.size)
+
+    def constant(self, type: Type, number: Any) -> Temp:
+        if type.is_float:
+            number = wrap(to_bits(number, type.element), type.bits)
+        if type.shape:
+            return self.remade(VECTORS, (-number if type.bits == 1 else number, (max(type.bits, 32), type.count)))
+        return self.remade(FLOATS, (number, type.bits)) if type.is_float else self.remade(GENERAL, number)
+
+    def remade(self, bank: Bank, recipe: object) -> Temp:
+        """A general register is made from a number or a template; a float from its bits and their width; a vector
+        from the bits of each lane or the bytes of all, and its mode."""
+        return self.constants.get(recipe) or self.constants.setdefault(recipe, constant(bank, bank.size, [recipe]))
+
+    def apply(self, form: Form, op: Value) -> Temp:
+        return self.emit(form, self.new(op.type), *map(self.get, op.args), imm=op.attr)
+
+    def address(self, pointer: Value) -> tuple[Temp, int]:
+        base, offset = split_offset(pointer)
+        return (self.get(base), offset) if fits(offset) else (self.get(pointer), 0)
+
+    def test(self, condition: Value) -> Instruction:
+        """The form is a branch that lacks its label."""
+        negated = is_negation(condition)
+        condition = condition.args[0] if negated else condition
+        if condition.kind in BRANCHES and not condition.args[0].type.is_float and self.is_near(condition):
+            name, swapped = BRANCHES[condition.kind]
+            args = condition.args[::-1] if swapped else condition.args
+        else:
+            name, args = "bne", (condition, Value("const", condition.type, (), 0))
+        operands = ", ".join("zero" if is_zero(arg) else field for arg, field in zip(args, ("{a}", "{b}")))
+        return Instruction(form(f"{OPPOSITES[name] if negated else name} {operands}"), (),
+                           [self.get(arg) for arg in args if not is_zero(arg)], None, self.loc)
