@@ -75,7 +75,7 @@ def _scrambled(k, r, length):
         lambda: f"({r} - {k.number(k.between(0, length))}) % {k.number(modulus * k.pick(1, 1, -1))}",
         lambda: f"({r} + {k.number(near_overflow)}) % {k.number(modulus)}",
         lambda: f"({r} + {k.number(near_overflow)}).to(tl.int64) % {k.number(modulus)}",
-        lambda: f"({r} - {k.number(k.between(0, 9))}).to(tl.uint32) % {modulus}",
+        lambda: f"(({r} - {k.number(k.between(0, 9))}).to(tl.uint32) % {modulus}).to(tl.int64)",
         lambda: f"({r} * {k.number(k.pick(2, 3, 2**30 + 1))}) % {k.number(modulus)}",
         lambda: f"({r} - {k.number(k.pick(0, 0, 5))}) // {k.number(k.pick(1, 2, 3, 4, 16, -2))}",
         lambda: f"{r} >> {k.between(1, 3)}",

@@ -1,0 +1,144 @@
+"""How far each output of a kernel may be from the interpreter's, judged by the ops that flow into it.
+
+Most float ops round in one way on every target, and then the bits must be equal. The rest fall into a few
+kinds. A tolerance is relative to the larger of the expected element and the output's typical size, so that a
+sum which cancels to nearly zero is not held to digits that it never had.
+"""
+
+from __future__ import annotations
+
+from kathpy.bir.ops.maths import FUNCTIONS
+from kathpy.bir.types import BF16, F16, F32, F64, Type
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+    from kathpy.bir.ir import Block, Function, Value
+
+# By kind of op, and by the narrowest type that the value is rounded to on its way.
+TOLERANCES = {
+    "fused": {F64: 1e-14, F32: 2e-6, F16: 2e-3, BF16: 1.6e-2},
+    "function": {F64: 1e-13, F32: 1e-5, F16: 2e-3, BF16: 1.6e-2},
+    "sum": {F64: 1e-12, F32: 1e-4, F16: 1e-2, BF16: 5e-2},
+    "tf32": {F64: 5e-3, F32: 5e-3, F16: 1e-2, BF16: 5e-2},
+}
+_FP8_TOLERANCE = 0.25  # one step of the coarsest format
+_WRITES = ("store", "atomic", "cas")
+_FIRST_CARRIED = {"if": 1, "for": 3, "while": 0}
+
+
+class Allowance:
+    """`is_racy`: the output depends on the old value that an atomic returned, so on the order of execution."""
+
+    def __init__(self, kind: str = "exact", tolerance: float = 0.0, is_racy: bool = False) -> None:
+        self.kind, self.tolerance, self.is_racy = kind, tolerance, is_racy
+
+
+class Dataflow:
+    """What flows into what, through control flow and through the kernel's own stores."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.owners: dict[Block | None, Value] = {block: op for op in function.body.walk() for block in op.blocks}
+        self.writes = {op: self._parameters(op.args[0]) for op in function.body.walk() if op.kind in _WRITES}
+
+    def written(self) -> set[int]:
+        """The positions of the parameters that the kernel writes through."""
+        return set().union(*self.writes.values())
+
+    def allowance(self, positions: Iterable[int], fuses: bool, has_tf32: bool) -> Allowance:
+        """For the memory behind these parameters."""
+        writes = self._writes_to(set(positions))
+        values = self._closure(writes, pointers_only=False)
+        is_racy = any(arg.kind in ("atomic", "cas") for value in values for arg in self._inputs(value)
+                      if value.kind != "load") or any(op.kind == "atomic" and op.attr[0] == "xchg" for op in writes)
+        kinds = {_kind(value, fuses, has_tf32) for value in values}
+        kind = next((kind for kind in reversed(TOLERANCES) if kind in kinds), None)
+        if kind is None:
+            return Allowance(is_racy=is_racy)
+        # Rounding what is the same everywhere changes nothing, so only the types after an inexact op count.
+        inexact = self._downstream(values, {value for value in values if _kind(value, fuses, has_tf32)})
+        types = {_element(value) for value in inexact if _element(value).is_float}
+        return Allowance(kind, max(TOLERANCES[kind].get(type, _FP8_TOLERANCE) for type in types), is_racy)
+
+    def _parameters(self, pointer: Value) -> set[int]:
+        sources = self._closure([pointer], pointers_only=True)
+        return {position for position, param in enumerate(self.function.params) if param in sources}
+
+    def _writes_to(self, positions: set[int]) -> list[Value]:
+        return [op for op, written in self.writes.items() if written & positions]
+
+    def _closure(self, roots: Iterable[Value], pointers_only: bool) -> dict[Value, list[Value]]:
+        """Every value that the roots depend on, with its own inputs."""
+        found: dict[Value, list[Value]] = {}
+        pending = list(roots)
+        while pending:
+            value = pending.pop()
+            if value not in found and (value.type.is_pointer or not pointers_only):
+                found[value] = self._inputs(value)
+                if value.kind == "load" and not pointers_only:
+                    found[value] += self._writes_to(self._parameters(value.args[0]))
+                pending += found[value]
+        return found
+
+    @staticmethod
+    def _downstream(inputs: dict[Value, list[Value]], sources: set[Value]) -> set[Value]:
+        users: dict[Value, list[Value]] = {}
+        for value, needed in inputs.items():
+            for arg in needed:
+                users.setdefault(arg, []).append(value)
+        found, pending = set(sources), list(sources)
+        while pending:
+            fresh = set(users.get(pending.pop(), ())) - found
+            found |= fresh
+            pending += fresh
+        return found
+
+    def _inputs(self, value: Value) -> list[Value]:
+        owner = self.owners.get(value.block)
+        inputs = [owner] if owner else []
+        if value.kind == "result":
+            return [*value.args, *_carried(value.args[0], value.attr)]
+        if value.kind == "param" and owner and value.block:
+            return inputs + _carried(owner, value.block.params.index(value) - (owner.kind == "for"))
+        if value.kind in _FIRST_CARRIED:
+            return [*inputs, *value.args[:_FIRST_CARRIED[value.kind]],
+                    *(value.blocks[0].yielded if value.kind == "while" else ())]
+        return [*inputs, *value.args]
+
+
+def _carried(op: Value, index: int) -> list[Value]:
+    if op.kind not in _FIRST_CARRIED:
+        return [value for block in op.blocks for value in block.yielded]
+    if index < 0:
+        return []
+    first = op.blocks[0].yielded[index] if op.kind == "if" else op.args[_FIRST_CARRIED[op.kind] + index]
+    return [first, op.blocks[-1].yielded[index]]
+
+
+def _element(value: Value) -> Type:
+    return (value.args[0] if value.kind in ("reduce", "scan") else value).type.element
+
+
+def _rounds(ops: Sequence[Value]) -> bool:
+    return any(op.type.is_float and op.kind in ("add", "sub", "mul", "div", "fma", *FUNCTIONS) for op in ops)
+
+
+def _kind(value: Value, fuses: bool, has_tf32: bool) -> str | None:
+    if value.kind in ("reduce", "scan"):
+        return "sum" if _rounds(list(value.blocks[0].walk())) else None
+    if not value.type.is_float:
+        return None
+    if value.kind == "dot":
+        return "tf32" if has_tf32 and value.attr == "tf32" and value.args[0].type.element is F32 else "sum"
+    if value.kind == "atomic":
+        return "sum" if value.attr[0] == "add" else None
+    if value.kind in FUNCTIONS:
+        return "function"
+    may_fuse = fuses and value.kind in ("add", "sub") and any(_is_product(arg) for arg in value.args)
+    return "fused" if may_fuse or value.kind == "muladd" else None
+
+
+def _is_product(value: Value) -> bool:
+    return value.kind == "mul" or value.kind in ("neg", "splat", "broadcast", "reshape") and _is_product(value.args[0])
