@@ -71,7 +71,7 @@ def implied_constant(kind: str, position: int, named: Sequence[Type | None]) -> 
 
 def is_word(name: str) -> bool:
     """Whether a name can be written without quotes."""
-    return name.isascii() and name.replace(".", "_").isidentifier() and name[0] != "."
+    return name.isascii() and name.replace(".", "_").isidentifier() and name[0] != "." and name != "inf"
 
 
 def _quote(text: str, is_ascii: bool = False) -> str:
@@ -90,7 +90,7 @@ def _literal(value: Any) -> str:
     if value is None or isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str):
-        return value if is_word(value) and value not in (*KEYWORDS, "inf", "nan") else _quote(value)
+        return value if is_word(value) and value not in KEYWORDS else _quote(value)
     if isinstance(value, bytes):
         return "b" + _quote(value.decode("latin-1"), is_ascii=True)
     if isinstance(value, tuple):
