@@ -11,7 +11,7 @@ import math
 
 from kathpy.bir.mathlib import coefficients as c
 from kathpy.bir.mathlib.exact import INF, NAN, two_product
-from kathpy.bir.mathlib.exponential import exp
+from kathpy.bir.mathlib.exponential import long_exp
 from kathpy.bir.mathlib.number import Number, muladd, polynomial, where
 
 HALF_ROOT_PI = math.sqrt(math.pi) / 2
@@ -29,7 +29,7 @@ def _erfcx_of_positive(size: Number) -> Number:
 
 def _exp_of_square(size: Number, factor: float) -> Number:
     size = size.at_most(40)
-    return exp(*two_product(size * factor, size))
+    return long_exp(*two_product(size * factor, size))
 
 
 def _erfc_of_positive(size: Number) -> Number:

@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 
 from kathpy.bir.mathlib import coefficients as c
-from kathpy.bir.mathlib.exact import rounder, two_product
+from kathpy.bir.mathlib.exact import nearest, power_of_two, rounder, two_product
 from kathpy.bir.mathlib.number import Number, muladd, polynomial, where
 
 LN2 = math.log(2)
@@ -27,15 +27,29 @@ def _reduce(x: Number, powers: int) -> tuple[Number, Number]:
     return x, (biased.bits() << x.format.fraction_bits).as_float()
 
 
-def exp(x: Number, correction: Number | None = None) -> Number:
-    """`e**(x + correction)`, where the correction is tiny."""
-    if correction is None and x.has("exp2"):
-        return (x * (1 / LN2)).op("exp2")
+def _exp_parts(x: Number) -> tuple[Number, Number]:
+    """`e**x` as `p * s * s`."""
     bias = x.format.bias
     r, s = _reduce(x.clamp(-2 * bias * LN2, (bias + 3) * LN2), 2)
-    if correction is not None:
-        r += where(abs(x) < 2 * bias, correction, 0)
-    return polynomial(r, (1, 1, *x.pick(*c.EXP))) * s * s
+    return polynomial(r, (1, 1, *x.pick(*c.EXP))), s
+
+
+def exp(x: Number) -> Number:
+    if x.has("exp2"):
+        return (x * (1 / LN2)).op("exp2")
+    p, s = _exp_parts(x)
+    return p * s * s
+
+
+def long_exp(x: Number, correction: Number) -> Number:
+    """`e**(x + correction)` to within an ulp, so that a result which a float can hold is exact."""
+    limit, (ln2, ln2_low) = x.format.bias, x.pick(*c.LN2)
+    bounded = x.clamp(-limit, limit)
+    n = nearest(bounded * (1 / LN2))
+    high, low = muladd(n, -ln2, bounded), muladd(n, -ln2_low, where(abs(x) < limit, correction, 0))
+    r, half = high + low, nearest(n * 0.5)
+    p = 1 + (high + muladd(r * r, polynomial(r, x.pick(*c.EXPM1)), low))
+    return p * power_of_two(half) * power_of_two(n - half)
 
 
 def exp2(x: Number) -> Number:
@@ -51,22 +65,16 @@ def exp2(x: Number) -> Number:
 def exp10(x: Number) -> Number:
     x, (high, low) = x.clamp(-400, 400), x.pick(*c.LN10)
     product, error = two_product(x, high)
-    return exp(product, muladd(x, low, error))
-
-
-def _expm1_parts(x: Number) -> tuple[Number, Number]:
-    """`e**x` as `(1 + p) * s`, for an `x` that keeps `s` normal."""
-    r, s = _reduce(x, 1)
-    return muladd(r * r, polynomial(r, x.pick(*c.EXPM1)), r), s
+    return long_exp(product, muladd(x, low, error))
 
 
 def _expm1_of_moderate(x: Number) -> Number:
-    p, s = _expm1_parts(x)
-    return muladd(p, s, s - 1)
+    r, s = _reduce(x, 1)
+    return muladd(muladd(r * r, polynomial(r, x.pick(*c.EXPM1)), r), s, s - 1)
 
 
 def expm1(x: Number) -> Number:
-    return where(x > 50, exp(x, x.like(0)), where(x == 0, x, _expm1_of_moderate(x.at_least(-50))))
+    return where(x > 50, _half_exp(x) * 2, where(x == 0, x, _expm1_of_moderate(x.at_least(-50))))
 
 
 def tanh(x: Number) -> Number:
@@ -76,9 +84,9 @@ def tanh(x: Number) -> Number:
 
 
 def _half_exp(x: Number) -> Number:
-    """`e**x / 2` for a positive `x`, with no overflow before the halving."""
-    r, s = _reduce(x.at_most((x.format.bias + 4) * LN2), 2)
-    return polynomial(r, (1, 1, *x.pick(*c.EXP))) * (s * 0.5) * s
+    """`e**x / 2`, with no overflow before the halving."""
+    p, s = _exp_parts(x)
+    return p * (s * 0.5) * s
 
 
 def cosh(x: Number) -> Number:

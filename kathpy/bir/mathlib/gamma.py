@@ -10,7 +10,7 @@ import math
 
 from kathpy.bir.mathlib import coefficients as c
 from kathpy.bir.mathlib.exact import INF, NAN, nearest, two_product, two_sum
-from kathpy.bir.mathlib.exponential import exp
+from kathpy.bir.mathlib.exponential import long_exp
 from kathpy.bir.mathlib.logarithm import long_log
 from kathpy.bir.mathlib.number import Number, in_double, muladd, polynomial, where
 
@@ -55,7 +55,7 @@ def tgamma(x: Number) -> Number:
     power, second_error = two_sum(power, _stirling_tail(y))
     error = muladd(y - 0.5, low, power_error) + first_error + second_error
     # Gamma is `left * right`. Far out, each is its square root, since the reflection of an overflow is finite.
-    left = exp(where(y < FAR, series, power * 0.5), where(y < FAR, 0, error * 0.5))
+    left = long_exp(where(y < FAR, series, power * 0.5), where(y < FAR, 0, error * 0.5))
     right = where(y < FAR, where(divides, 1 / product, product), left)
     reflected = where(x.op("floor") == x, NAN, -math.pi / (x * x.op("sinpi")) / left / right)
     return where(is_reflected, reflected, where(x == 0, 1 / x, left * right))

@@ -9,7 +9,7 @@ import math
 
 from kathpy.bir.mathlib import coefficients as c
 from kathpy.bir.mathlib.exact import INF, NAN, frexp, ordered_sum, two_product
-from kathpy.bir.mathlib.exponential import LN2, exp
+from kathpy.bir.mathlib.exponential import LN2, long_exp
 from kathpy.bir.mathlib.number import Number, muladd, polynomial, where
 
 
@@ -80,7 +80,8 @@ def pow(x: Number, y: Number) -> Number:
     high, low = long_log(size)
     product, error = two_product(high, y)
     is_ordinary = (size > 0) & (size < INF)
-    result = where(is_ordinary, exp(product, muladd(low, y, error)), where((size == 0) ^ (y > 0), x.like(INF), 0))
+    limit = where((size == 0) ^ (y > 0), x.like(INF), 0)
+    result = where(is_ordinary, long_exp(product, muladd(low, y, error)), limit)
     is_whole, is_even = y.op("floor") == y, (y * 0.5).op("floor") * 2 == y
     result = where(is_whole & ~is_even, result.flip(x.sign_bit()), result)
     is_invalid = (x != x) | (y != y) | (x < 0) & is_ordinary & ~is_whole
