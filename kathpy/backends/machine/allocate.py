@@ -15,11 +15,12 @@ from __future__ import annotations
 
 from kathpy.backends.machine.code import REGROUP, Bank, Block, Branch, Form, Instruction, Loop, Move, Temp
 from kathpy.backends.machine.liveness import annotate
-from kathpy.backends.machine.registers import Registers, copies, span, windows, wish
+from kathpy.backends.machine.registers import Registers, copies, windows, wish
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from typing import Any
 
     from kathpy.backends.machine.code import Node, Place
 
@@ -67,7 +68,7 @@ class _Allocator(Registers):
             if type(node) is Instruction:
                 if node.form is REGROUP:
                     self.regroup(node)
-                else:
+                elif not self.plain_instruction(node):
                     self.instruction(node)
             elif isinstance(node, Branch):
                 self.branch(node)
@@ -75,15 +76,34 @@ class _Allocator(Registers):
                 self.loop(node)
             self.code.append(node)
 
-    def instruction(self, node: Instruction) -> None:
-        form, ins = node.form, node.ins
+    def plain_instruction(self, node: Instruction) -> bool:
+        """A short cut for most instructions: the inputs are in registers, and no move is needed before them."""
+        form, ins, outs, self.now = node.form, node.ins, node.outs, node.time
         if form.variants:
             form = node.form = _cheapest_variant(node)
+        places: list[Any] = [temp.register for temp in ins]
+        tied = form.tied
+        if -1 in places or form.blocked or form.early or len(outs) > 1 or tied is not None and node.later[tied]:
+            return False
+        busy = ~self.free
+        for temp, temp.next in zip(ins, node.later):
+            if not temp.next and temp.register >= 0:
+                self.release(temp)
+        for out in outs:
+            places.insert(0, self.take(out, 0, busy) if tied is None else places[tied])
+            self.assign(out, places[0])
+            if not out.next:
+                self.release(out)
+        node.places = places
+        return True
+
+    def instruction(self, node: Instruction) -> None:
+        form, ins, self.now = node.form, node.ins, node.time
         fixed, avoid = self.clear_the_way(node) if form.blocked else ((), 0)
         busy, tied, is_borrowed = avoid, form.tied, False
         for temp in ins:
             if temp.register >= 0:
-                busy |= (1 << temp.width) - 1 << temp.register
+                busy |= temp.ones << temp.register
         places: list[Place] = []
         for temp in ins:
             index = len(places)
@@ -95,12 +115,12 @@ class _Allocator(Registers):
                     places.append(self.backing(temp)[0])
                     continue
                 self.load(temp, busy)
-                busy |= span(temp, temp.register)
+                busy |= temp.ones << temp.register
                 is_borrowed |= index == tied
             places.append(temp.register)
         if tied is not None:
             places[tied] = overwritten = self.expendable(node, tied, busy, is_borrowed)
-            busy |= span(ins[tied], overwritten)
+            busy |= ins[tied].ones << overwritten
         for temp, temp.next in zip(ins, node.later):
             if not temp.next and temp.register >= 0:
                 self.release(temp)
@@ -113,7 +133,7 @@ class _Allocator(Registers):
             elif not form.fixed_outs or (register := form.fixed_outs[len(outputs)]) is None:  # type: ignore[assignment]
                 register = self.take(out, avoid, busy | avoid)
             self.assign(out, register)
-            avoid |= (1 << out.width) - 1 << register
+            avoid |= out.ones << register
             outputs.append(register)
         for out in node.outs:
             if not out.next:
@@ -141,7 +161,7 @@ class _Allocator(Registers):
         moves: list[Move] = []
         for temp, register in (*zip(node.outs, form.fixed_outs), *zip(node.ins, fixed)):
             if register is not None:
-                blocked |= span(temp, register)
+                blocked |= temp.ones << register
         for temp, register in zip(node.ins, fixed):
             if register is not None:
                 moves += copies(temp, self.locate(temp), range(register, register + temp.width))
@@ -156,8 +176,9 @@ class _Allocator(Registers):
         return fixed, blocked
 
     def regroup(self, node: Instruction) -> None:
+        self.now = node.time
         sources = [place for temp in node.ins for place in self.locate(temp)]
-        busy = sum(span(temp, temp.register) for temp in set(node.ins) if temp.register >= 0)
+        busy = sum(temp.ones << temp.register for temp in set(node.ins) if temp.register >= 0)
         self.advance(node.ins, node.later)
         moves: list[Move] = []
         avoid = 0
@@ -166,12 +187,12 @@ class _Allocator(Registers):
             if not out.next:
                 continue
             if out.home >= 0:
-                self.reserved &= ~span(out, out.home)
+                self.reserved &= ~(out.ones << out.home)
             register = parts[0]
             if not (isinstance(register, int) and windows(out, self.free) >> register & 1):
                 register = self.take(out, avoid, busy | avoid)
             self.assign(out, register)
-            avoid |= span(out, register)
+            avoid |= out.ones << register
             moves += copies(out, parts, self.locate(out))
         self.move_at_once(moves, ~self.free)
         node.places = []
@@ -186,12 +207,12 @@ class _Allocator(Registers):
     def settle(self, kept: Sequence[Temp], destinations: Sequence[Temp], sources: Sequence[Temp]) -> State:
         """Registers for the values that cross an edge, near to where they are. What finds none stays in memory."""
         state = {temp: temp.register for temp in kept if temp.register >= 0}
-        free = self.all & ~sum(span(temp, register) for temp, register in state.items())
+        free = self.all & ~sum(temp.ones << register for temp, register in state.items())
         homeless = []
         for destination, source in zip(destinations, sources):
             if destination.next and source.register >= 0 and windows(destination, free) >> source.register & 1:
                 state[destination] = source.register
-                free &= ~span(destination, source.register)
+                free &= ~(destination.ones << source.register)
             elif destination.next:
                 homeless.append(destination)
         homeless += [temp for temp in kept if temp.register < 0]
@@ -201,7 +222,7 @@ class _Allocator(Registers):
                 return self.repack([*state, *(temp for temp in homeless if temp not in state)])
             if register >= 0:
                 state[temp] = register
-                free &= ~span(temp, register)
+                free &= ~(temp.ones << register)
         return state
 
     def repack(self, temps: list[Temp]) -> State:
@@ -210,7 +231,7 @@ class _Allocator(Registers):
         for temp in sorted(temps, key=lambda temp: -temp.width):
             if starts := windows(temp, free):
                 state[temp] = (starts & -starts).bit_length() - 1
-                free &= ~span(temp, state[temp])
+                free &= ~(temp.ones << state[temp])
         return state
 
     def conform(self, state: State, destinations: Sequence[Temp], sources: Sequence[Temp]) -> None:
@@ -222,17 +243,23 @@ class _Allocator(Registers):
         moves: list[Move] = []
         occupied = 0
         for temp, register in state.items():
-            occupied |= (1 << temp.width) - 1 << register
+            occupied |= temp.ones << register
             if temp.register != register and temp not in destinations:
                 moves += copies(temp, self.locate(temp), range(register, register + temp.width))
         for destination, source in zip(destinations, sources):
             register = state.get(destination, -1)
-            places = range(register, register + destination.width) if register >= 0 else self.backing(destination)
-            moves += copies(destination, self.locate(source), places)
+            if register < 0:
+                moves += copies(destination, self.locate(source), self.backing(destination))
+            elif register != source.register:
+                moves += copies(destination, self.locate(source), range(register, register + destination.width))
         self.move_at_once(moves, occupied)
 
     def arrive(self, state: State, destinations: Sequence[Temp]) -> None:
-        self.restore([(temp, register, temp.next) for temp, register in state.items()])
+        for temp in [temp for temp in self.holders.values() if state.get(temp) != temp.register]:
+            self.release(temp)
+        for temp, register in state.items():
+            if temp.register < 0:
+                self.assign(temp, register)
         for temp in destinations:
             temp.home = temp.register
             if temp.register < 0:

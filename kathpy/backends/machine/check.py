@@ -120,7 +120,7 @@ def _registers(node: Instruction, temp: Temp, place: Place, fixed: Sequence[int 
     """The mask of an operand's registers. `fixed` starts with what the form asks of this one."""
     if not isinstance(place, int):
         raise AllocationError(node, "an operand is not in a register")
-    registers = (1 << temp.width) - 1 << place
+    registers = temp.ones << place
     if fixed and fixed[0] is not None:
         if place != fixed[0]:
             raise AllocationError(node, "a fixed operand is elsewhere")

@@ -64,13 +64,14 @@ class Constant:
 class Temp:
     """A value in `width` consecutive registers, the first a multiple of `align`, using `size` bytes of each."""
 
-    __slots__ = ("bank", "size", "width", "align", "addressable", "backing", "saved", "register", "next", "home",
-                 "hint", "offset")
+    __slots__ = ("bank", "size", "width", "ones", "align", "addressable", "backing", "saved", "register", "next",
+                 "home", "hint", "offset")
 
     def __init__(self, bank: Bank, size: int, width: int = 1, align: int = 1) -> None:
         self.bank = bank
         self.size = size
         self.width = width
+        self.ones = (1 << width) - 1  # its mask, if it started at register 0
         self.align = align
         self.addressable = True  # its backing can be a memory operand
         self.backing: tuple[Slot | Constant, ...] = ()
@@ -107,22 +108,20 @@ class Form:
     """
 
     __slots__ = ("template", "text", "inputs", "tied", "memory", "early", "fixed_ins", "fixed_outs", "clobbers",
-                 "blocked", "variants", "note", "_replaced")
+                 "blocked", "variants", "in_registers", "note", "_replaced")
 
     def __init__(self, template: str, *, overwrites: str | int | None = None, memory: str | int | None = None,
                  early: bool = False, fixed_ins: Sequence[int | None] = (), fixed_outs: Sequence[int | None] = (),
                  clobbers: int = 0, variants: Sequence[Form] = (), note: Any = None) -> None:
-        def appears(name: str) -> bool:
-            return "{" + name + "." in template or "{" + name + "}" in template
-
+        first, *pieces = ("\t" + template.replace("; ", "\n\t")).split("{")
+        names = [piece.partition("}")[0].partition(".")[0] for piece in pieces]
+        named = {*names, overwrites, *INPUTS[:len(fixed_ins)], *OUTPUTS[:len(fixed_outs)]}
+        inputs = [name for name in INPUTS if name in named]
+        fields = ["imm", *[name for name in OUTPUTS if name in named], *inputs]
+        pieces = [f"{fields.index(name)}{piece[len(name):]}" if name in fields else piece
+                  for name, piece in zip(names, pieces)]
         self.template = template
-        inputs = [name for index, name in enumerate(INPUTS)
-                  if index < len(fixed_ins) or name == overwrites or appears(name)]
-        outputs = [name for index, name in enumerate(OUTPUTS) if index < len(fixed_outs) or appears(name)]
-        text = "\t" + template.replace("; ", "\n\t") if template else ""
-        for field, name in enumerate(["imm", *outputs, *inputs]):
-            text = text.replace("{" + name + ".", f"{{{field}.").replace("{" + name + "}", f"{{{field}}}")
-        self.text = text  # takes the immediate, the outputs and the inputs by position
+        self.text = "{".join([first, *pieces])  # takes the immediate, the outputs and the inputs by position
         self.inputs = inputs
         self.tied = inputs.index(overwrites) if isinstance(overwrites, str) else overwrites
         self.memory = inputs.index(memory) if isinstance(memory, str) else memory
@@ -130,8 +129,9 @@ class Form:
         self.fixed_ins = fixed_ins
         self.fixed_outs = fixed_outs
         self.clobbers = clobbers
-        self.blocked = clobbers | mask_of(register for register in (*fixed_ins, *fixed_outs) if register is not None)
+        self.blocked = clobbers | mask_of([register for register in (*fixed_ins, *fixed_outs) if register is not None])
         self.variants = (self, *variants) if variants else ()
+        self.in_registers = tuple({*range(len(inputs))} - {form.memory for form in (self, *variants)})
         self.note = note
         self._replaced: dict[tuple[int, str], Form | None] = {}
 
@@ -163,7 +163,8 @@ class Instruction:
     To read part of a group, list the whole group and add the offset when printing. To write a part, overwrite it.
     """
 
-    __slots__ = ("form", "outs", "ins", "imm", "loc", "later", "places")
+    __slots__ = ("form", "outs", "ins", "imm", "loc", "time", "later", "places")
+    time: int
     later: list[int]  # when each input is next read
     places: list[Place]
 

@@ -45,12 +45,16 @@ def _count_reads(code: list[Node], yielded: Sequence[Temp], uses: dict[Temp, int
     for node in reversed(code):
         if type(node) is Instruction:
             defined, read = node.outs, node.ins
+            for index in node.form.in_registers:  # these gain most from a register
+                uses[read[index]] = uses.get(read[index], 0) + 2 * weight
         else:
             assert isinstance(node, (Branch, Loop))
-            defined, read, scale = ((node.params, node.initial, _TRIPS * weight) if isinstance(node, Loop)
+            defined, read, scale = ((node.params, (), _TRIPS * weight) if isinstance(node, Loop)
                                     else (node.results, node.test.ins, weight))
             for temp, count in _find_uses(node).items():
                 uses[temp] = uses.get(temp, 0) + count * scale
+            for temp in node.initial if isinstance(node, Loop) else ():
+                uses.setdefault(temp, 0)  # loading it costs no more than copying it
         for temp in defined:
             uses.pop(temp, 0)
         for temp in read:
@@ -83,7 +87,7 @@ class _Liveness:
                             tied.hint, tied.offset = out.hint, out.offset
                 if node.form is REGROUP and len(node.outs) == 1:
                     self.aim_at_group(node.ins, node.outs[0])
-                node.later = self.read(node.ins)
+                node.later, node.time = self.read(node.ins), self.clock
             elif isinstance(node, Branch):
                 self.branch(node)
             elif isinstance(node, Loop):
@@ -137,7 +141,7 @@ class _Liveness:
                 self.revive(temp, min(first[temp] or _SELDOM, second[temp] or _SELDOM))
             else:
                 self.revive(temp, (first if node.cold else second)[temp] or _SELDOM)
-        node.test.later = self.read(node.test.ins)
+        self.walk([node.test])
 
     def loop(self, node: Loop) -> None:
         body = node.body

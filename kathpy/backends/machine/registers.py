@@ -6,7 +6,7 @@ a path, not when it is defined, so a spill in a cold arm costs the hot path noth
 
 from __future__ import annotations
 
-from kathpy.backends.machine.code import Bank, Move, Slot, Temp
+from kathpy.backends.machine.code import Bank, Constant, Move, Slot, Temp
 from kathpy.backends.machine.moves import lowest, sequence
 from kathpy.errors import CompileError
 
@@ -16,11 +16,7 @@ if TYPE_CHECKING:
 
     from kathpy.backends.machine.code import Node, Place
 
-    Snapshot = list[tuple[Temp, int, int]]  # each value in a register, the register, and its next read
-
-
-def span(temp: Temp, register: int) -> int:
-    return (1 << temp.width) - 1 << register
+    Snapshot = tuple[dict[int, Temp], int, list[int]]  # the holders, the free registers, and each holder's next read
 
 
 def windows(temp: Temp, registers: int) -> int:
@@ -46,6 +42,7 @@ class Registers:
         self.holders: dict[int, Temp] = {}  # by first register
         self.reserved = 0  # wished for by values still to come, so taken last
         self.used = 0
+        self.now = 0  # the time of the instruction in hand, to compare with `Temp.next`
         self.code: list[Node] = []  # where moves go
         self.stored: list[Temp] = []  # in the order that they became `saved`, so that a path can be undone
         self.slots: list[Slot] = []
@@ -55,12 +52,12 @@ class Registers:
     def assign(self, temp: Temp, register: int) -> None:
         temp.register = register
         self.holders[register] = temp
-        taken = (1 << temp.width) - 1 << register
+        taken = temp.ones << register
         self.free &= ~taken
         self.used |= taken
 
     def release(self, temp: Temp) -> None:
-        self.free |= (1 << temp.width) - 1 << temp.register
+        self.free |= temp.ones << temp.register
         del self.holders[temp.register]
         temp.register = -1
 
@@ -72,14 +69,15 @@ class Registers:
                 self.release(temp)
 
     def snapshot(self) -> Snapshot:
-        return [(temp, register, temp.next) for register, temp in self.holders.items()]
+        return self.holders.copy(), self.free, [temp.next for temp in self.holders.values()]
 
     def restore(self, snapshot: Snapshot) -> None:
+        """A snapshot can be restored once."""
         for temp in self.holders.values():
             temp.register = -1
-        self.holders, self.free = {}, self.all
-        for temp, register, temp.next in snapshot:
-            self.assign(temp, register)
+        self.holders, self.free, times = snapshot
+        for (register, temp), time in zip(self.holders.items(), times):
+            temp.register, temp.next = register, time
 
     # Memory
 
@@ -119,12 +117,14 @@ class Registers:
 
     def save(self, temp: Temp) -> None:
         if not temp.saved:
-            self.code += copies(temp, self.locate(temp), self.backing(temp))
+            for part, slot in enumerate(self.backing(temp)):
+                self.code.append(Move(temp.bank, temp.size, temp.register + part, slot))
             self.mark_saved(temp)
 
     def load(self, temp: Temp, busy: int) -> None:
         register = self.take(temp, busy, busy)
-        self.code += copies(temp, self.backing(temp), range(register, register + temp.width))
+        for part, source in enumerate(self.backing(temp)):
+            self.code.append(Move(temp.bank, temp.size, source, register + part))
         self.assign(temp, register)
 
     def move_at_once(self, moves: list[Move], occupied: int) -> None:
@@ -145,7 +145,7 @@ class Registers:
             if hint is not None and hint.home < 0 and hint.width > temp.width:
                 hint.home = lowest(windows(hint, free & ~self.reserved))  # the first part places the group
                 if hint.home >= 0:
-                    self.reserved |= span(hint, hint.home)
+                    self.reserved |= hint.ones << hint.home
             wished = wish(temp)
             if wished >= 0 and starts >> wished & 1:
                 return wished
@@ -162,16 +162,27 @@ class Registers:
             raise CompileError(None, f"one instruction needs more {temp.bank.name} registers than there are",
                                hint="use smaller tiles")
         if temp.width == 1:
-            victim, farthest = temp, -1
-            for register, holder in self.holders.items():
-                # Of two that are next read together, evict the one that no loop wants back.
-                if starts >> register & 1 and (time := 2 * holder.next + (holder.home != register)) > farthest:
-                    victim, farthest = holder, time
+            victim = self.least_missed(starts)
             register = victim.register
+            self.save(victim)
+            self.release(victim)
         else:
             register = self.cheapest_window(temp, starts)
-        self.vacate(span(temp, register), busy)
+            self.vacate(temp.ones << register, busy)
         return register
+
+    def least_missed(self, registers: int) -> Temp:
+        """The value read farthest off, where one that needs no store, and that no loop wants back, seems farther."""
+        victim, farthest, now = None, -1, self.now
+        for register, holder in self.holders.items():
+            if registers >> register & 1:
+                distance = holder.next - now
+                if holder.saved and holder.home != register:
+                    distance *= 8 if type(holder.backing[0]) is Constant else 3
+                if distance > farthest:
+                    victim, farthest = holder, distance
+        assert victim is not None
+        return victim
 
     def cheapest_window(self, temp: Temp, starts: int) -> int:
         """Prefer few occupants while there is room to move them to, and otherwise occupants not needed soon."""
@@ -188,13 +199,13 @@ class Registers:
     def vacate(self, registers: int, busy: int) -> None:
         """Move the values in these registers to free ones, or to memory. The registers keep their contents."""
         for register, temp in list(self.holders.items()):
-            if span(temp, register) & registers:
+            if (temp.ones << register) & registers:
                 refuge = -1 if temp.saved else self.choose(temp, self.free & ~registers & ~busy)
                 if refuge < 0:
                     self.save(temp)
                 else:
                     self.code += copies(temp, self.locate(temp), range(refuge, refuge + temp.width))
-                busy |= span(temp, register)
+                busy |= temp.ones << register
                 self.release(temp)
                 if refuge >= 0:
                     self.assign(temp, refuge)
@@ -217,4 +228,6 @@ class Registers:
 
 
 def copies(temp: Temp, sources: Sequence[Place], destinations: Sequence[Place]) -> list[Move]:
+    if temp.width == 1:
+        return [Move(temp.bank, temp.size, sources[0], destinations[0])]
     return [Move(temp.bank, temp.size, source, destination) for source, destination in zip(sources, destinations)]

@@ -36,10 +36,14 @@ def memoized(function: Callable[..., Result]) -> Callable[..., Result]:
     results: dict[tuple[object, ...], Result] = {}
 
     def remembered(*arguments: object) -> Result:
-        if arguments not in results:
-            results[arguments] = function(*arguments)
-        return results[arguments]
+        return results.get(arguments) or results.setdefault(arguments, function(*arguments))
     return remembered
+
+
+@memoized
+def boundary(note: str, ins: Sequence[int] = (), outs: Sequence[int] = (), clobbers: int = 0) -> Form:
+    """An "entry", a "return", a "leave" for the return, or a "call" whose `imm` is its text. Printers write these."""
+    return Form("{imm}" if note == "call" else "", fixed_ins=ins, fixed_outs=outs, clobbers=clobbers, note=note)
 
 
 class Handlers(dict[str, list[tuple["Applies | None", "Handler"]]]):
@@ -313,9 +317,7 @@ def is_negation(op: Value) -> bool:
 def split_offset(value: Value) -> tuple[Value, int]:
     """A pointer or an `i64` as another plus a constant, in bytes for a pointer."""
     offset = 0
-    for _ in range(_LONGEST_DEFERRAL):
-        if value.kind not in ("ptradd", "add") or value.args[1].kind != "const":
-            break
+    while value.kind in ("ptradd", "add") and value.args[1].kind == "const":
         total = offset + value.args[1].attr * (value.type.pointee.size if value.type.is_pointer else 1)
         if abs(total) >= 1 << 26:
             break

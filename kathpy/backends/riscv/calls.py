@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from kathpy.backends.machine.assembly import quoted
 from kathpy.backends.machine.code import Form, Temp
+from kathpy.backends.machine.select import boundary
 from kathpy.backends.riscv.registers import A0, CALLER_SAVED, FA0, GENERAL, T1
 from kathpy.backends.riscv.selector import RiscvSelector, fits, form, handles
 from kathpy.bir.ir import Value
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 SAVE_AREA = 208  # bytes below s0 that are kept for ra, s0 and the other registers that a callee saves
 
-_INTRINSICS = {"pause": Form(".4byte 0x0100000f"), "leave": Form("", note="leave")}
+_INTRINSICS = {"pause": Form(".4byte 0x0100000f"), "leave": boundary("leave")}
 
 
 def at_offset(instruction: str, offset: int, base: str) -> str:
@@ -65,7 +66,7 @@ class LP64DSelector(RiscvSelector):
         in_registers, on_stack = _assign(params, None)
         passed = {param: Value("param", _as_passed(param.type, register)) for register, param in in_registers.items()}
         self.temps.update((value, self.new(value.type)) for value in passed.values())
-        self.emit_many(Form("", fixed_outs=list(in_registers), note="entry"), [*map(self.get, passed.values())], ())
+        self.emit_many(boundary("entry", (), tuple(in_registers)), [*map(self.get, passed.values())], ())
         for param, value in passed.items():
             self.temps[param] = self.select(Value("bitcast", param.type, (value,)))
         for index, param in enumerate(on_stack):
@@ -73,8 +74,7 @@ class LP64DSelector(RiscvSelector):
             self.temps[param] = self.emit(load, self.new(param.type))
 
     def finish(self, values: Sequence[Value]) -> None:
-        self.emit_many(Form("", fixed_ins=[_result_register(value) for value in values], note="return"), (),
-                       [self.get(value) for value in values])
+        self.emit_many(boundary("return", tuple(map(_result_register, values))), (), [*map(self.get, values)])
 
 
 @handles("call")
@@ -90,8 +90,8 @@ def _call(s: RiscvSelector, op: Value) -> Temp | None:
     else:
         instruction, ins[T1] = "jalr t1", s.get(callee)
     outs = [] if op.type is VOID else [s.new(op.type)]
-    s.emit_many(Form("{imm}", fixed_ins=list(ins), fixed_outs=[_result_register(op)] * len(outs),
-                     clobbers=CALLER_SAVED, note="call"), outs, list(ins.values()), instruction)
+    s.emit_many(boundary("call", tuple(ins), (_result_register(op),) * len(outs), CALLER_SAVED), outs,
+                list(ins.values()), instruction)
     return outs[0] if outs else None
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from kathpy.backends.machine.assembly import quoted
 from kathpy.backends.machine.code import Form, Temp
+from kathpy.backends.machine.select import boundary
 from kathpy.backends.x86.forms import handles
-from kathpy.backends.x86.registers import CALLER_SAVED, R8, R9, R10, R11, RAX, RBX, RCX, RDI, RDX, RSI, XMM0
+from kathpy.backends.x86.registers import CALLER_SAVED, R8, R9, R11, RAX, RBX, RCX, RDI, RDX, RSI, XMM0
 from kathpy.backends.x86.selector import X86Selector
 from kathpy.bir.ir import Value
 from kathpy.bir.types import VOID
@@ -20,9 +21,8 @@ _INTRINSICS = {
     "cpuid": Form("cpuid", fixed_ins=[RAX, RCX], fixed_outs=[RAX, RBX, RCX, RDX]),
     "xgetbv": Form("xgetbv", fixed_ins=[RCX], fixed_outs=[RAX, RDX]),
     "pause": Form("pause"),
-    "leave": Form("", note="leave"),
+    "leave": boundary("leave"),
 }
-_SYSTEM_CALL_ARGUMENTS = RAX, RDI, RSI, RDX, R10, R8, R9
 
 
 def _assign(values: Sequence[Value]) -> tuple[dict[int, Value], list[Value]]:
@@ -46,15 +46,13 @@ class SystemVSelector(X86Selector):
     def receive(self, params: Sequence[Value]) -> None:
         in_registers, on_stack = _assign(params)
         self.temps.update((param, self.new(param.type)) for param in params)
-        self.emit_many(Form("", fixed_outs=list(in_registers), note="entry"),
-                       [self.get(param) for param in in_registers.values()], ())
+        self.emit_many(boundary("entry", (), tuple(in_registers)), [*map(self.get, in_registers.values())], ())
         for index, param in enumerate(on_stack):
             template = self.isa.v + "movsd {imm}(%rbp), {out.x}" if param.type.is_float else "movq {imm}(%rbp), {out.q}"
             self.emit(Form(template), self.get(param), imm=16 + 8 * index)
 
     def finish(self, values: Sequence[Value]) -> None:
-        self.emit_many(Form("", fixed_ins=[_result_register(value) for value in values], note="return"), (),
-                       [self.get(value) for value in values])
+        self.emit_many(boundary("return", tuple(map(_result_register, values))), (), [*map(self.get, values)])
 
 
 @handles("call")
@@ -72,19 +70,14 @@ def _call(s: X86Selector, op: Value) -> Temp | None:
     else:
         destination, ins[R11] = "*%r11", s.get(callee)
     outs = [] if op.type is VOID else [s.new(op.type)]
-    form = Form("call {imm}", fixed_ins=list(ins), fixed_outs=[_result_register(op)] * len(outs),
-                clobbers=CALLER_SAVED, note="call")
-    s.emit_many(form, outs, list(ins.values()), destination)
+    form = boundary("call", tuple(ins), (_result_register(op),) * len(outs), CALLER_SAVED)
+    s.emit_many(form, outs, list(ins.values()), f"call {destination}")
     return outs[0] if outs else None
 
 
 @handles("intrinsic")
 def _intrinsic(s: X86Selector, op: Value) -> None:
-    form = _INTRINSICS.get(op.attr)
-    if op.attr == "syscall":
-        form = Form("syscall", fixed_ins=_SYSTEM_CALL_ARGUMENTS[:len(op.args)], fixed_outs=[RAX] * len(op.results),
-                    clobbers=1 << RAX | 1 << RCX | 1 << R11)
-    s.emit_intrinsic(op, form)
+    s.emit_intrinsic(op, _INTRINSICS.get(op.attr))
 
 
 @handles("symbol")

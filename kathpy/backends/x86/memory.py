@@ -61,7 +61,7 @@ def _store_bytes(s: X86Selector, pointer: Value, vector: Temp, size: int) -> Non
 def _store_general(s: X86Selector, pointer: Value, data: Value, size: int) -> None:
     if is_immediate(data):
         number = data.attr if size >= 4 else data.attr % (1 << 8 * size)
-        s.access(Form(f"mov{_SUFFIXES[size]} ${number}, {{a.q}}", memory="a"), pointer, ())
+        s.access(_at_address(f"mov{_SUFFIXES[size]} ${number}, {{a.q}}"), pointer, ())
     else:
         s.access(_general_store(size), pointer, (), (s.get(data),))
 

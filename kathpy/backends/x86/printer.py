@@ -52,7 +52,7 @@ class X86Printer(Printer):
     def annotated(self, instruction: Instruction) -> None:
         note, clean_up = instruction.form.note, ["vzeroupper"] * self.selected.is_wide
         if note == "call":
-            self.write(*clean_up, f"call {instruction.imm}")
+            self.write(*clean_up, instruction.imm)
         elif note == "leave":
             self.write(f"jmp {self.prefix}return")
         elif note == "return":

@@ -215,6 +215,8 @@ class X86Selector(Selector):
             (a, b), code = op.args[::-1] if swapped else op.args, COMPARISONS[op.kind][swapped]
             if a.type.is_float:
                 template, ins = f"{self.isa.v}ucomi{float_suffix(a.type)} {{b.x}}, {{a.x}}", [self.get(a), self.get(b)]
+            elif b.kind == "const" and b.attr == 0:
+                template, ins = "test# {a.r}, {a.r}", [self.get(a)]
             elif is_immediate(b):
                 template, ins, imm = "cmp# ${imm}, {a.r}", [self.get(a)], b.attr
             else:
