@@ -38,7 +38,7 @@ FORMATS = {
     F8E4NV: FloatFormat(4, 3, 7, 448.0, "nan"),
     F8E4B8: FloatFormat(4, 3, 8, 240.0, "nan-zero"),
     F8E5B16: FloatFormat(5, 2, 16, 57344.0, "nan-zero"),
-    F8E4B15: FloatFormat(4, 3, 15, 1.75, "none"),
+    F8E4B15: FloatFormat(4, 3, 15, 1.75, "none"),  # 1.875 can be read, but nothing rounds to it
 }
 _SINGLE, _DOUBLE, _QUAD_WORD = struct.Struct("<f"), struct.Struct("<d"), struct.Struct("<Q")
 
@@ -94,6 +94,8 @@ def round_float(value: float, element: Type, toward_zero: bool = False) -> float
 
 def normalise(value: Any, element: Type) -> Any:
     """The member of `element` that a Python number stands for."""
+    if element is F8E4B15 and abs(value) == 1.875:
+        return value
     return round_float(value, element) if element.is_float else wrap(int(value), element.bits)
 
 

@@ -124,6 +124,14 @@ for _kind in ("add", "mul", "and", "or", "xor", "smin", "smax"):
     _merge_constants(_kind)
 
 
+@rule("add")
+def negate_by_complement(b: Builder, type: Type, attr: None, x: Value, y: Value) -> Value | None:
+    """~(p - q) + 1 is q - p."""
+    if is_const(y, 1) and x.kind == "xor" and _is_all_ones(x.args[1]) and x.args[0].kind == "sub":
+        return b.sub(*x.args[0].args[::-1])
+    return None
+
+
 @rule("ptradd")
 def merge_offsets(b: Builder, type: Type, attr: None, x: Value, y: Value) -> Value | None:
     if x.kind == "ptradd" and y.kind == "const" and x.args[1].kind == "const":
@@ -153,6 +161,8 @@ def decide_select(b: Builder, type: Type, attr: None, condition: Value, x: Value
         return x if condition.attr else y
     if type.element is I1 and is_const(y, 0):
         return b.and_(condition, x)
+    if type.element is I1 and is_const(x, 0):
+        return b.and_(b.not_(condition), y)
     return x if x is y else None
 
 

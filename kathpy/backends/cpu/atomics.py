@@ -11,7 +11,7 @@ from __future__ import annotations
 from kathpy.backends.cpu.axes import NO_AXIS
 from kathpy.backends.cpu.linear import NotLinear
 from kathpy.backends.cpu.nests import each_element
-from kathpy.backends.cpu.staging import Access
+from kathpy.backends.cpu.staging import Access, Run
 from kathpy.backends.cpu.views import lane_type
 from kathpy.backends.host import launch
 from kathpy.bir.types import I32, I64, PTR
@@ -75,7 +75,9 @@ def _add_runs(context: Context, op: Value) -> bool:
     element, size = op.type.element, op.type.size
     lanes = min(context.lanes(element.bits), access.shape[access.axis])
 
-    def add_run(staged: Value, address: Value, step: Value, count: Value) -> None:
+    def add_run(run: Run) -> None:
+        staged, address, step, count = run.staged, run.address, run.step, run.count
+
         def add_piece(done: Value) -> list[Value]:
             source, target = b.ptradd(staged, b.mul(done, size)), b.ptradd(address, b.mul(done, step))
             bytes_after = b.and_(b.not_(b.cast("bitcast", target, I64)), (1 << _GUARDED_BITS) - 1)
@@ -95,7 +97,7 @@ def _add_runs(context: Context, op: Value) -> bool:
 
         b.repeat([context.zero], lambda done: b.slt(done, count), add_piece)
 
-    access.each_run(data, context.zero, add_run)
+    access.each_run(data, context.zero, False, add_run)
     return True
 
 

@@ -143,11 +143,13 @@ class Context:
         """Scratch that lasts through position `last`, or only for the op being lowered."""
         return self.b.ptradd(self.scratch, self.arena.reserve(size, self.position, max(self.position, last or 0)))
 
-    def dense(self, type: Type, last: int | None = None) -> View:
+    def dense(self, type: Type, last: int | None = None, padding: int = 0) -> View:
+        """Scratch in row-major order, with `padding` elements after each row."""
         size, strides = stored_size(type.element), []
         for length in reversed(type.shape):
             strides.append(self.b.const(I64, size))
-            size *= length
+            if length > 1:
+                size, padding = size * (length + padding), 0
         return View(type.element, self.reserve(size, last), strides[::-1])
 
     def buffer(self, tile: Value) -> View:

@@ -135,6 +135,8 @@ class Box:
         step = steps.get(self.inner)
         if step is not None:
             nears = b.select(negative, b.slt(0, step), b.slt(step, 0))
+            if step.kind == "const":
+                gap = b.not_(high) if step.attr > 0 else low
             reach = b.add(b.binary("udiv", gap, b.unary("abs", step)), 1)
             self.limit = b.select(nears, b.smin(self.limit, reach), self.limit)
 

@@ -102,9 +102,9 @@ def _work(plan: Plan, op: Value, shape: tuple[int, ...]) -> int:
     if op.kind in ("reduce", "store"):
         tiles = [*(op.args[1:2] if op.kind == "store" else op.args), *plan.side_outputs.get(op, ())]
         recipes = [plan.own_recipe(tile) if tile in plan.written_by else plan.recipe(tile) for tile in set(tiles)]
-        return 1 + sum(recipe[1] for recipe in recipes) if op.args[0].type.shape == shape else 0
+        return 1 + sum(recipe.cost for recipe in recipes) if op.args[0].type.shape == shape else 0
     is_nest = op in plan.stored and op not in plan.written_by and op.type.shape == shape
-    return 1 + plan.own_recipe(op)[1] if is_nest else 0
+    return 1 + plan.own_recipe(op).cost if is_nest else 0
 
 
 def _host(plan: Plan, access: Value, inputs: set[Value]) -> Value | None:

@@ -89,7 +89,8 @@ def _either(access: Access, block: _Block | None, buffer: View, spans: bool) -> 
 
 
 def lower_load(context: Context, op: Value) -> View:
-    access, buffer = Access(context, op), context.buffer(op)
+    access = Access(context, op)
+    buffer = access.buffer()
     try:
         block = _find_block(access)
     except NotLinear as obstacle:
@@ -103,13 +104,13 @@ def lower_load(context: Context, op: Value) -> View:
         if must_copy and block is not None:
             copy_tile(context, op.type, access.need, block.view, buffer)
 
-    context.b.branch(is_staged, lambda: access.copy_runs(buffer, start), copy_block, "unlikely")
+    context.b.branch(is_staged, lambda: access.copy_runs(buffer, start, block is not None), copy_block, "unlikely")
     return buffer if must_copy else view
 
 
 def lower_store(context: Context, op: Value) -> None:
     access, b, data = Access(context, op), context.b, op.args[1]
-    buffer = context.dense(data.type)
+    buffer = access.buffer()
     try:
         block = _find_block(access)
     except NotLinear as obstacle:
@@ -120,7 +121,7 @@ def lower_store(context: Context, op: Value) -> None:
             block.usable = b.and_(block.usable, _may_overwrite(access, block.view, leaf, aligned))
     view, is_staged, start = _either(access, block, buffer, _has_spans(access))
     write_tile(context, data, access.need, view)
-    b.branch(is_staged, lambda: access.copy_runs(buffer, start), None, "unlikely")
+    b.branch(is_staged, lambda: access.copy_runs(buffer, start, block is not None), None, "unlikely")
 
 
 def _may_overwrite(access: Access, target: View, load: Value, aligned: bool) -> Value:

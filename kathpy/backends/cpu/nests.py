@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from kathpy.backends.cpu.context import Context
     from kathpy.backends.cpu.demand import Need
+    from kathpy.backends.cpu.plan import Recipe
     from kathpy.backends.cpu.views import Index
     from kathpy.bir.ir import Value
     from kathpy.bir.types import Shape, Type
@@ -54,16 +55,16 @@ class Nest:
         self.cost, bits = 0, 32
         self.views = [output] if output else []
         for tile in dict.fromkeys(tiles):
-            leaves, cost, tile_bits = self._recipe(tile)
-            self.cost, bits = self.cost + cost, max(bits, tile_bits)
-            self.views += [context.views[leaf] for leaf in leaves if leaf in context.views]
+            recipe = self._recipe(tile)
+            self.cost, bits = self.cost + recipe.cost, max(bits, recipe.bits)
+            self.views += [context.views[leaf] for leaf in recipe.leaves if leaf in context.views]
         limit = need[self.axis] if shape else None
         whole = min(shape[self.axis], context.granule(limit) if limit else context.chunk) if shape else 1
         self.lanes = min(context.lanes(bits), whole, most_lanes)
         self.vectors = min(whole // self.lanes, most_vectors, 4 if self.cost <= 40 else 2 if self.cost <= 100 else 1)
         self.elements = Elements(context, self.lanes)
 
-    def _recipe(self, tile: Value) -> tuple[dict[Value, bool], int, int]:
+    def _recipe(self, tile: Value) -> Recipe:
         """A stored tile that has no view yet is one that this nest is to build."""
         plan = self.context.plan
         is_pending = tile.type.shape and plan.is_stored(tile) and tile not in self.context.views
@@ -122,7 +123,7 @@ class Nest:
 def write_tile(context: Context, tile: Value, need: Need, view: View, most_lanes: int = 1 << 20) -> None:
     """Compute `tile` into `view`."""
     source = tile.args[0] if tile.kind == "hint" and tile not in context.views else tile
-    if is_turn(source) and source not in context.views and context.plan.own_recipe(source)[0]:
+    if is_turn(source) and source not in context.views and context.plan.own_recipe(source).leaves:
         return _write_turned(context, source, need, view)
     nest = Nest(context, tile.type.shape, need, [tile], most_lanes=most_lanes, output=view)
     if isinstance(view, Panels):
@@ -141,7 +142,7 @@ def _write_turned(context: Context, turn: Value, need: Need, view: View) -> None
     """Transpose square blocks in registers: read vectors along one axis, write them along the other."""
     b, shape = context.b, turn.type.shape
     across, down = inner_axis(shape), turn.attr.index(inner_axis(turn.args[0].type.shape))
-    side = min(context.lanes(context.plan.own_recipe(turn)[2]), shape[across], shape[down])
+    side = min(context.lanes(context.plan.own_recipe(turn).bits), shape[across], shape[down])
     elements = Elements(context, side)
     if isinstance(view, Panels):
         view = view.aligned_to(side)

@@ -22,11 +22,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kathpy.options import Options
 
-    Leaves = dict[Value, bool]  # the stored tiles under a value, and whether each is read only at the value's own index
-
 _SHAPE_OPS = ("splat", "iota", "broadcast", "reshape", "trans", "split")
 _COSTS = {**dict.fromkeys(_SHAPE_OPS, 0), "hint": 0, "bitcast": 0, "div": 6, "sqrt": 6, "frem": 16, "fptosi": 3,
           **dict.fromkeys(("sdiv", "udiv", "srem", "urem"), 8), **dict.fromkeys(FUNCTIONS, 16)}
+_ADDRESS_OPERANDS = {"load": (0, 1), "store": (0, 2), "atomic": (0, 2)}
 _WORTH_SHARING = 5  # the cost from which two nests read a tile instead of both computing it
 _WORTH_HOISTING = 2  # the same, for a tile that a broadcast or an inner loop would compute many times
 _DEEPEST_EXPRESSION = 64  # bounds recursion, and the registers that one nest needs
@@ -42,6 +41,16 @@ def carried_operands(op: Value) -> tuple[Value, ...]:
     return op.args[len(op.args) - len(op.results):] if op.kind in ("for", "while") else ()
 
 
+class Recipe:
+    __slots__ = ("leaves", "cost", "bits", "widest")
+
+    def __init__(self, tile: Value, leaves: dict[Value, bool], cost: int = 0) -> None:
+        self.leaves = leaves  # the stored tiles under it, and whether each is read only at the tile's own index
+        self.cost = cost  # a rough count of instructions
+        self.bits = tile.type.bits  # the widest element that is computed in vectors
+        self.widest = tile.type.bits  # the widest of all
+
+
 class Plan:
     def __init__(self, function: Function, options: Options) -> None:
         self.order = Order(function)
@@ -55,7 +64,7 @@ class Plan:
         self.copied: set[Value] = set()  # loads that memory may change under
         self.read_whole: set[Value] = set()  # tiles that some reader needs as one view
         self.atomics = [op for op in self.order.ops if op.kind in ("atomic", "cas")]
-        self._recipes: dict[Value, tuple[Leaves, int, int]] = {}
+        self._recipes: dict[Value, Recipe] = {}
         self._readers: dict[Value, list[tuple[int, Value, bool]]] = {}
         self._choose_stored()
         for op in self.order.ops:
@@ -70,28 +79,28 @@ class Plan:
     def is_stored(self, tile: Value) -> bool:
         return tile.kind in SOURCES or tile in self.stored
 
-    def leaves(self, value: Value) -> Leaves:
-        return self.recipe(value)[0]
+    def leaves(self, value: Value) -> dict[Value, bool]:
+        return self.recipe(value).leaves
 
-    def recipe(self, value: Value) -> tuple[Leaves, int, int]:
-        """What reading `value` takes: its leaves, a rough count of instructions, and the widest element in bits."""
+    def recipe(self, value: Value) -> Recipe:
+        """What reading `value` takes."""
         if not value.type.shape or is_uniform(value):
-            return {}, 0, 32
-        return ({value: True}, 0, value.type.bits) if self.is_stored(value) else self.own_recipe(value)
+            return Recipe(value, {})
+        return Recipe(value, {value: True}) if self.is_stored(value) else self.own_recipe(value)
 
-    def own_recipe(self, op: Value) -> tuple[Leaves, int, int]:
-        """The same for computing `op` from its operands."""
+    def own_recipe(self, op: Value) -> Recipe:
+        """What computing `op` from its operands takes."""
         if op not in self._recipes:
-            leaves: Leaves = {}
-            cost, bits, aligned = _own_cost(op), op.type.bits, is_elementwise(op)
+            recipe = self._recipes[op] = Recipe(op, {}, _own_cost(op))
+            aligned = is_elementwise(op)
             for arg in op.args:
-                arg_leaves, arg_cost, arg_bits = self.recipe(arg)
-                cost += arg_cost
+                part = self.recipe(arg)
+                recipe.cost = min(recipe.cost + part.cost, 1000)
+                recipe.widest = max(recipe.widest, part.widest)
                 if op.kind != "broadcast" or arg.type.shape[-1] == op.type.shape[-1]:
-                    bits = max(bits, arg_bits)
-                for leaf, same in arg_leaves.items():
-                    leaves[leaf] = aligned and same and leaves.get(leaf, True)
-            self._recipes[op] = leaves, min(cost, 1000), bits
+                    recipe.bits = max(recipe.bits, part.widest if is_turn(op) else part.bits)
+                for leaf, same in part.leaves.items():
+                    recipe.leaves[leaf] = aligned and same and recipe.leaves.get(leaf, True)
         return self._recipes[op]
 
     def _estimate(self) -> tuple[dict[Value, int], set[Value]]:
@@ -196,6 +205,3 @@ class Plan:
                 if all(last < here or reader is tile and aligned
                        for last, reader, aligned in self._readers.get(param, ())):
                     self.home[tile] = param
-
-
-_ADDRESS_OPERANDS = {"load": (0, 1), "store": (0, 2), "atomic": (0, 2)}

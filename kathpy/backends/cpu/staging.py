@@ -12,7 +12,7 @@ pointers. Where addresses or masks come from data, each element is copied on its
 
 from __future__ import annotations
 
-from kathpy.backends.cpu.axes import inner_axis, replaced
+from kathpy.backends.cpu.axes import NO_AXIS, inner_axis, long_axes, replaced
 from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.linear import Box
 from kathpy.backends.cpu.nests import for_each
@@ -26,7 +26,25 @@ if TYPE_CHECKING:
 
     from kathpy.backends.cpu.context import Context
     from kathpy.backends.cpu.views import Index, View
+    from kathpy.bir.builder import Builder
     from kathpy.bir.ir import Value
+
+
+class Run:
+    """`count` elements that are `step` bytes apart in memory, in each of `height` rows."""
+
+    def __init__(self, staged: Value, address: Value, step: Value, count: Value, height: Value,
+                 staged_stride: Value, stride: Value) -> None:
+        self.staged, self.address, self.step, self.count = staged, address, step, count
+        self.height, self.staged_stride, self.stride = height, staged_stride, stride
+
+    def each_row(self, b: Builder, body: Callable[[Value, Value], None]) -> None:
+        """Call `body(staged, address)` with the start of each row."""
+        def row(_: Value, staged: Value, address: Value) -> list[Value]:
+            body(staged, address)
+            return [b.ptradd(staged, self.staged_stride), b.ptradd(address, self.stride)]
+
+        b.loop(0, self.height, 1, [self.staged, self.address], row)
 
 
 class Access:
@@ -44,6 +62,13 @@ class Access:
         self.axis = inner_axis(self.shape)
         self.need = context.plan.demand.of(op, len(self.shape))
         self.extents = context.extents(self.shape, self.need)
+        length = self.shape[self.axis] if self.shape else 1
+        self.fill_lanes = min(context.lanes(self.type.bits), length) if length > 4 else 1
+
+    def buffer(self) -> View:
+        """Scratch for the tile. A load's rows have room after them for a fill to overshoot."""
+        is_filled = self.is_load and self.fill_lanes > 1
+        return self.context.dense(self.type, self.context.plan.last_read.get(self.op), self.fill_lanes * is_filled)
 
     def analyse(self, origin: Index, extents: dict[int, Value]) -> tuple[Box, dict[int, Value], Value]:
         """The box from `origin` in which the mask keeps its value, the address steps there, and that value."""
@@ -71,55 +96,82 @@ class Access:
 
         for_each(context, self.extents, [1] * len(self.shape), copy)
 
-    def copy_runs(self, buffer: View, start: Value) -> None:
-        self.each_run(buffer, start, self._copy_run)
+    def copy_runs(self, buffer: View, start: Value, stacked: bool) -> None:
+        self.each_run(buffer, start, stacked, self._copy_run)
 
-    def each_run(self, buffer: View, start: Value, action: Callable[[Value, Value, Value, Value], None]) -> None:
-        """Call `action(staged, address, step, count)` for the unmasked runs of every row, from column `start` on."""
+    def each_run(self, buffer: View, start: Value, stacked: bool, action: Callable[[Run], None]) -> None:
+        """Apply `action` to the unmasked runs of every row, from column `start` on.
+
+        If rows have steps too, they may be `stacked`: one analysis then serves as many rows as run alike.
+        """
         context, b, length = self.context, self.context.b, self.extents[self.axis]
+        down = long_axes(self.shape)[-2] if stacked and len(long_axes(self.shape)) > 1 else NO_AXIS
+        one = b.const(I64, 1)
 
-        def run(row: Index, column: Value) -> list[Value]:
-            index = replaced(row, self.axis, column)
-            box, steps, is_set = self.analyse(index, {self.axis: b.sub(length, column)})
-            count, staged = b.select(box.holds, box.limit, 1), buffer.address(b, index)
-            address, step = box.first(self.pointer, box.whole()), steps.get(self.axis, context.zero)
+        def run(index: Index, height: Value) -> Value:
+            """Gives how many columns it covered, which is none if the rows differ."""
+            extents = {self.axis: b.sub(length, index[self.axis])}
+            box, steps, is_set = self.analyse(index, extents if down == NO_AXIS else {down: height, **extents})
+            count = b.select(box.holds, box.limit, b.cast("zext", b.eq(height, 1), I64))
+            found = Run(buffer.address(b, index), box.first(self.pointer, box.whole()),
+                        steps.get(self.axis, context.zero), count,
+                        one if down == NO_AXIS else b.select(b.eq(count, 0), 0, height),
+                        buffer.strides[down], steps.get(down, context.zero))
             other = self.other
-            b.branch(is_set, lambda: action(staged, address, step, count),
-                     None if other is None else lambda: self._fill(staged, other, count))
-            return [b.add(column, count)]
+            b.branch(is_set, lambda: action(found), other and (lambda: self._fill(found, lambda _: other)))
+            return count
 
-        for_each(context, self.extents, [int(axis != self.axis) for axis in range(len(self.shape))],
-                 lambda row: b.repeat([start], lambda column: b.slt(column, length), lambda column: run(row, column)))
+        def by_rows(row: Index) -> None:
+            b.repeat([start], lambda column: b.slt(column, length),
+                     lambda column: [b.add(column, run(replaced(row, self.axis, column), one))])
 
-    def _copy_run(self, staged: Value, address: Value, step: Value, count: Value) -> None:
+        def by_stacks(corner: Index) -> None:
+            def step(row: Value, column: Value, height: Value) -> list[Value]:
+                count = run(replaced(replaced(corner, down, row), self.axis, column), height)
+                failed, finished = b.eq(count, 0), b.eq(b.add(column, count), length)
+                row = b.select(finished, b.add(row, height), row)
+                return [row, b.select(b.or_(failed, finished), start, b.add(column, count)),
+                        b.select(failed, b.lshr(height, 1), b.smin(height, b.sub(rows, row)))]
+
+            rows = self.extents[down]
+            b.repeat([context.zero, start, rows], lambda row, *_: b.slt(row, rows), step)
+
+        for_each(context, self.extents, [int(axis not in (self.axis, down)) for axis in range(len(self.shape))],
+                 by_rows if down == NO_AXIS else by_stacks)
+
+    def _copy_run(self, run: Run) -> None:
         context, b, size = self.context, self.context.b, self.type.size
-        if self.is_load and is_const(step, 0):
-            return self._fill(staged, b.load(lane_type(self.type.element), address), count)
+        if self.is_load and is_const(run.step, 0):
+            return self._fill(run, lambda address: b.load(lane_type(self.type.element), address))
 
         def move(type: Type, staged: Value, address: Value) -> None:
             b.store(*((staged, b.load(type, address)) if self.is_load else (address, b.load(type, staged))))
 
-        def by_elements() -> None:
-            b.loop(0, count, 1, (), lambda i: move(INTS[8 * size], b.ptradd(staged, b.mul(i, size)),
-                                                   b.ptradd(address, b.mul(i, step))))
+        def by_elements(staged: Value, address: Value) -> None:
+            b.loop(0, run.count, 1, (), lambda i: move(INTS[8 * size], b.ptradd(staged, b.mul(i, size)),
+                                                       b.ptradd(address, b.mul(i, run.step))))
 
         words = min(context.lanes(32), self.shape[self.axis] * size // 4)
         if words < 2:
-            return by_elements()
-        total = b.mul(count, size)
+            return run.each_row(b, by_elements)
+        last = b.add(b.mul(run.count, size), -4 * words)
 
-        def by_vectors() -> None:
-            def trip(offset: Value) -> None:
-                offset = b.smin(offset, b.add(total, -4 * words))  # the last vector overlaps the one before
+        def by_vectors(staged: Value, address: Value) -> None:
+            def move_vector(offset: Value) -> None:
                 move(I32.shaped((words,)), b.ptradd(staged, offset), b.ptradd(address, offset))
 
-            b.loop(0, total, 4 * words, (), trip)
+            b.loop(0, last, 4 * words, (), move_vector)
+            move_vector(last)  # which overlaps the one before
 
-        b.branch(b.and_(b.eq(step, size), b.sle(4 * words, total)), by_vectors, by_elements)
+        b.branch(b.and_(b.eq(run.step, size), b.sle(0, last)),
+                 lambda: run.each_row(b, by_vectors), lambda: run.each_row(b, by_elements))
 
-    def _fill(self, staged: Value, value: Value, count: Value) -> None:
+    def _fill(self, run: Run, value_at: Callable[[Value], Value]) -> None:
         """This may overshoot by most of a vector, into elements that are written later or into padding."""
-        b, size = self.context.b, self.type.size
-        lanes = min(self.context.lanes(self.type.bits), self.shape[self.axis])
-        data = spread(b, value, lanes)
-        b.loop(0, b.mul(count, size), b.const(I64, lanes * size), (), lambda at: b.store(b.ptradd(staged, at), data))
+        b, size, lanes = self.context.b, self.type.size, self.fill_lanes
+
+        def fill_row(staged: Value, address: Value) -> None:
+            data = spread(b, value_at(address), lanes)
+            b.loop(0, b.mul(run.count, size), lanes * size, (), lambda offset: b.store(b.ptradd(staged, offset), data))
+
+        run.each_row(b, fill_row)

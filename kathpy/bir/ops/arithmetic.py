@@ -64,7 +64,10 @@ def conversion(source: Kinds, result: Kinds, widths: Callable[[int, int], bool] 
 
 def rounded(function: Scalar) -> Meaning:
     """Computed in Python, then wrapped or rounded to the result's type."""
-    return lambda out, source, attr: lambda *xs: normalise(function(*xs), out)
+    def meaning(out: Type, source: Type, attr: None) -> Scalar:
+        fit = round_float if out.is_float else normalise
+        return lambda *xs: fit(function(*xs), out)
+    return meaning
 
 
 def as_unsigned(function: Scalar) -> Meaning:
