@@ -90,7 +90,8 @@ op("wait_copies", _signature(VOID), effect=WRITES)  # attr: how many of this thr
 # Four warps together start a @ b + c. `b` is an i64 that describes shared memory; `a` is another, or a fragment.
 # Only a further `group_mma` may read the result before a `finish_mma`. attr: (name, whether a and b are transposed)
 op("group_mma", _check_mma, effect=WRITES)
-op("begin_mma", _signature(VOID), effect=WRITES)  # needed between writing a register and a `group_mma` that reads it
+# Must come between writing registers and a `group_mma` that reads them. Gives back its operands, the accumulators.
+op("begin_mma", lambda v: types_of(v.results) == types_of(v.args), effect=WRITES)
 op("commit_mma", _signature(VOID), effect=WRITES)
 # Gives back its operands, through results. attr: how many of the newest groups may be unfinished
 op("finish_mma", lambda v: types_of(v.results) == types_of(v.args), effect=WRITES)

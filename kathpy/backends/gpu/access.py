@@ -1,0 +1,105 @@
+"""How to spread one load, store or atomic over the threads, so that warps touch whole sectors of memory."""
+
+from __future__ import annotations
+
+from kathpy.backends.gpu.layout import Bits, Layout, bits_between, log2, spread
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from kathpy.backends.gpu.facts import Analysis
+    from kathpy.backends.gpu.hardware import Hardware
+    from kathpy.bir.ir import Value
+
+ACCESSES = frozenset(("load", "store", "atomic", "cas"))
+_SECTOR = 32  # bytes that memory moves at once
+_FEW_SECTORS = 32  # for a warp; fewer cost less than a trip through shared memory
+
+
+def mask_of(op: Value) -> Value | None:
+    position = 1 if op.kind == "load" else 2
+    return op.args[position] if op.kind != "cas" and len(op.args) > position else None
+
+
+class Access:
+    """`layout` starts as the best for this access alone, and `adopt` may trade it for its neighbours'."""
+
+    def __init__(self, op: Value, facts: Analysis, hardware: Hardware, thread_bits: int) -> None:
+        self.op = op
+        self.pointer = facts[op.args[0]]
+        mask = mask_of(op)
+        self.mask = facts[mask] if mask else None
+        self.size = op.args[0].type.pointee.size
+        self.count = op.args[0].type.count
+        self.lane_bits = log2(hardware.warp_size)
+        self.obstacle = ""  # why the vectors are not wider
+        self.run = self._longest_run(hardware.widest_access if op.kind in ("load", "store") else self.size)
+        vector = self.run[:max(log2(self.count) - thread_bits, 0)]
+        self.layout = spread([bit for bit in self._nearest_first() if bit not in vector], thread_bits)
+
+    def _longest_run(self, widest: int) -> Bits:
+        """The index bits of the widest vector that is consecutive, aligned and under one mask."""
+        steps = list(self.pointer.steps)
+        run: Bits = []
+        while (step := self.size << len(run)) < widest and len(run) < len(steps):
+            if step not in steps:
+                is_likely = step in self.pointer.guesses
+                self.obstacle = "alignment" if is_likely else "stride"
+                break
+            position = steps.index(step)
+            others = [None if i == position or 1 << i in run else other for i, other in enumerate(steps)]
+            if self.pointer.divisor <= step or any(other and other % (2 * step) for other in others):
+                self.obstacle = "alignment"
+                break
+            if self.mask and self.mask.steps[position] != 0:
+                self.obstacle = "mask"
+                break
+            run.append(1 << position)
+        return run
+
+    def _nearest_first(self) -> Bits:
+        """Index bits by the distance that they move in memory. Unknown ones keep row-major order."""
+        def distance(bit: int) -> tuple[int, int]:
+            guess = self.pointer.guesses[log2(bit)]
+            return (1, bit) if guess is None else (0, abs(guess)) if guess else (2, bit)
+        return sorted(bits_between(1, self.count), key=distance)
+
+    def vector(self, layout: Layout | None = None) -> Bits:
+        """The index bits that one instruction of one thread covers."""
+        layout = layout or self.layout
+        taken = [bit in layout for bit in self.run]
+        return self.run[:taken.index(True)] if True in taken else self.run
+
+    def vector_bytes(self) -> int:
+        return self.size << len(self.vector())
+
+    def is_known(self) -> bool:
+        return self.size in self.pointer.guesses
+
+    def _sectors(self, layout: Layout) -> int:
+        """How many sectors one warp asks for, over all its instructions."""
+        vector = self.vector(layout)
+        guesses = [self.pointer.guesses[log2(bit)] for bit in layout[:self.lane_bits] if bit]
+        far = sum(guess is None or abs(guess) >= _SECTOR for guess in guesses)
+        return self.count >> sum(map(bool, layout)) + len(vector) << far
+
+    def adopt(self, layout: Layout) -> None:
+        """Use `layout`, if that costs less than converting to it. The cache forgives a load half its sectors."""
+        allowance = 2 if self.op.kind == "load" else 1
+        if self._sectors(layout) <= max(self._sectors(self.layout) * allowance, _FEW_SECTORS):
+            self.layout = layout
+
+    def describe(self) -> str:
+        """For `--explain`."""
+        if self.count == 1:
+            return "one element"
+        text = f"{self.vector_bytes()} bytes a thread at a time"
+        if self.obstacle and len(self.vector()) == len(self.run):
+            return f"{text}, because {_OBSTACLES[self.obstacle]}"
+        return text
+
+
+_OBSTACLES = {
+    "stride": "the elements are not known to be consecutive (fix the stride to 1, or use tl.max_contiguous)",
+    "alignment": "the addresses are not known to be aligned (mark pointers, strides and sizes with :16)",
+    "mask": "the mask may change inside a wider vector (mark the bound with :16)",
+}

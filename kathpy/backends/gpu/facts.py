@@ -1,0 +1,287 @@
+"""What is known at compile time of how an integer or pointer tile changes from element to element.
+
+For each bit of the index there is a *step*: what the value gains when that bit goes from 0 to 1,
+whatever the other bits are, or None if that is not one constant. Pointers count bytes.
+
+    p + (4 * pid + arange(4))[:, None] * stride + arange(4)     steps (4, 8, None, None) for f32
+
+The divisor divides every element whose index has none of the bits with a known step. The facts
+never supply an address: the first of each vector is computed as the user wrote it.
+
+Two things are assumed and not proved, both only to show that the dividend of a signed `%` or `//`
+is not negative: arithmetic on program ids does not overflow, and they are divided by positive numbers.
+"""
+
+from __future__ import annotations
+
+from kathpy.backends.gpu.layout import VIEWS, axis_bits, bits_between, log2, source_bits
+from kathpy.bir.numbers import wrap
+from kathpy.bir.ops import OPS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from kathpy.bir.ir import Block, Function, Value
+
+    Steps = Sequence[int | None]
+
+_HUGE = 1 << 30  # stands for "any power of two"
+_LONGEST_PROMISE = 4  # index bits; `max_contiguous` is often untrue beyond the widest vector
+
+
+def _lowest_bit(number: int) -> int:
+    return min(number & -number or _HUGE, _HUGE)
+
+
+class Facts:
+    __slots__ = ("steps", "guesses", "divisor", "is_natural", "is_promised", "root")
+
+    def __init__(self, steps: Steps, divisor: int = 1, guesses: Steps | None = None) -> None:
+        self.steps = tuple(steps)
+        self.guesses = tuple(guesses or steps)  # the steps between most elements: good only for choosing layouts
+        self.divisor = min(divisor, _HUGE)
+        self.is_natural = False  # never negative
+        self.is_promised = False  # some step is the user's word
+        self.root: Value | None = None  # the parameter that a pointer comes from
+
+    def key(self) -> tuple[object, ...]:
+        return self.steps, self.guesses, self.divisor, self.is_natural, self.is_promised, self.root
+
+    def divisor_with(self, kept: Steps) -> int:
+        """The divisor once only the steps that `kept` still has are known."""
+        return min([self.divisor, *[_lowest_bit(old) for old, new in zip(self.steps, kept) if old and new is None]])
+
+    def common_divisor(self) -> int:
+        return self.divisor_with([None] * len(self.steps))
+
+    def confined(self, limit: int, beside: Facts | None = None) -> list[int | None]:
+        """The steps that stay between two neighbouring multiples of `limit`, and leave `beside` unchanged."""
+        steps = [step if beside is None or beside.steps[i] == 0 else None for i, step in enumerate(self.steps)]
+        window = limit
+        while True:
+            steps = [step if step is not None and 0 <= step < window else None for step in steps]
+            aligned = self.divisor_with(steps)
+            if aligned < window:
+                window = aligned
+            elif sum(step or 0 for step in steps) >= window:
+                window //= 2
+            else:
+                return steps
+
+
+def _constant_where_all_are(columns: Sequence[Steps]) -> list[int | None]:
+    return [0 if row.count(0) == len(row) else None for row in zip(*columns)]
+
+
+def _opaque(op: Value, *operands: Facts) -> Facts:
+    return Facts(_constant_where_all_are([x.steps for x in operands]), 1,
+                 _constant_where_all_are([x.guesses for x in operands]))
+
+
+def _scaled(x: Facts, factor: int, bits: int) -> Facts:
+    def scale(steps: Steps) -> Steps:
+        return [step and wrap(step * factor, bits) for step in steps]
+    return Facts(scale(x.steps), x.divisor * _lowest_bit(factor), scale(x.guesses))
+
+
+def _sum(op: Value, x: Facts, y: Facts) -> Facts:
+    if op.kind != "add":
+        y = _scaled(y, -1 if op.kind == "sub" else op.type.pointee.size, op.type.bits)
+
+    def add(xs: Steps, ys: Steps) -> Steps:
+        return [None if a is None or b is None else wrap(a + b, op.type.bits) for a, b in zip(xs, ys)]
+
+    steps = add(x.steps, y.steps)
+    return Facts(steps, min(x.divisor_with(steps), y.divisor_with(steps)), add(x.guesses, y.guesses))
+
+
+def _product(op: Value, x: Facts, y: Facts) -> Facts:
+    if op.args[1].kind == "const":
+        return _scaled(x, op.args[1].attr, op.type.bits)
+    facts = _opaque(op, x, y)
+    facts.divisor = min(x.common_divisor() * y.common_divisor(), _HUGE)
+    return facts
+
+
+def _power_of_shift(op: Value) -> int | None:
+    count = op.args[1]
+    return 1 << count.attr if count.kind == "const" and 0 <= count.attr < op.type.bits - 1 else None
+
+
+def _left_shift(op: Value, x: Facts, y: Facts) -> Facts:
+    power = _power_of_shift(op)
+    return _scaled(x, power, op.type.bits) if power else _opaque(op, x, y)
+
+
+def _resized(op: Value, x: Facts) -> Facts:
+    if op.kind == "trunc":
+        return _scaled(x, 1, op.type.bits)
+    steps = x.confined(1 << op.args[0].type.bits - 1)
+    return Facts(steps, x.divisor_with(steps), x.guesses)
+
+
+def _within_multiples(op: Value, x: Facts, y: Facts, modulus: int) -> list[int | None]:
+    """Signed division rounds toward zero, so below zero a run breaks one element after each multiple."""
+    if op.kind in ("srem", "sdiv") and not x.is_natural:
+        modulus = 1
+    return x.confined(min(modulus, 1 << op.type.bits - 1), y)
+
+
+def _remainder(op: Value, x: Facts, y: Facts) -> Facts:
+    steps = _within_multiples(op, x, y, y.common_divisor())
+    return Facts(steps, min(x.divisor_with(steps), y.common_divisor()), x.guesses)
+
+
+def _quotient(op: Value, x: Facts, y: Facts) -> Facts:
+    modulus = (_power_of_shift(op) or 1) if op.kind in ("lshr", "ashr") else y.common_divisor()
+    return Facts([step and 0 for step in _within_multiples(op, x, y, modulus)])
+
+
+def _masked(op: Value, x: Facts, y: Facts) -> Facts:
+    mask = op.args[1]
+    if mask.kind == "const" and mask.attr & 1:
+        steps = _within_multiples(op, x, y, _lowest_bit(mask.attr + 1))
+        return Facts(steps, x.divisor_with(steps), x.guesses)
+    facts = _opaque(op, x, y)
+    facts.divisor = max(x.common_divisor(), y.common_divisor())
+    return facts
+
+
+def _ordering(op: Value, x: Facts, y: Facts) -> Facts:
+    """`x < y` and `y <= x` change only where `x` crosses a multiple of whatever divides `y`."""
+    if op.kind in ("sle", "ule"):
+        x, y = y, x
+    limit = min(y.common_divisor(), 1 << op.args[0].type.bits - 1)
+    return Facts([step and 0 for step in x.confined(limit, y)])
+
+
+def _either(x: Facts, y: Facts, choice: Steps | None = None) -> Facts:
+    """One of two values. `choice` has the steps of whatever picks, if it is not one pick for the whole tile."""
+    steps = [a if a == b and (choice is None or choice[i] == 0) else None
+             for i, (a, b) in enumerate(zip(x.steps, y.steps))]
+    guesses = [a if a == b or b == 0 else b if a == 0 else None for a, b in zip(x.guesses, y.guesses)]
+    facts = Facts(steps, min(x.divisor_with(steps), y.divisor_with(steps)), guesses)
+    facts.is_natural = x.is_natural and y.is_natural
+    facts.is_promised = x.is_promised or y.is_promised
+    facts.root = x.root if x.root is y.root else None
+    return facts
+
+
+def _hinted(op: Value, x: Facts) -> Facts:
+    promise, numbers = op.attr
+    if promise == "multiple_of":
+        return Facts(x.steps, max([x.divisor, *map(_lowest_bit, numbers)]), x.guesses)
+    unit = 0 if promise == "max_constancy" else op.type.pointee.size if op.type.is_pointer else 1
+    steps, guesses = list(x.steps), list(x.guesses)
+    for axis, length in enumerate(numbers[:len(op.type.shape)]):
+        for power, bit in enumerate(axis_bits(op.type.shape, axis)[:min(log2(_lowest_bit(length)), _LONGEST_PROMISE)]):
+            if steps[log2(bit)] is None:
+                steps[log2(bit)] = guesses[log2(bit)] = unit << power
+    facts = Facts(steps, x.divisor, guesses)
+    facts.is_promised = facts.steps != x.steps
+    return facts
+
+
+def _viewed(op: Value, x: Facts) -> Facts:
+    images = source_bits(op)
+    steps, guesses = ([old[log2(bit)] if bit else 0 for bit in images] for old in (x.steps, x.guesses))
+    return Facts(steps, x.divisor_with([None, *x.steps[1:]]) if op.kind == "split" else x.divisor, guesses)
+
+
+def _is_natural(op: Value, operands: list[Facts]) -> bool:
+    kind = op.kind
+    if kind in ("add", "mul", "or", "xor", "smin"):
+        return operands[0].is_natural and operands[1].is_natural
+    if kind in ("and", "smax"):
+        return operands[0].is_natural or operands[1].is_natural
+    if kind == "sdiv" and op.args[1].kind == "const" and op.args[1].attr <= 0:
+        return False
+    return kind == "zext" or kind in _KEEP_SIGN and operands[0].is_natural
+
+
+_KEEP_SIGN = VIEWS | {"splat", "hint", "sext", "sdiv", "srem", "udiv", "urem", "shl", "lshr", "ashr"}
+_KEEP_ROOT = VIEWS | {"splat", "hint", "ptradd", "bitcast"}
+_RULES: dict[str, Callable[..., Facts]] = {
+    "add": _sum, "sub": _sum, "ptradd": _sum, "mul": _product, "shl": _left_shift, "and": _masked,
+    "sext": _resized, "zext": _resized, "trunc": _resized, "srem": _remainder, "urem": _remainder,
+    "sdiv": _quotient, "udiv": _quotient, "lshr": _quotient, "ashr": _quotient,
+    "slt": _ordering, "ult": _ordering, "sle": _ordering, "ule": _ordering, "hint": _hinted,
+    "smin": lambda op, x, y: _either(x, y, _opaque(op, x, y).steps),
+    "smax": lambda op, x, y: _either(x, y, _opaque(op, x, y).steps),
+    "bitcast": lambda op, x: _opaque(op, x) if op.type.is_float else Facts(x.steps, x.divisor, x.guesses),
+}
+
+
+class Analysis:
+    """`analysis[value]` gives the facts of any value of a function."""
+
+    def __init__(self, function: Function) -> None:
+        self.known: dict[Value, Facts] = {}
+        for param, parameter in zip(function.params, function.parameters):
+            facts = self.known[param] = Facts((), _lowest_bit(parameter.divisor))
+            facts.root = param
+        self.visit(function.body)
+
+    def __getitem__(self, value: Value) -> Facts:
+        facts = self.known.get(value)
+        if facts is None:
+            is_constant = value.kind == "const"
+            facts = self.known[value] = Facts([0 if is_constant else None] * log2(value.type.count))
+            if is_constant and not value.type.is_float:
+                facts.divisor, facts.is_natural = _lowest_bit(value.attr), value.attr >= 0
+        return facts
+
+    def visit(self, block: Block) -> None:
+        for op in block.ops:
+            if op.kind == "if":
+                self.visit(op.blocks[0])
+                self.visit(op.blocks[1])
+                for result, x, y in zip(op.results, op.blocks[0].yielded, op.blocks[1].yielded):
+                    self.known[result] = _either(self[x], self[y])
+            elif op.kind in ("for", "while"):
+                self.visit_loop(op)
+            elif op.type.bits and not op.type.is_float and (facts := self.derive(op)):
+                self.known[op] = facts
+
+    def visit_loop(self, loop: Value) -> None:
+        """Facts only weaken from trip to trip, so this ends; loops that carry only floats take one round."""
+        body, count = loop.blocks[-1], len(loop.results)
+        if loop.kind == "for":
+            start, step = self[loop.args[0]], self[loop.args[2]]
+            counter = self.known[body.params[0]] = Facts((), min(start.divisor, step.divisor))
+            counter.is_natural = start.is_natural and (loop.args[2].kind != "const" or step.is_natural)
+        indices = [index for index, result in enumerate(loop.results) if not result.type.is_float]
+        carried = [self[loop.args[index - count]] for index in indices]
+        while True:
+            for block in loop.blocks:
+                self.known.update(zip([block.params[index - count] for index in indices], carried))
+                self.visit(block)
+            joined = [_either(old, self[body.yielded[index]]) for old, index in zip(carried, indices)]
+            if [facts.key() for facts in joined] == [facts.key() for facts in carried]:
+                break
+            carried = joined
+        self.known.update(zip([loop.results[index] for index in indices], carried))
+
+    def derive(self, op: Value) -> Facts | None:
+        kind, operands = op.kind, [self[arg] for arg in op.args]
+        if kind in ("iota", "program_id", "num_programs"):
+            facts = Facts(bits_between(1, op.type.count), _HUGE if kind == "iota" else 1)
+            facts.is_natural = True
+            return facts
+        if kind == "select":
+            return _either(operands[1], operands[2], operands[0].steps)
+        if kind == "splat":
+            facts = Facts([0] * log2(op.type.count), operands[0].divisor)
+        elif kind in VIEWS:
+            facts = _viewed(op, operands[0])
+        elif kind in _RULES and op.args[0].type.bits > 1 and (op.type.bits > 1 or kind != "trunc"):
+            facts = _RULES[kind](op, *operands)
+        elif OPS[kind].meaning is not None or kind == "load":
+            facts = _opaque(op, *operands)
+        else:
+            return None
+        facts.is_natural = op.args[0].type.bits > 1 and _is_natural(op, operands) or kind == "zext"
+        facts.is_promised = facts.is_promised or any(x.is_promised for x in operands)
+        facts.root = operands[0].root if kind in _KEEP_ROOT else None
+        return facts

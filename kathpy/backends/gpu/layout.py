@@ -1,0 +1,113 @@
+"""Which thread holds which element of a tile.
+
+Every axis is a power of two long, so an element's row-major index is a string of bits. A layout
+gives, for each bit of the thread id, the index bit that it sets, or 0 if the threads that differ in
+it hold duplicates. The index bits that are left tell apart the registers of one thread:
+
+    a 4x8 tile on 8 threads, layout (2, 4, 8)     thread 3 holds index 6 + (0, 1, 16, 17)
+
+The part of an index that does not come from the thread is an element's *offset*. Reshaping changes
+no index, and transposing and broadcasting only map bits to bits, so none of them moves any data.
+"""
+
+from __future__ import annotations
+
+from kathpy.bir.types import Shape
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Sequence
+
+    from kathpy.bir.ir import Value
+
+Layout = tuple[int, ...]
+Bits = list[int]  # each a power of two, or 0 for "none"
+
+VIEWS = frozenset(("reshape", "trans", "broadcast", "split"))  # each element is one element of the operand
+
+
+def log2(power: int) -> int:
+    return power.bit_length() - 1
+
+
+def bits_between(low: int, high: int) -> Bits:
+    """The powers of two from `low` up to but without `high`."""
+    return [1 << position for position in range(log2(low), log2(high))]
+
+
+def bits_of(mask: int) -> Bits:
+    return [1 << position for position in range(mask.bit_length()) if mask >> position & 1]
+
+
+def union(masks: Iterable[int]) -> int:
+    total = 0
+    for mask in masks:
+        total |= mask
+    return total
+
+
+def axis_bits(shape: Shape, axis: int) -> Bits:
+    stride = 1
+    for length in shape[axis + 1:]:
+        stride *= length
+    return bits_between(stride, stride * shape[axis])
+
+
+def register_bits(layout: Layout, count: int) -> Bits:
+    return [bit for bit in bits_between(1, count) if bit not in layout]
+
+
+def combinations(bits: Iterable[int]) -> list[int]:
+    """Every offset made of these bits. The first bit changes fastest."""
+    offsets = [0]
+    for bit in bits:
+        offsets += [offset | bit for offset in offsets]
+    return offsets
+
+
+def spread(bits: Sequence[int], thread_bits: int) -> Layout:
+    """The layout whose threads take the first of these bits."""
+    return (*bits[:thread_bits], *[0] * (thread_bits - len(bits)))
+
+
+def apply(images: Sequence[int], index: int) -> int:
+    """The linear map that sends the i-th bit to `images[i]`."""
+    total = 0
+    for image in images:
+        if not index:
+            break
+        if index & 1:
+            total ^= image
+        index >>= 1
+    return total
+
+
+def mapped(images: Sequence[int], layout: Layout) -> Layout:
+    return tuple([bit and images[bit.bit_length() - 1] for bit in layout])
+
+
+def inverse(images: Sequence[int], count: int) -> Bits:
+    """The map back from a tile of `count` elements. Bits that nothing maps to go to 0."""
+    sources = {image: 1 << position for position, image in enumerate(images)}
+    return [sources.get(bit, 0) for bit in bits_between(1, count)]
+
+
+def without(bits: Bits, count: int) -> Bits:
+    """The map that drops these bits from an index, and closes the gaps."""
+    return inverse([bit for bit in bits_between(1, count) if bit not in bits], count)
+
+
+def source_bits(op: Value) -> Bits:
+    """For each index bit of a view or a `join`, the index bit of its operand."""
+    shape, source = op.type.shape, op.args[0].type.shape
+    if op.kind == "reshape":
+        return bits_between(1, op.type.count)
+    if op.kind == "split":
+        return bits_between(2, 2 * op.type.count)
+    if op.kind == "join":
+        return without([1], op.type.count)
+    images = []
+    for axis in reversed(range(len(shape))):
+        taken = axis_bits(source, op.attr[axis] if op.kind == "trans" else axis)
+        images += taken or [0] * log2(shape[axis])
+    return images

@@ -1,0 +1,254 @@
+"""Start the loads that feed a loop's dots some trips before they are needed.
+
+The addresses and masks of those loads are computed a second time, for a later trip, and masked off
+past the loop's end. Where the hardware can, the data goes straight into a ring of shared buffers,
+`stages - 1` trips ahead; otherwise it waits in registers, one trip ahead.
+
+    start trips 0 .. stages - 2
+    for each trip: wait for its slot; start its dots; refill the slot of the trip before
+
+Only innermost `for` loops are pipelined, and only loads through a parameter that the loop does not write to.
+"""
+
+from __future__ import annotations
+
+from kathpy.backends.gpu.access import ACCESSES
+from kathpy.backends.gpu.barriers import AFTER_READ, AFTER_WRITE, BEFORE_WRITE, WRITE, Buffer, mark
+from kathpy.backends.gpu.dot import can_read
+from kathpy.backends.gpu.layout import axis_bits, bits_between, register_bits
+from kathpy.backends.gpu.memory import copy_to_shared, hold_words, load_words
+from kathpy.backends.gpu.plan import see_through
+from kathpy.backends.gpu.shared import SWIZZLE_PERIOD, SharedTile, swizzled
+from kathpy.backends.gpu.threads import lowered
+from kathpy.bir.numbers import to_bits
+from kathpy.bir.ops import OPS, PURE
+from kathpy.bir.types import I32, I64, VOID
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Sequence
+
+    from kathpy.backends.gpu.lower import Lowering
+    from kathpy.bir.ir import Value
+
+_MOST_WAITING_WORDS = 64  # in the registers of one thread
+_NARROWEST_COPY = 4  # bytes
+
+
+def _sources(loop: Value, values: Iterable[Value], passes: Callable[[Value], bool]) -> set[Value]:
+    """The values of the loop's body that these are computed from, going only through those that `passes`."""
+    body, found, pending = loop.blocks[0], set(), list(values)
+    while pending:
+        value = pending.pop()
+        if value.block is body and value not in found:
+            found.add(value)
+            if passes(value):
+                is_carried = value.kind == "param" and value is not body.params[0]
+                pending += [body.yielded[body.params.index(value) - 1]] if is_carried else value.args
+    return found
+
+
+class _Lookahead:
+    """Runs the part of the body that some loads depend on, for a later trip. Its carried values are its `state`."""
+
+    def __init__(self, lowering: Lowering, loop: Value, loads: list[Value]) -> None:
+        self.lowering, self.loop, self.loads = lowering, loop, loads
+        self.body = body = loop.blocks[0]
+        self.needed = _sources(loop, [arg for load in loads for arg in load.args], lambda value: True)
+        self.carried = [index for index, param in enumerate(body.params[1:]) if param in self.needed]
+        self.targets = [loop.results[index] for index in self.carried]
+        self.state = lowering.flatten([loop.args[3 + index] for index in self.carried], self.targets)
+
+    def run(self, counter: Value, trips: int, issue: Callable[[Value, Value], object]) -> None:
+        """Call `issue(load, whether that trip exists)` for the trip that is `trips` after `counter`'s."""
+        lowering, b, tiles, body = self.lowering, self.lowering.b, self.lowering.tiles, self.body
+        stop, step = (tiles.scalar(bound) for bound in self.loop.args[1:3])
+        later = b.add(b.resize(counter, I64), b.mul(b.resize(step, I64), trips))
+        counts_down = step.kind == "const" and step.attr < 0
+        exists = b.slt(b.resize(stop, I64), later) if counts_down else b.slt(later, b.resize(stop, I64))
+        forgotten, own_block, loc = tiles.forget(self.needed), tiles.blocks.get(body, b.block), b.loc
+        tiles.blocks[body] = b.block
+        tiles.scalars[body.params[0]] = b.add(counter, b.mul(step, trips))
+        lowering.bind([body.params[1 + index] for index in self.carried], self.state, self.targets)
+        for op in body.ops:
+            b.loc = op.loc
+            if op in self.loads:
+                issue(op, exists)
+            elif op in self.needed and op.kind == "load":
+                hold_words(lowering, op, load_words(lowering, op, exists))
+            elif op in self.needed:
+                lowering.visit(op)
+        self.state = lowering.flatten([body.yielded[index] for index in self.carried], self.targets)
+        tiles.forget([*self.needed, body.params[0]])
+        tiles.recall(forgotten)
+        tiles.scalars[body.params[0]], tiles.blocks[body], b.loc = counter, own_block, loc
+
+
+def _candidates(lowering: Lowering, loop: Value) -> list[Value]:
+    """The loads worth starting early that can be."""
+    body, accesses = loop.blocks[0], lowering.plan.accesses
+    everything = list(body.walk())
+    if any(op.kind in ("for", "while", "barrier") or op.kind == "asm" and not op.attr[2] for op in everything):
+        return []
+    written = {accesses[op].pointer.root for op in everything if op.kind in ACCESSES and op.kind != "load"}
+    if None in written or any(op.kind in ("atomic", "cas") and not op.type.shape for op in everything):
+        return []
+
+    def can_run_early(value: Value) -> bool:
+        if value.kind == "load":
+            root = accesses[value].pointer.root
+            return value.attr is None and not (written and (root is None or root in written))
+        return value.kind == "param" or value.kind not in ("result", "dot") and OPS[value.kind].effect == PURE
+
+    operands = [arg for op in body.ops if op.kind == "dot" for arg in op.args[:2]]
+    feeding = _sources(loop, operands, lambda value: value.kind not in ("load", "param"))
+    loads = [op for op in body.ops if op.kind == "load" and op.type.shape and (loop.attr or op in feeding)
+             and all(map(can_run_early, _sources(loop, [op], can_run_early)))]
+    addressing = _sources(loop, [arg for load in loads for arg in load.args], lambda value: True)
+    return [load for load in loads if load not in addressing]
+
+
+class Pipeline:
+    """Lowering calls `start`, then `begin_trip` and `end_trip` around the body, then `finish`."""
+
+    def __init__(self, lowering: Lowering, loop: Value, stages: int, loads: list[Value]) -> None:
+        self.lowering, self.b, self.loop, self.stages = lowering, lowering.b, loop, stages
+        self.rings = {load: self._ring(load) for load in loads if self._can_copy(load)}
+        self.words: dict[Value, list[Value]] = {}  # of the loads that wait in registers
+        room = _MOST_WAITING_WORDS
+        for load in loads:
+            access = lowering.plan.accesses[load]
+            vectors = 1 << len(register_bits(access.layout, access.count)) - len(access.vector())
+            if load not in self.rings and (size := vectors * max(access.vector_bytes() // 4, 1)) <= room:
+                self.words[load], room = [], room - size
+        self.copier = _Lookahead(lowering, loop, list(self.rings))
+        self.fetcher = _Lookahead(lowering, loop, list(self.words))
+        self.dots = [op for op in loop.blocks[0].ops if op.kind == "dot"]
+        self.unfinished = self.dots if self.rings and all(map(self._only_accumulates, self.dots)) else []
+        self.counter = self.slot = self.b.const(I32, 0)
+
+    @staticmethod
+    def of(lowering: Lowering, loop: Value) -> Pipeline | None:
+        stages = min(loop.attr or lowering.options.num_stages, lowering.most_stages)
+        loads = _candidates(lowering, loop) if stages > 1 else []
+        return Pipeline(lowering, loop, stages, loads) if loads else None
+
+    def _can_copy(self, load: Value) -> bool:
+        other = load.args[2] if len(load.args) > 1 else None
+        access = self.lowering.plan.accesses[load]
+        return (self.lowering.threads.hardware.async_copies and access.vector_bytes() >= _NARROWEST_COPY
+                and 0 not in access.layout
+                and (other is None or other.kind == "const" and to_bits(other.attr, other.type.element) == 0))
+
+    def _ring(self, load: Value) -> SharedTile:
+        """The axis that is consecutive in global memory stays so."""
+        access, shape = self.lowering.plan.accesses[load], load.type.shape
+        vector = access.vector()
+        nearest = (vector or access.layout)[0]
+        axis = next(bits for axis in range(len(shape)) if nearest in (bits := axis_bits(shape, axis)))
+        fast = vector + [bit for bit in axis if bit not in vector]
+        masks = swizzled(fast, [bit for bit in bits_between(1, access.count) if bit not in fast], access.size)
+        return SharedTile.allocate(self.lowering.threads, lowered(load.type), masks, self.stages, SWIZZLE_PERIOD)
+
+    def _only_accumulates(self, dot: Value) -> bool:
+        """Whether a dot can still be running when the next trip starts: nothing else reads or writes its data."""
+        body, plan, accumulator = self.loop.blocks[0], self.lowering.plan, dot.args[2]
+        sources = [see_through(arg)[0] for arg in dot.args[:2]]
+        return (plan.tilings[dot].is_grouped and accumulator in body.params and plan.uses[accumulator] == 1
+                and body.yielded[body.params.index(accumulator) - 1] is dot and plan.uses[dot] == 1
+                and plan.layout(accumulator) == plan.tilings[dot].layout
+                and all(source in self.rings and can_read(self.lowering, dot, side, self.rings[source])
+                        for side, source in enumerate(sources)))
+
+    def bytes_per_stage(self) -> int:
+        return sum(ring.buffer.size for ring in self.rings.values()) // self.stages
+
+    def _copy(self, trips: int, slot: Value) -> None:
+        self.copier.run(self.counter, trips, lambda load, exists:
+                        copy_to_shared(self.lowering, load, exists, self.rings[load].slot(slot)))
+        self.b.emit("commit_copies", VOID)
+
+    def _fetch(self, trips: int) -> None:
+        self.fetcher.run(self.counter, trips, lambda load, exists:
+                         self.words.update({load: load_words(self.lowering, load, exists)}))
+
+    def _mark_rings(self, access: tuple[str, str]) -> None:
+        for ring in self.rings.values():
+            mark(self.b, ring.buffer, access)
+
+    def _carried(self) -> list[Value]:
+        waiting = [word for words in self.words.values() for word in words]
+        return [self.slot, *self.copier.state, *self.fetcher.state, *waiting]
+
+    def start(self) -> list[Value]:
+        """Returns what the loop must carry for the pipeline."""
+        self.counter = self.lowering.tiles.scalar(self.loop.args[0])
+        self._mark_rings((WRITE[0], ""))
+        for trip in range(self.stages - 1 if self.rings else 0):
+            self._copy(trip, self.b.const(I32, trip))
+        if self.words:
+            self._fetch(0)
+        return self._carried()
+
+    def begin_trip(self, counter: Value, carried: Sequence[Value]) -> None:
+        values = iter(carried)
+        self.counter, self.slot = counter, next(values)
+        for part in self.copier.state, self.fetcher.state, *self.words.values():
+            part[:] = [next(values) for _ in part]
+        if self.rings:
+            self.b.emit("wait_copies", VOID, (), self.stages - 2)
+            self._mark_rings(AFTER_WRITE)
+        for load, ring in self.rings.items():
+            self.lowering.tiles.hold_in_ring(load, ring.slot(self.slot))
+            self._note(load, f"copied into shared memory {self.stages - 1} trips ahead")
+        for load, words in self.words.items():
+            hold_words(self.lowering, load, words)
+            self._note(load, "loaded into registers one trip ahead")
+        if not self.dots:
+            self._refill()
+
+    def _note(self, load: Value, how: str) -> None:
+        self.lowering.note(load, f"load: {how}, {self.lowering.plan.accesses[load].describe()}")
+
+    def has_loaded(self, op: Value) -> bool:
+        return op in self.rings or op in self.words
+
+    def defers(self, buffer: Buffer) -> bool:
+        """Whether the pipeline, not the reader, says when a read of this buffer is over."""
+        return any(buffer is ring.buffer for ring in self.rings.values())
+
+    def dot_started(self, dot: Value) -> None:
+        """The matrix units are busy now, which hides the cost of starting the next loads."""
+        if self.unfinished and dot is self.dots[-1]:
+            self.b.emit_many("finish_mma", [], [], len(self.dots))
+            self._mark_rings(AFTER_READ)
+            self._refill()
+        elif not self.unfinished and self.dots and dot is self.dots[0]:
+            self._refill()
+
+    def _refill(self) -> None:
+        b = self.b
+        if self.rings:
+            self._mark_rings(BEFORE_WRITE)
+            last = self.stages - 1
+            self._copy(last, b.select(b.eq(self.slot, 0), b.const(I32, last), b.sub(self.slot, 1)))
+        if self.words:
+            self._fetch(1)
+
+    def end_trip(self) -> list[Value]:
+        b = self.b
+        if not self.unfinished:
+            self._mark_rings(AFTER_READ)
+        self.slot = b.select(b.eq(self.slot, self.stages - 1), b.const(I32, 0), b.add(self.slot, 1))
+        return self._carried()
+
+    def finish(self, results: list[Value]) -> list[Value]:
+        """The loop's results, once every dot and copy is done."""
+        if self.unfinished:
+            vectors = [result for result in results if result.type.shape]
+            finished = dict(zip(vectors, self.b.emit_many("finish_mma", [x.type for x in vectors], vectors, 0)))
+            results = [finished.get(result, result) for result in results]
+        if self.rings:
+            self.b.emit("wait_copies", VOID, (), 0)
+            self._mark_rings(AFTER_WRITE)
+        return results

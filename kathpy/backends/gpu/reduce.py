@@ -1,0 +1,211 @@
+"""Reductions, scans, gathers and histograms: the ops whose threads exchange values.
+
+A reduction or a scan deals with its axis one index bit at a time. A bit in registers costs only the
+combiner, one in lanes a shuffle, and those in warps one trip through shared memory for them all.
+"""
+
+from __future__ import annotations
+
+from kathpy.backends.gpu.barriers import READ, WRITE, mark
+from kathpy.backends.gpu.convert import convert
+from kathpy.backends.gpu.layout import (
+    Bits,
+    Layout,
+    apply,
+    axis_bits,
+    bits_between,
+    log2,
+    mapped,
+    register_bits,
+    without,
+)
+from kathpy.backends.gpu.shared import SharedTile, packed
+from kathpy.backends.gpu.threads import lowered, words_for
+from kathpy.bir.ops import OPS
+from kathpy.bir.types import I1, I32, VOID
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from kathpy.backends.gpu.lower import Lowering
+    from kathpy.backends.gpu.shared import Elements
+    from kathpy.bir.ir import Value
+
+    Item = Sequence[Value]  # one element of each operand
+    Items = dict[int, Item]
+
+_WARP_BITS_IN_REGISTERS = 3  # of a reduction; with more warps than that, lanes share the partial results
+
+
+def _zipped(tiles: Sequence[Elements]) -> Items:
+    return {offset: [tile[offset] for tile in tiles] for offset in tiles[0]}
+
+
+def _unzipped(items: Items) -> list[Elements]:
+    return [dict(zip(items, column)) for column in zip(*items.values())]
+
+
+def _without(layout: Layout, bits: Bits) -> Layout:
+    return tuple(0 if bit in bits else bit for bit in layout)
+
+
+class _Combiner:
+    def __init__(self, lowering: Lowering, op: Value) -> None:
+        self.lowering, self.threads, self.b = lowering, lowering.threads, lowering.b
+        self.block = block = op.blocks[0]
+        first = block.ops[0]
+        self.commutes = (len(block.ops) == 2 and block.yielded == (first,) and OPS[first.kind].commutes
+                         and set(first.args) == set(block.params))
+
+    def __call__(self, earlier: Item, later: Item) -> Item:
+        tiles = self.lowering.tiles
+        tiles.scalars.update(zip(self.block.params, [*earlier, *later]))
+        self.lowering.inline(self.block)
+        return [tiles.scalar(value) for value in self.block.yielded]
+
+    def select(self, condition: Value, x: Item, y: Item) -> Item:
+        return [self.b.select(condition, *pair) for pair in zip(x, y)]
+
+    def partner(self, item: Item, position: int) -> Item:
+        return [self.threads.shuffle("shuffle_xor", x, 1 << position) for x in item]
+
+    def joined(self, own: Item, other: Item, is_later: Value) -> Item:
+        """Both lanes combine in the same order, so that duplicates stay equal to the last bit."""
+        if self.commutes:
+            return self(own, other)
+        return self(self.select(is_later, other, own), self.select(is_later, own, other))
+
+    def moved(self, items: Items, source: Layout, target: Layout) -> Items:
+        return _zipped(convert(self.threads, _unzipped(items), source, target))
+
+
+def lower_reduce(lowering: Lowering, op: Value) -> None:
+    combine, threads, source = _Combiner(lowering, op), lowering.threads, op.args[0].type
+    layout, axis = lowering.plan.layout(op), axis_bits(source.shape, op.attr)
+    items = _zipped([lowering.tiles.whole(arg, layout) for arg in op.args])
+    bits = axis
+    while bits:
+        for bit in bits:
+            if bit not in layout:
+                items = {at: combine(item, items[at | bit]) for at, item in items.items() if not at & bit}
+        lanes = [position for position in range(threads.lane_bits) if layout[position] in bits]
+        for position in lanes:
+            items = {at: combine.joined(item, combine.partner(item, position), threads.has_bit(position))
+                     for at, item in items.items()}
+        before = _without(layout, [layout[position] for position in lanes])
+        bits = [bit for bit in before if bit in bits]
+        gathered = list(_without(before, bits))
+        if len(bits) > _WARP_BITS_IN_REGISTERS or len(items) << len(bits) > 1 << _WARP_BITS_IN_REGISTERS + 2:
+            for position, bit in zip(lanes, bits):
+                gathered[position] = bit
+        layout = tuple(gathered)
+        items = combine.moved(items, before, layout)
+    images = without(axis, source.count)
+    for result, tile in zip(op.results, _unzipped(items)):
+        lowering.tiles.hold(result, mapped(images, layout), {apply(images, at): x for at, x in tile.items()})
+
+
+class _Scan(_Combiner):
+    """Pairs are combined on the way up, and on the way down each learns what came before it.
+
+    A combiner need have no identity, so a prefix comes with a flag that says whether there is one.
+    """
+
+    def __init__(self, lowering: Lowering, op: Value) -> None:
+        super().__init__(lowering, op)
+        self.is_reversed: bool = op.attr[1]
+
+    def after(self, prefix: Item, item: Item) -> Item:
+        """The last value of a prefix is its flag."""
+        *values, exists = prefix
+        return item if exists.kind == "const" and not exists.attr else self.select(exists, self(values, item), item)
+
+    def prefixes(self, items: Items, layout: Layout, bits: Bits) -> Items:
+        """For each item, the combination of those before it along these bits."""
+        if not bits:
+            return {at: [*item, self.b.const(I1, 0)] for at, item in items.items()}
+        if bits[0] not in layout:
+            return self._across_registers(items, layout, bits)
+        if layout.index(bits[0]) < self.threads.lane_bits:
+            return self._across_lanes(items, layout, bits)
+        gathered = _without(layout, [bit for bit in layout[self.threads.lane_bits:] if bit in bits])
+        return self.moved(self.prefixes(self.moved(items, layout, gathered), gathered, bits), gathered, layout)
+
+    def _across_registers(self, items: Items, layout: Layout, bits: Bits) -> Items:
+        first, second = (bits[0], 0) if self.is_reversed else (0, bits[0])
+        totals = {at: self(items[at | first], items[at | second]) for at in items if not at & bits[0]}
+        prefixes = {}
+        for at, prefix in self.prefixes(totals, layout, bits[1:]).items():
+            prefixes[at | first] = prefix
+            prefixes[at | second] = [*self.after(prefix, items[at | first]), self.threads.true]
+        return prefixes
+
+    def _across_lanes(self, items: Items, layout: Layout, bits: Bits) -> Items:
+        position = layout.index(bits[0])
+        is_later = self.b.xor(self.threads.has_bit(position), int(self.is_reversed))
+        others = {at: self.partner(item, position) for at, item in items.items()}
+        totals = {at: self.joined(item, others[at], is_later) for at, item in items.items()}
+        return {at: self.select(is_later, [*self.after(prefix, others[at]), self.threads.true], prefix)
+                for at, prefix in self.prefixes(totals, _without(layout, bits[:1]), bits[1:]).items()}
+
+    def run(self, items: Items, layout: Layout, bits: Bits) -> Items:
+        """The lowest bits are often in registers, where a plain running total is the cheapest."""
+        count = next((at for at, bit in enumerate(bits) if bit in layout), len(bits))
+        run = [apply(bits[:count], number) for number in range(1 << count)][::-1 if self.is_reversed else 1]
+        starts = [at for at in items if not at & max(run)]
+        running = dict(items)
+        for start in starts:
+            for earlier, later in zip(run, run[1:]):
+                running[start | later] = self(running[start | earlier], items[start | later])
+        prefixes = self.prefixes({start: running[start | run[-1]] for start in starts}, layout, bits[count:])
+        return {at: self.after(prefixes[at & ~max(run)], item) for at, item in running.items()}
+
+
+def lower_scan(lowering: Lowering, op: Value) -> None:
+    layout = lowering.plan.layout(op)
+    items = _zipped([lowering.tiles.whole(arg, layout) for arg in op.args])
+    items = _Scan(lowering, op).run(items, layout, axis_bits(op.args[0].type.shape, op.attr[0]))
+    for result, tile in zip(op.results, _unzipped(items)):
+        lowering.tiles.hold(result, layout, tile)
+
+
+def _row_major(lowering: Lowering, value: Value) -> SharedTile:
+    element = lowered(value.type)
+    return SharedTile.allocate(lowering.threads, element, packed(bits_between(1, value.type.count), element.size))
+
+
+def lower_gather(lowering: Lowering, op: Value) -> None:
+    b, tiles, (source, indices) = lowering.b, lowering.tiles, op.args
+    tile, home, layout = _row_major(lowering, source), lowering.home(source), lowering.plan.layout(op)
+    written, chosen = tiles.whole(source, home), tiles.whole(indices, layout)
+    mark(b, tile.buffer, WRITE)
+    tile.write(home, written)
+    shape, size = source.type.shape, tile.element.size
+    images = [bit for axis in reversed(range(len(shape)))
+              for bit in ([0] * log2(op.type.shape[axis]) if axis == op.attr else axis_bits(shape, axis))]
+    rows = tile.addresses(mapped(images, layout), [apply(images, offset) for offset in chosen])
+    stride = size * (axis_bits(shape, op.attr) or [0])[0]
+    mark(b, tile.buffer, READ)
+    elements = {}
+    for row, (offset, index) in zip(rows, chosen.items()):
+        address = b.add(b.mul(b.and_(index, shape[op.attr] - 1), stride), row)
+        word = b.emit("load_shared", words_for(tile.element, 1), (address,), size)
+        elements[offset] = lowering.threads.unpack(word, tile.element, 1)[0]
+    tiles.hold(op, layout, elements)
+
+
+def lower_histogram(lowering: Lowering, op: Value) -> None:
+    b, tiles, (source, mask) = lowering.b, lowering.tiles, op.args
+    tile, home, layout = _row_major(lowering, op), lowering.home(source), lowering.plan.layout(op)
+    values, flags = tiles.whole(source, home), tiles.whole(mask, home)
+    registers = register_bits(layout, op.type.count)
+    mark(b, tile.buffer, WRITE)
+    tile.write(layout, tiles.whole(b.const(op.type, 0), layout))
+    mark(b, tile.buffer, WRITE)
+    for offset, value in values.items():
+        wide = value if value.type.bits >= 32 else b.cast("zext", value, I32)
+        counts = b.and_(b.and_(flags[offset], b.ult(wide, op.type.count)), lowering.threads.is_owner(home))
+        b.emit("add_shared", VOID, (b.add(tile.base, b.mul(b.resize(wide, I32), I32.size)), b.const(I32, 1), counts))
+    mark(b, tile.buffer, READ)
+    tiles.hold(op, layout, tile.read(layout, registers))

@@ -1,0 +1,167 @@
+"""Small pieces of per-thread code: functions of the thread id, and packing elements into words."""
+
+from __future__ import annotations
+
+from kathpy.backends.gpu.layout import Layout, bits_of, log2, union
+from kathpy.bir.types import BF16, F16, F32, I1, I32, I64, INTS, PTR, Type
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    from kathpy.backends.gpu.hardware import Hardware
+    from kathpy.bir.builder import Builder
+    from kathpy.bir.ir import Value
+
+_DIVIDENDS_FOR_RECIPROCAL = 4
+_ROUNDED_ONCE = frozenset(("add", "sub", "mul", "muladd"))  # computing these in f32 first changes no result
+
+
+def lowered(type: Type) -> Type:
+    """The type of one element in per-thread code."""
+    return PTR if type.is_pointer else type.element
+
+
+def words_for(element: Type, count: int) -> Type:
+    """The type that moves `count` elements."""
+    if element.bits < 32:
+        element, count = I32, max(count * element.size // 4, 1)
+    return element.shaped((count,) if count > 1 else ())
+
+
+class Threads:
+    def __init__(self, b: Builder, hardware: Hardware, count: int) -> None:
+        self.b = b
+        self.hardware = hardware
+        self.count = count
+        self.lane_bits = log2(hardware.warp_size)
+        self.id = b.emit("thread_id", I32)
+        self.true = b.const(I1, 1)
+        self.warp = b.lshr(self.id, self.lane_bits)
+        if hardware.group_mma:  # a shuffle shows the driver's compiler that all lanes agree, as descriptors must
+            self.warp = b.emit("shuffle", I32, (self.warp, b.const(I32, 0)))
+        self._packed: dict[Value, tuple[Value, int, int]] = {}  # an element's word, its place, and how many are in it
+
+    def linear(self, images: Sequence[int], number: Value | None = None) -> Value:
+        """The xor of `images[i]` for each bit i that is set in `number`, by default the thread id."""
+        b = self.b
+        moved: dict[int, int] = {}  # the bits that move by each distance
+        for position, image in enumerate(images):
+            for bit in bits_of(image):
+                moved[log2(bit) - position] = moved.get(log2(bit) - position, 0) | 1 << position
+        total = b.const(I32, 0)
+        for distance, mask in moved.items():
+            part = self.id if number is None and mask == self.count - 1 else b.and_(number or self.id, mask)
+            total = b.xor(total, b.shl(part, distance) if distance >= 0 else b.lshr(part, -distance))
+        return total
+
+    def has_bit(self, position: int) -> Value:
+        return self.b.ne(self.b.and_(self.id, 1 << position), 0)
+
+    def is_owner(self, layout: Layout) -> Value:
+        """True in one of each set of threads that hold the same elements."""
+        copies = union(1 << position for position, bit in enumerate(layout) if not bit)
+        return self.b.eq(self.b.and_(self.id, copies), 0)
+
+    def vector(self, parts: Sequence[Value]) -> Value:
+        first = parts[0]
+        if len(parts) == 1:
+            return first
+        type = first.type.shaped((len(parts),))
+        if first.kind == "const" and all(part is first for part in parts):
+            return self.b.const(type, first.attr)
+        if first.kind == "extract" and first.args[0].type is type and all(
+                part.kind == "extract" and part.args[0] is first.args[0] and part.attr == place
+                for place, part in enumerate(parts)):
+            return first.args[0]
+        return self.b.emit("vector", type, tuple(parts))
+
+    def parts(self, vector: Value) -> list[Value]:
+        if vector.kind == "vector" or not vector.type.shape:
+            return list(vector.args) if vector.type.shape else [vector]
+        return [self.b.emit("extract", vector.type.element, (vector,), place) for place in range(vector.type.count)]
+
+    def pack(self, elements: Sequence[Value]) -> Value:
+        """The words that hold these elements. A flag takes a byte."""
+        per_word = 4 // elements[0].type.size
+        if per_word <= 1:
+            return self.vector(elements)
+        return self.vector([self._word(elements[at:at + per_word]) for at in range(0, len(elements), per_word)])
+
+    def _word(self, elements: Sequence[Value]) -> Value:
+        b, count, type = self.b, len(elements), elements[0].type
+        origin = self._packed.get(elements[0])
+        if origin and all(self._packed.get(x) == (origin[0], place, count) for place, x in enumerate(elements)):
+            return origin[0]
+        if count == 1:
+            return b.cast("zext", b.cast("bitcast", elements[0], INTS[type.bits]), I32)
+        half = count // 2
+        return b.or_(self._word(elements[:half]), b.shl(self._word(elements[half:]), 8 * type.size * half))
+
+    def unpack(self, words: Value, element: Type, count: int) -> list[Value]:
+        """The reverse of `pack`. A word that is not full must have zeros above its elements."""
+        b = self.b
+        if element.bits >= 32:
+            return [b.cast("bitcast", part, element) for part in self.parts(words)]
+        elements, per_word = [], min(4 // element.size, count)
+        for word in self.parts(words):
+            for place in range(per_word):
+                bits = b.cast("trunc", b.lshr(word, 8 * element.size * place), INTS[element.bits])
+                elements.append(b.cast("bitcast", bits, element))
+                if word.kind != "const":
+                    self._packed[elements[-1]] = word, place, per_word
+        return elements
+
+    def shuffle(self, kind: str, x: Value, attr: Any = None, *lane: Value) -> Value:
+        """A `shuffle` or `shuffle_xor` of any element."""
+        b = self.b
+        if x.kind == "const":
+            return x
+        if x.type.bits <= 32:
+            word = self.pack([x])
+            return self.unpack(b.emit(kind, word.type, (word, *lane), attr), x.type, 1)[0]
+        bits = b.cast("bitcast", x, I64)
+        low, high = (b.cast("zext", b.emit(kind, I32, (b.cast("trunc", half, I32), *lane), attr), I64)
+                     for half in (bits, b.lshr(bits, 32)))
+        return b.cast("bitcast", b.or_(low, b.shl(high, 32)), x.type)
+
+    def elementwise(self, op: Value, columns: Sequence[Sequence[Value]]) -> list[Value]:
+        """An elementwise op on each element of its operands."""
+        b, kind, type = self.b, op.kind, lowered(op.type)
+        if kind == "ptradd":
+            size = op.type.pointee.size
+            return [b.ptradd(pointer, b.mul(offset, size)) for pointer, offset in zip(*columns)]
+        if kind == "hint" or kind == "bitcast" and columns[0][0].type is type:
+            return list(columns[0])
+        if kind == "div" and type is F32 and len(set(columns[1])) * _DIVIDENDS_FOR_RECIPROCAL <= len(columns[1]):
+            return [self._quotient(x, y) for x, y in zip(*columns)]
+        if type in self.hardware.paired_roundings:
+            if kind == "fcast" and op.attr is None and op.args[0].type.bits <= 32:
+                return self._rounded([b.cast("fcast", x, F32) for x in columns[0]], type)
+            if kind in _ROUNDED_ONCE and type in (F16, BF16):
+                return self._rounded([b.emit(kind, F32, tuple([b.cast("fcast", x, F32) for x in row]))
+                                      for row in zip(*columns)], type)
+        return [b.emit(kind, type, row, op.attr) for row in zip(*columns)]
+
+    def _quotient(self, x: Value, y: Value) -> Value:
+        """By the reciprocal, which elements with one divisor share, and one correction. That rounds correctly,
+        unless the remainder underflows: then it may be one ulp off."""
+        b = self.b
+        size, one = b.unary("abs", y), b.const(F32, 1.0)
+        scale = b.select(b.compare("lt", size, 2.0**-64), 2.0**64,
+                         b.select(b.compare("lt", 2.0**64, size), 2.0**-64, one))
+        x, y = b.mul(x, scale), b.mul(y, scale)
+        reciprocal = b.div(one, y)
+        rough = b.mul(x, reciprocal)
+        remainder = b.emit("fma", F32, (rough, b.unary("neg", y), x))
+        fine = b.emit("fma", F32, (remainder, reciprocal, rough))
+        return b.select(b.compare("lt", 0.0, b.unary("abs", fine)), fine, rough)  # zeros and infinities stay rough
+
+    def _rounded(self, singles: list[Value], element: Type) -> list[Value]:
+        """Neighbours are rounded together, and will most likely be packed together."""
+        padded, results = [*singles, singles[-1]], []
+        for at in range(0, len(singles), 2):
+            word = self.b.emit("round_pair", I32, (padded[at], padded[at + 1]), element.name)
+            results += self.unpack(word, element, 2)
+        return results[:len(singles)]

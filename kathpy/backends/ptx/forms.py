@@ -1,0 +1,95 @@
+"""The PTX of each elementwise op, by (op, result type, first operand's type). `{0}` is the result.
+
+Whatever is not here, `expand` builds from what is. Floats are rounded as written (`.rn`), which
+also keeps the driver from fusing them.
+"""
+
+from __future__ import annotations
+
+from kathpy.bir.types import F32, F64, I1, I32, I64, PTR, VOID, Type
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from kathpy.target import Target
+
+FORMS: dict[tuple[str, Type, Type], str] = {}
+
+
+def _with_temporaries(declaration: str, *instructions: str) -> str:
+    return "{{ .reg " + "; ".join((declaration, *instructions)) + "; }}"
+
+
+def _add(result: Type, source: Type, operands: int, **mnemonics: str) -> None:
+    places = ", ".join(f"{{{number}}}" for number in range(operands + 1))
+    FORMS.update({(kind, result, source): f"{mnemonic} {places};" for kind, mnemonic in mnemonics.items()})
+
+
+def _add_integer(t: Type) -> None:
+    s, u, b = (f"{letter}{t.bits}" for letter in "sub")
+    _add(t, t, 1, neg=f"neg.{s}", abs=f"abs.{s}")
+    _add(t, t, 2, add=f"add.{s}", sub=f"sub.{s}", mul=f"mul.lo.{s}", umulhi=f"mul.hi.{u}",
+         smin=f"min.{s}", smax=f"max.{s}", umin=f"min.{u}", umax=f"max.{u}",
+         raw_sdiv=f"div.{s}", raw_udiv=f"div.{u}", raw_srem=f"rem.{s}", raw_urem=f"rem.{u}",
+         **{kind: f"{kind}.{b}" for kind in ("and", "or", "xor")})
+    for kind, mnemonic in {"shl": f"shl.{b}", "lshr": f"shr.{u}", "ashr": f"shr.{s}"}.items():
+        FORMS[f"{kind}_by", t, t] = mnemonic + " {0}, {1}, {attr};"
+        if t is I32:
+            _add(t, t, 2, **{kind: mnemonic})
+        else:
+            FORMS[f"raw_{kind}", t, t] = _with_temporaries(".b32 n", "cvt.u32.u64 n, {2}", mnemonic + " {0}, {1}, n")
+    for kind, mnemonic in {"clz": f"clz.{b}", "popcount": f"popc.{b}"}.items():
+        FORMS[kind, t, t] = _with_temporaries(".b32 n", mnemonic + " n, {1}", f"cvt.{u}.u32 {{0}}, n")
+    FORMS["zext", t, I1] = f"selp.{b} {{0}}, 1, 0, {{1}};"
+    FORMS["sext", t, I1] = f"selp.{b} {{0}}, -1, 0, {{1}};"
+
+
+def _add_float(t: Type) -> None:
+    _add(t, t, 1, neg=f"neg.{t}", abs=f"abs.{t}", sqrt=f"sqrt.rn.{t}", floor=f"cvt.rmi.{t}.{t}",
+         ceil=f"cvt.rpi.{t}.{t}", ftrunc=f"cvt.rzi.{t}.{t}", rint=f"cvt.rni.{t}.{t}")
+    _add(t, t, 2, fmin=f"min.{t}", fmax=f"max.{t}", **{kind: f"{kind}.rn.{t}" for kind in ("add", "sub", "mul", "div")})
+    _add(t, t, 3, fma=f"fma.rn.{t}", muladd=f"fma.rn.{t}")
+    _add(I1, t, 2, eq=f"setp.eq.{t}", ne=f"setp.neu.{t}", lt=f"setp.lt.{t}", le=f"setp.le.{t}")
+    for whole in I32, I64:
+        _add(t, whole, 1, sitofp=f"cvt.rn.{t}.s{whole.bits}", uitofp=f"cvt.rn.{t}.u{whole.bits}")
+        raw = "" if t is F32 and whole is I32 else "raw_"  # the others saturate too, but do not take NaN to 0
+        _add(whole, t, 1, **{f"{raw}fpto{sign}i": f"cvt.rzi.{sign}{whole.bits}.{t}" for sign in "su"})
+
+
+for _type in I32, I64:
+    _add_integer(_type)
+for _type in F32, F64:
+    _add_float(_type)
+for _type in I32, I64, PTR:
+    _add(I1, _type, 2, **{kind: f"setp.{test}{_type.bits}" for kind, test in {
+        "eq": "eq.b", "ne": "ne.b", "slt": "lt.s", "sle": "le.s", "ult": "lt.u", "ule": "le.u"}.items()})
+for _type in I32, I64, PTR, F32, F64:
+    FORMS["select", _type, I1] = f"selp.{'f' if _type.is_float else 'b'}{_type.bits} {{0}}, {{2}}, {{3}}, {{1}};"
+_add(I1, I1, 2, **{kind: f"{kind}.pred" for kind in ("and", "or", "xor")})
+_add(PTR, PTR, 2, ptradd="add.s64")
+_add(I64, I32, 1, sext="cvt.s64.s32", zext="cvt.u64.u32")
+_add(I32, I64, 1, trunc="cvt.u32.u64")
+_add(F64, F32, 1, fcast="cvt.f64.f32")
+_add(F32, F64, 1, fcast="cvt.rn.f32.f64")
+_add(F32, F32, 1, exp2="ex2.approx.ftz.f32", rsqrt="rsqrt.approx.f32")
+FORMS["exp", F32, F32] = "mul.rn.f32 {0}, {1}, 0f3FB8AA3B; ex2.approx.f32 {0}, {0};"
+FORMS["half_to_single", F32, I32] = _with_temporaries(".b16 lo, hi", "mov.b32 {{lo, hi}}, {1}", "cvt.f32.f16 {0}, lo")
+FORMS["single_to_half", I32, F32] = "cvt.rn.f16x2.f32 {0}, 0f00000000, {1};"
+FORMS["single_to_bfloat", I32, F32] = "cvt.rn.bf16x2.f32 {0}, 0f00000000, {1};"
+
+HIGH_HALF_TO_SINGLE = _with_temporaries(".b16 lo, hi", "mov.b32 {{lo, hi}}, {1}", "cvt.f32.f16 {0}, hi")
+RECIPROCAL = "rcp.rn.f32 {0}, {1};"
+ROUND_PAIR = {
+    "f16": "cvt.rn.f16x2.f32 {0}, {2}, {1};",
+    "bf16": "cvt.rn.bf16x2.f32 {0}, {2}, {1};",
+    **{name: _with_temporaries(".b16 two", f"cvt.rn.satfinite.{form}x2.f32 two, {{2}}, {{1}}", "cvt.u32.u16 {0}, two")
+       for name, form in {"f8e4nv": "e4m3", "f8e5": "e5m2"}.items()},
+}
+
+
+class Native:
+    def has(self, kind: str, result: Type, source: Type) -> bool:
+        return (kind, result, source) in FORMS or (kind, result, source) == ("if", VOID, I1)
+
+
+def native(target: Target) -> Native:
+    return Native()

@@ -1,0 +1,294 @@
+"""The PTX of the ops in bir/ops/threads.py, and of inline assembly."""
+
+from __future__ import annotations
+
+from kathpy.backends.ptx.forms import ROUND_PAIR
+from kathpy.bir.rules import is_const
+from kathpy.bir.types import I32, I64
+from kathpy.errors import CompileError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+    from kathpy.backends.ptx.printer import Printer
+    from kathpy.bir.ir import Value
+    from kathpy.bir.types import Type
+
+    Instruction = Callable[[Printer, Value], None]
+
+SHARED_MEMORY = "kathpy$shared"
+INSTRUCTIONS: dict[str, Instruction] = {}
+# How many leading operands are addresses, which take a constant displacement for free.
+ADDRESS_OPERANDS = {"copy_async": 2, **dict.fromkeys((
+    "load_global", "store_global", "atomic_global", "cas_global", "load_shared", "store_shared", "add_shared",
+    "load_matrix", "store_matrix"), 1)}
+
+_FIXED = {
+    "barrier": "bar.sync 0;",
+    "commit_copies": "cp.async.commit_group;",
+    "wait_copies": "cp.async.wait_group {attr};",
+    "commit_mma": "wgmma.commit_group.sync.aligned;",
+    "publish_shared": "fence.proxy.async.shared::cta;",
+    "thread_id": "mov.u32 {0}, %tid.x;",
+    "program_id": "mov.u32 {0}, %ctaid.{axis};",
+    "num_programs": "mov.u32 {0}, %nctaid.{axis};",
+    "shared": f"mov.u32 {{0}}, {SHARED_MEMORY}+{{attr}};",
+    "shuffle": "shfl.sync.idx.b32 {0}, {1}, {2}, 31, -1;",
+    "shuffle_xor": "shfl.sync.bfly.b32 {0}, {1}, {attr}, 31, -1;",
+}
+_ATOMICS = {"add": "add.u", "and": "and.b", "or": "or.b", "xor": "xor.b", "xchg": "exch.b",
+            "smin": "min.s", "smax": "max.s", "umin": "min.u", "umax": "max.u"}
+_CONSTRAINT_BITS = {"b": 1, "c": 16, "h": 16, "r": 32, "f": 32, "l": 64, "d": 64}
+
+
+def _prints(*kinds: str) -> Callable[[Instruction], Instruction]:
+    def register(function: Instruction) -> Instruction:
+        INSTRUCTIONS.update(dict.fromkeys(kinds, function))
+        return function
+    return register
+
+
+def _braced(names: Sequence[str]) -> str:
+    return "{" + ", ".join(names) + "}"
+
+
+def _moved(type: Type, size: int, names: Sequence[str]) -> tuple[str, str]:
+    """The type suffix of a load or a store, and its data operand."""
+    if type.shape:
+        return f"v{type.count}.b{type.bits}", _braced(names)
+    return f"{'u' if size < 4 else 'b'}{8 * size}", names[0]
+
+
+@_prints(*_FIXED, "round_pair")
+def _fixed(p: Printer, op: Value) -> None:
+    form = ROUND_PAIR[op.attr] if op.kind == "round_pair" else _FIXED[op.kind]
+    operands = [p.registers(arg)[0] for arg in op.args]
+    axis = "xyz"[op.attr] if "{axis}" in form else ""
+    p.emit(form.format(*(p.define(op) if op.type.bits else ()), *operands, attr=op.attr, axis=axis))
+
+
+@_prints("load_global")
+def _load_global(p: Printer, op: Value) -> None:
+    address, mask, other = op.args
+    suffix, data = _moved(op.type, op.attr[0], p.define(op))
+    if not is_const(mask, 1):
+        p.copy(p.names[op], p.operands(other), op.type)
+    p.emit(f"{p.guard(mask)}ld{'.volatile' if op.attr[1] else ''}.global.{suffix} {data}, {p.address(address)};")
+
+
+@_prints("load_shared")
+def _load_shared(p: Printer, op: Value) -> None:
+    suffix, data = _moved(op.type, op.attr, p.define(op))
+    p.emit(f"ld.shared.{suffix} {data}, {p.address(op.args[0])};")
+
+
+@_prints("store_global", "store_shared")
+def _store(p: Printer, op: Value) -> None:
+    address, value, mask = op.args
+    suffix, data = _moved(value.type, op.attr, p.registers(value))
+    p.emit(f"{p.guard(mask)}st.{op.kind.removeprefix('store_')}.{suffix} {p.address(address)}, {data};")
+
+
+@_prints("add_shared")
+def _add_shared(p: Printer, op: Value) -> None:
+    p.emit(f"{p.guard(op.args[2])}red.shared.add.u32 {p.address(op.args[0])}, {p.operand(op.args[1])};")
+
+
+@_prints("atomic_global")
+def _atomic(p: Printer, op: Value) -> None:
+    operation, element, sem, scope = op.attr
+    address, data, guard = p.address(op.args[0]), p.registers(op.args[1])[0], p.guard(op.args[2])
+    is_half, space = element in ("f16", "bf16"), f"{sem}.{scope}.global"
+    if operation == "add" and element[0] != "i":
+        action = f"add.noftz.{element}" if is_half else f"add.{element}"
+    else:
+        action = f"{_ATOMICS[operation]}{op.type.bits}"
+    (old,) = p.define(op)
+    p.emit(f"mov.b{op.type.bits} {old}, 0;")
+    if is_half:
+        p.emit(f"{{ .reg .b16 data, old; cvt.u16.u32 data, {data}; mov.b16 old, 0;")
+        old, data = "old", "data"
+    if is_half and (operation != "add" or element == "bf16" and p.module.arch == "sm_80"):
+        _half_atomic_by_cas(p, op, f"atom.{space}.cas.b16", address)
+    elif op not in p.uses and sem in ("relaxed", "release") and operation != "xchg":
+        p.emit(f"{guard}red.{space}.{action} {address}, {data};")
+    else:
+        p.emit(f"{guard}atom.{space}.{action} {old}, {address}, {data};")
+    if is_half:
+        p.emit(f"cvt.u32.u16 {p.names[op][0]}, old; }}")
+
+
+def _half_atomic_by_cas(p: Printer, op: Value, cas: str, address: str) -> None:
+    again, done = p.label(), p.label()
+    p.emit(".reg .b16 seen, new, one; .reg .pred changed; mov.b16 one, 0x3F80;")
+    p.emit(f"@!{p.registers(op.args[2])[0]} bra {done};")
+    p.place(again)
+    p.emit("mov.b16 seen, old;")
+    p.emit("fma.rn.bf16 new, seen, one, data;" if op.attr[0] == "add" else "mov.b16 new, data;")
+    p.emit(f"{cas} old, {address}, seen, new;")
+    p.emit(f"setp.ne.b16 changed, old, seen; @changed bra {again};")
+    p.place(done)
+
+
+@_prints("cas_global")
+def _cas(p: Printer, op: Value) -> None:
+    size, sem, scope = op.attr
+    if size == 1:
+        raise CompileError(op.loc, "NVIDIA GPUs have no 8-bit compare-and-swap", hint="use a 16-bit or wider type")
+    address, guard, (old,) = p.address(op.args[0]), p.guard(op.args[3]), p.define(op)
+    expected, new = (p.registers(arg)[0] for arg in op.args[1:3])
+    cas = f"{guard}atom.{sem}.{scope}.global.cas.b{8 * size}"
+    if size == 2:
+        p.emit(f"{{ .reg .b16 old, expected, new; cvt.u16.u32 expected, {expected}; cvt.u16.u32 new, {new};")
+        p.emit(f"mov.b16 old, 0; {cas} old, {address}, expected, new; cvt.u32.u16 {old}, old; }}")
+    else:
+        p.emit(f"mov.b{8 * size} {old}, 0; {cas} {old}, {address}, {expected}, {new};")
+
+
+@_prints("copy_async")
+def _copy_async(p: Printer, op: Value) -> None:
+    target, source, mask = op.args
+    operands = f"{p.address(target)}, {p.address(source)}, {op.attr}"
+    if not is_const(mask, 1):
+        (size,) = p.fresh(I32)
+        p.emit(f"selp.b32 {size}, {op.attr}, 0, {p.registers(mask)[0]};")
+        operands += f", {size}"
+    p.emit(f"cp.async.{'cg' if op.attr == 16 else 'ca'}.shared.global {operands};")
+
+
+@_prints("load_matrix", "store_matrix")
+def _move_matrix(p: Printer, op: Value) -> None:
+    is_load = op.kind == "load_matrix"
+    names, address = p.define(op) if is_load else p.registers(op.args[1]), p.address(op.args[0])
+    form = f"matrix.sync.aligned.m8n8.x{len(names)}{'.trans' if op.attr else ''}.shared.b16"
+    p.emit(f"ld{form} {_braced(names)}, {address};" if is_load else f"st{form} {address}, {_braced(names)};")
+
+
+@_prints("mma")
+def _mma(p: Printer, op: Value) -> None:
+    shape, total, a, b = op.attr.split(".")
+    operands = ", ".join(_braced(p.registers(arg)) for arg in op.args)
+    if a.startswith("e"):
+        p.module.require_version("8.4")
+    p.emit(f"mma.sync.aligned.{shape}.row.col.{total}.{a}.{b}.{total} {_braced(p.define(op))}, {operands};")
+
+
+@_prints("begin_mma")
+def _begin_mma(p: Printer, op: Value) -> None:
+    """A carried accumulator stays in its registers, since it may be in use by the trip before."""
+    for result, arg in zip(op.results, op.args):
+        if arg.kind == "param" and arg.block is op.block and p.uses[arg] == 1:
+            p.names[result] = p.names[arg]
+        else:
+            p.copy(p.define(result), p.operands(arg), arg.type)
+    p.emit("wgmma.fence.sync.aligned;")
+
+
+@_prints("group_mma")
+def _group_mma(p: Printer, op: Value) -> None:
+    (name, a_transposed, b_transposed), (a, b, total) = op.attr, op.args
+    shape, *types = name.split(".")
+    accumulates = total.kind != "const"
+    p.names[op] = p.names[total] if accumulates else p.fresh(op.type)
+    operands = [_braced(p.names[op]), _braced(p.registers(a)) if a.type.shape else p.operand(a), p.operand(b),
+                str(int(accumulates))]
+    if op.type.is_float:
+        operands += "1", "1"  # neither operand is negated
+    if types[1] in ("f16", "bf16"):
+        operands += [str(int(flag)) for flag in ([b_transposed] if a.type.shape else [a_transposed, b_transposed])]
+    p.emit(f"wgmma.mma_async.sync.aligned.m64n{2 * op.type.count}k{shape.partition('k')[2]}.{'.'.join(types)} "
+           f"{', '.join(operands)};")
+
+
+@_prints("finish_mma")
+def _finish_mma(p: Printer, op: Value) -> None:
+    p.emit(f"wgmma.wait_group.sync.aligned {op.attr};")
+    for result, arg in zip(op.results, op.args):
+        p.names[result] = p.registers(arg)
+
+
+def _call(p: Printer, callee: str, arguments: Sequence[tuple[int, str]], returns: bool) -> None:
+    p.emit("{")
+    for number, (bits, argument) in enumerate(arguments):
+        p.emit(f".param .b{bits} argument{number}; st.param.b{bits} [argument{number}], {argument};")
+    names = ", ".join(f"argument{number}" for number in range(len(arguments)))
+    p.emit(f".param .b32 status; call (status), {callee}, ({names});" if returns else f"call {callee}, ({names});")
+    p.emit("}")
+
+
+def _string(p: Printer, text: str) -> tuple[int, str]:
+    (address,) = p.fresh(I64)
+    p.emit(f"cvta.global.u64 {address}, {p.module.string(text)};")
+    return 64, address
+
+
+@_prints("print_line")
+def _print_line(p: Printer, op: Value) -> None:
+    skip, (buffer,), offset = p.label(), p.fresh(I64), 0
+    p.emit(f"@!{p.registers(op.args[0])[0]} bra {skip};")
+    p.emit(f"{{ .local .align 8 .b8 values[{8 * len(op.args)}];")
+    for value in op.args[1:]:
+        offset += -offset % value.type.size
+        p.emit(f"st.local.b{value.type.bits} [values+{offset}], {p.registers(value)[0]};")
+        offset += value.type.size
+    p.emit(f"cvta.local.u64 {buffer}, values;")
+    _call(p, p.module.declare("vprintf"), [_string(p, op.attr + "\n"), (64, buffer)], returns=True)
+    p.emit("}")
+    p.place(skip)
+
+
+@_prints("fail")
+def _fail(p: Printer, op: Value) -> None:
+    skip, file, line = p.label(), op.loc.file if op.loc else "", op.loc.line if op.loc else 0
+    p.emit(f"@!{p.registers(op.args[0])[0]} bra {skip};")
+    arguments = [_string(p, op.attr), _string(p, file), (32, str(line)), _string(p, p.function.name), (64, "1")]
+    _call(p, p.module.declare("__assertfail"), arguments, returns=False)
+    p.place(skip)
+
+
+@_prints("asm")
+def _inline_assembly(p: Printer, op: Value) -> None:
+    """Each `$n` becomes a register of the width that its constraint names."""
+    text, constraints = op.attr[:2]
+    letters = [name.strip("=&+ ") for name in constraints.split(",") if name.strip() and "~" not in name]
+    names: list[str] = []
+    after = []
+    p.emit("{")
+    for number, (letter, value) in enumerate(zip(letters, (*op.results, *op.args))):
+        is_result = number < len(op.results)
+        name = p.define(value)[0] if is_result else p.registers(value)[0]
+        if letter.isdigit() and int(letter) < len(op.results):
+            p.copy([names[int(letter)]], [name], value.type)
+            name = names[int(letter)]
+        elif letter in ("n", "i") and value.kind == "const":
+            name = p.literal(value)
+        elif letter not in _CONSTRAINT_BITS:
+            raise CompileError(op.loc, f"unknown constraint {letter!r} in inline PTX",
+                               hint=f"choose from {', '.join(_CONSTRAINT_BITS)}")
+        elif (bits := _CONSTRAINT_BITS[letter]) != (own := value.type.bits):
+            inner = f"operand{number}"
+            p.emit(f".reg .{'pred' if bits == 1 else f'b{bits}'} {inner};")
+            if is_result:
+                after.append(f"selp.b{own} {name}, 1, 0, {inner};" if bits == 1
+                             else f"cvt.u{own}.u{bits} {name}, {inner};")
+            else:
+                p.emit(f"setp.ne.b{own} {inner}, {name}, 0;" if bits == 1 else f"cvt.u{bits}.u{own} {inner}, {name};")
+            name = inner
+        names.append(name)
+    for line in (*_substituted(op, text, names).strip().splitlines(), *after, "}"):
+        p.emit(line.strip())
+
+
+def _substituted(op: Value, text: str, names: Sequence[str]) -> str:
+    import re
+
+    def name(match: re.Match[str]) -> str:
+        if match[0] == "$$":
+            return "$"
+        number = int(match[1] or match[2])
+        if number >= len(names):
+            raise CompileError(op.loc, f"the assembly uses {match[0]}, but has only {len(names)} operands")
+        return names[number]
+
+    return re.sub(r"\$\$|\$(\d+)|\$\{(\d+)\}", name, text)

@@ -1,0 +1,73 @@
+"""A PTX file: the header, what the kernels share, and one entry for each kernel."""
+
+from __future__ import annotations
+
+from kathpy.backends.ptx.instructions import SHARED_MEMORY
+from kathpy.backends.ptx.printer import Printer
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from kathpy.bir.ir import Function
+    from kathpy.options import Options
+    from kathpy.target import Target
+
+_PROTOTYPES = {
+    "vprintf": ".extern .func (.param .b32 status) vprintf(.param .b64 format, .param .b64 values);",
+    "__assertfail": ".extern .func __assertfail(.param .b64 message, .param .b64 file, .param .b32 line, "
+                    ".param .b64 function, .param .b64 char_size);",
+}
+
+
+def entry_name(name: str) -> str:
+    """A kernel's name in PTX, which takes only ASCII and keeps a few names for itself."""
+    spelled = "".join(c if c.isascii() and (c.isalnum() or c == "_") else f"${ord(c):x}$" for c in name)
+    return spelled + "$" if spelled in ("_", "WARP_SZ", "function_name", "inlined_at", *_PROTOTYPES) else spelled
+
+
+class ModuleText:
+    def __init__(self, arch: str, has_lines: bool) -> None:
+        self.arch = arch
+        self.has_lines = has_lines
+        self.version = "8.0"  # as old as can be, since a driver refuses any newer than itself
+        self.declarations: dict[object, str] = {}
+        self._files: dict[str, int] = {}
+        self._strings: dict[str, str] = {}
+
+    def require_version(self, version: str) -> None:
+        self.version = max(self.version, version)
+
+    def declare(self, function: str) -> str:
+        self.declarations[function] = _PROTOTYPES[function]
+        return function
+
+    def string(self, text: str) -> str:
+        name = self._strings.setdefault(text, f"kathpy$text{len(self._strings)}")
+        data = [*text.encode("utf-8", "backslashreplace"), 0]
+        self.declarations[name] = f".global .b8 {name}[{len(data)}] = {{{', '.join(map(str, data))}}};"
+        return name
+
+    def file_number(self, path: str) -> int:
+        number = self._files.setdefault(path, len(self._files) + 1)
+        printable = "".join(c if " " <= c <= "~" and c not in '"\\' else "_" for c in path)
+        self.declarations[number] = f'.file {number} "{printable}"'
+        return number
+
+    def entry(self, function: Function) -> list[str]:
+        name, threads = entry_name(function.name), function.attrs["threads"]
+        parameters = [f"{name}_{entry_name(parameter.name)}_{at}" for at, parameter in enumerate(function.parameters)]
+        declared = [f"    .param .b{max(param.type.bits, 8)} {parameter}"
+                    for param, parameter in zip(function.params, parameters)]
+        shared = function.attrs["shared_bytes"]
+        return [f"// {name}: block size {threads} x 1 x 1, {shared} bytes of dynamic shared memory",
+                f".visible .entry {name}(", ",\n".join(declared), ")", f".reqntid {threads}, 1, 1", "{",
+                *Printer(self, function).run(parameters), "}", ""]
+
+
+def assemble(functions: Sequence[Function], target: Target, options: Options) -> str:
+    module = ModuleText(target.arch, options.line_info)
+    entries = [line for function in functions for line in module.entry(function)]
+    header = [f".version {module.version}", f".target {target.arch}", ".address_size 64", "",
+              f".extern .shared .align 1024 .b8 {SHARED_MEMORY}[];"]
+    return "\n".join([*header, *module.declarations.values(), "", *entries])

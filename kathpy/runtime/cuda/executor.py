@@ -1,0 +1,138 @@
+"""Builds PTX, has the driver compile it, and starts it on torch's current stream without waiting."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from ctypes import byref, c_float, c_int, c_void_p
+
+from kathpy import driver
+from kathpy.backends.ptx.module import entry_name
+from kathpy.bir.module import Module
+from kathpy.errors import ResourceError, ToolchainError
+from kathpy.runtime.cuda.device import Device, properties
+from kathpy.runtime.cuda.library import call, failure, library, query
+from kathpy.runtime.errors import ArgumentError
+from kathpy.runtime.executor import Executor, pack_slots
+from kathpy.target import find_target
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from kathpy.bir.ir import Function
+    from kathpy.options import Options
+    from kathpy.runtime.executor import Grid, Runner
+    from kathpy.runtime.kernel import CompiledKernel
+
+# Numbers from the driver's header.
+_LOCAL_BYTES, _REGISTERS, _MOST_DYNAMIC_SHARED = 3, 4, 8
+_ERROR_LOG, _ERROR_LOG_SIZE = 5, 6
+_CONFIG_SLOTS = 7  # a CUlaunchConfig, in 8-byte words
+_LARGEST_GRID = (1 << 31) - 1, 65535, 65535
+
+
+class _Frame:
+    """The memory that one call of `cuLaunchKernelEx` reads: its configuration, then the parameters."""
+
+    def __init__(self, parameters: int) -> None:
+        self.data = ctypes.create_string_buffer(8 * (_CONFIG_SLOTS + parameters))
+        first = ctypes.addressof(self.data) + 8 * _CONFIG_SLOTS
+        self.addresses = (c_void_p * parameters)(*range(first, first + 8 * parameters, 8))
+        self.context = (c_void_p * 1)()
+
+
+class CudaExecutor(Executor):
+    name = memory = "cuda"
+    is_timed = uses_divisors = True
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal, self.device = ordinal, Device(ordinal)
+        if self.device.arch is None:
+            major, minor = self.device.capability
+            raise ToolchainError(f"{self.device.name} has compute capability {major}.{minor}, and kathpy needs 8.0",
+                                 hint="pass arrays that are on the CPU")
+        super().__init__(find_target(self.device.arch))
+        self.stream: Callable[[int], int] = self._find_stream
+
+    def _find_stream(self, ordinal: int) -> int:
+        """The default stream, until torch starts to use the GPU."""
+        torch = sys.modules.get("torch")
+        if torch is None or not torch.cuda.is_initialized():
+            return 0
+        self.stream = torch._C._cuda_getCurrentRawStream
+        return self.stream(ordinal)
+
+    def build(self, function: Function, options: Options) -> dict[str, bytes]:
+        lowered = driver.lower(function, self.target, options)
+        return {"kernel.ptx": driver.assemble(Module([lowered]), self.target, options).encode(),
+                "kernel.launch": f"{lowered.attrs['threads']} {lowered.attrs['shared_bytes']}".encode()}
+
+    def _compile(self, kernel: CompiledKernel, shared: int) -> c_void_p:
+        """The driver keeps its own cache of machine code."""
+        limit = properties(self.ordinal)["max_shared_mem"] if shared else 0
+        if shared > limit:
+            raise ResourceError(kernel.function.loc, f"out of resource: shared memory, {shared} bytes needed but the "
+                                f"limit is {limit}", hint="reduce the block sizes or num_stages")
+        log, module = ctypes.create_string_buffer(4096), c_void_p()
+        options, values = (c_int * 2)(_ERROR_LOG, _ERROR_LOG_SIZE), (c_void_p * 2)(ctypes.addressof(log), len(log))
+        if status := library().cuModuleLoadDataEx(byref(module), kernel.files["kernel.ptx"], 2, options, values):
+            raise failure(status, f"{kernel.name}: the driver cannot load the kernel",
+                          f"\n{log.value.decode(errors='replace')}".rstrip())
+        function = query("cuModuleGetFunction", c_void_p, module, entry_name(kernel.name).encode())
+        call("cuFuncSetAttribute", function, _MOST_DYNAMIC_SHARED, shared)
+        kernel.metadata.shared = shared
+        kernel.metadata.n_regs = query("cuFuncGetAttribute", c_int, _REGISTERS, function).value
+        kernel.metadata.n_spills = query("cuFuncGetAttribute", c_int, _LOCAL_BYTES, function).value // 4
+        return function
+
+    def load(self, kernel: CompiledKernel) -> Runner:
+        threads, shared = map(int, kernel.files["kernel.launch"].split())
+        with self.device:
+            function = self._compile(kernel, shared)
+        name, ordinal, context = kernel.name, self.ordinal, self.device.context.value
+        pack, count = pack_slots(kernel.function, leading=_CONFIG_SLOTS), len(kernel.function.params)
+        launch, current_context = library().cuLaunchKernelEx, library().cuCtxGetCurrent
+        idle: list[_Frame] = []  # a frame serves one thread at a time
+
+        def run(grid: Grid, values: Sequence[Any], arguments: Sequence[Any]) -> None:
+            x, y, z = grid
+            if x > _LARGEST_GRID[0] or y > _LARGEST_GRID[1] or z > _LARGEST_GRID[2]:
+                raise ArgumentError(f"{name}: the grid {grid} is larger than a GPU's limit of {_LARGEST_GRID}",
+                                    hint="put the longest axis first")
+            try:
+                frame = idle.pop()
+            except IndexError:
+                frame = _Frame(count)
+            frame.data.raw = pack(x | y << 32, z | threads << 32, 1 | 1 << 32, shared, self.stream(ordinal), 0, 0,
+                                  *values)
+            current_context(frame.context)
+            if frame.context[0] == context:
+                status = launch(frame.data, function, frame.addresses, None)
+            else:
+                with self.device:
+                    status = launch(frame.data, function, frame.addresses, None)
+            idle.append(frame)
+            if status:
+                raise failure(status, f"{name}: cannot launch")
+
+        return run
+
+    def synchronize(self) -> None:
+        with self.device:
+            call("cuCtxSynchronize")
+
+    def milliseconds(self, work: Callable[[], object]) -> float:
+        """By the GPU's own clock."""
+        with self.device:
+            start, end = (query("cuEventCreate", c_void_p, 0) for _ in range(2))
+            try:
+                call("cuEventRecord", start, c_void_p(self.stream(self.ordinal)))
+                work()
+                call("cuEventRecord", end, c_void_p(self.stream(self.ordinal)))
+                call("cuEventSynchronize", end)
+                return query("cuEventElapsedTime", c_float, start, end).value
+            finally:
+                for event in start, end:
+                    library().cuEventDestroy_v2(event)
