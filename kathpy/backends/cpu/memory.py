@@ -18,6 +18,7 @@ from kathpy.bir.types import I1, I64
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kathpy.backends.cpu.context import Context
+    from kathpy.bir.builder import Builder
     from kathpy.bir.ir import Value
 
 
@@ -125,26 +126,29 @@ def lower_store(context: Context, op: Value) -> None:
 
 
 def _may_overwrite(access: Access, target: View, load: Value, aligned: bool) -> Value:
-    """Whether a store can write `target` while it reads `load` in place: they are apart, or the same elements."""
-    context, b = access.context, access.context.b
-    source = context.views[load]
-    low, high = _bounds(context, target, access.shape)
-    source_low, source_high = _bounds(context, source, load.type.shape)
-    apart = b.or_(b.ule(high, source_low), b.ule(source_high, low))
-    if not aligned or load.type.size != access.type.size:
+    """Whether a store can write `target` while it reads `load` in place, without spoiling what it has yet to read."""
+    b, source, axes = access.context.b, access.context.views[load], long_axes(access.shape)
+    ahead = b.sub(b.cast("bitcast", target.base, I64), b.cast("bitcast", source.base, I64))
+    in_step = aligned and load.type.size == access.type.size
+    if in_step and len(axes) == 1:  # writing at or behind the reader is harmless
+        return b.ule(access.type.count * access.type.size - 1, b.add(ahead, -1))
+    (low, high), (source_low, source_high) = _reach(b, target, access.shape), _reach(b, source, load.type.shape)
+    nearest, farthest = b.sub(source_low, high), b.sub(source_high, low)  # between these, `ahead` means overlap
+    apart = b.ult(b.sub(farthest, nearest), b.sub(ahead, nearest))
+    if not in_step:
         return apart
-    same, span = b.eq(source.base, target.base), b.const(I64, access.type.size)
-    for axis in reversed(long_axes(access.shape)):
+    same, span = b.eq(ahead, 0), b.const(I64, access.type.size)
+    for axis in reversed(axes):
         stride = target.strides[axis]
         same = b.and_(same, b.and_(b.eq(source.strides[axis], stride), b.sle(span, stride)))  # and rows are distinct
         span = b.mul(stride, access.extents[axis] if axis == access.axis else access.shape[axis])
     return b.or_(apart, same)
 
 
-def _bounds(context: Context, view: View, shape: tuple[int, ...]) -> tuple[Value, Value]:
-    b = context.b
-    low, high = view.base, b.ptradd(view.base, view.element.size)
+def _reach(b: Builder, view: View, shape: tuple[int, ...]) -> tuple[Value, Value]:
+    """The offsets from its base of the first and the last byte of a view."""
+    low, high = b.const(I64, 0), b.const(I64, view.element.size - 1)
     for axis in long_axes(shape):
         reach = b.mul(view.strides[axis], shape[axis] - 1)
-        low, high = b.ptradd(low, b.smin(reach, 0)), b.ptradd(high, b.smax(reach, 0))
+        low, high = b.add(low, b.smin(reach, 0)), b.add(high, b.smax(reach, 0))
     return low, high

@@ -9,6 +9,7 @@ from kathpy.backends.cpu.axes import NO_AXIS, inner_axis, is_turn, replaced
 from kathpy.backends.cpu.context import MOST_VECTORS
 from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.views import Panels, View
+from kathpy.bir.types import I1
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -100,16 +101,26 @@ class Nest:
         if not two_spans:
             return over(self.context.zero, extent, initial)
 
-        def span(start: Value, *carried: Value) -> list[Value]:
-            stop = extent
+        def span(start: Value, stop: Value, *rest: Value) -> list[Value]:
+            bases, carried = rest[:len(two_spans)], rest[len(two_spans):]
+            for view, base in zip(two_spans, bases):
+                self.elements.spans[view] = View(view.element, base, view.strides)
+            carried = tuple(over(start, stop, carried))
+            following = b.branch(b.slt(stop, extent), lambda: span_from(stop), lambda: [stop, *bases], "unlikely")
+            return [stop, *following, *carried]
+
+        def span_from(start: Value | None) -> list[Value]:
+            """Where it stops, and the base of each view in it. The first span is all heads, and may be empty."""
+            stop, bases = extent, []
             for view in two_spans:
                 assert view.split is not None and view.tail is not None
-                in_head = b.slt(start, view.split)
+                in_head = b.const(I1, 1) if start is None else b.slt(start, view.split)
                 stop = b.smin(stop, b.select(in_head, view.split, extent))
-                self.elements.spans[view] = View(view.element, b.select(in_head, view.base, view.tail), view.strides)
-            return [stop, *over(start, stop, carried)]
+                bases.append(b.select(in_head, view.base, view.tail))
+            return [stop, *bases]
 
-        return b.repeat([self.context.zero, *initial], lambda start, *_: b.slt(start, extent), span)[1:]
+        state = b.repeat([context.zero, *span_from(None), *initial], lambda start, *_: b.slt(start, extent), span)
+        return state[2 + len(two_spans):]
 
     def each(self, body: Callable[[Index], object]) -> None:
         """Run `body` at the start of every vector."""
