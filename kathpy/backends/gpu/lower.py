@@ -32,7 +32,8 @@ _MOST_ELEMENTS = 1 << 13  # of one tile in one thread; far more than its registe
 
 
 def lower(function: Function, hardware: Hardware, options: Options) -> Function:
-    """The result has the attrs "threads", "shared_bytes" and "notes", and may hold dead code."""
+    """The result may hold dead code. Its attrs are "threads", "shared_bytes", "notes", and "parameter_types",
+    which outlasts `expand`."""
     warps, threads = options.num_warps, options.num_warps * hardware.warp_size
     if warps < 1 or warps & warps - 1:
         raise CompileError(function.loc, f"num_warps must be a power of two, not {warps}")
@@ -58,7 +59,8 @@ def lower(function: Function, hardware: Hardware, options: Options) -> Function:
             raise ResourceError(function.loc, f"out of resource: shared memory, {needed} bytes needed but the limit "
                                 f"is {hardware.shared_bytes}", hint="reduce the block sizes or num_stages")
     place_barriers(lowering.new)
-    lowering.new.attrs.update(threads=threads, shared_bytes=needed, notes=tuple(sorted(lowering.notes)))
+    lowering.new.attrs.update(threads=threads, shared_bytes=needed, notes=tuple(sorted(lowering.notes)),
+                              parameter_types=tuple(param.type.name for param in lowering.new.params))
     return lowering.new
 
 

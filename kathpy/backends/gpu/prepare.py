@@ -1,6 +1,7 @@
 """Rewrite tile BIR into the forms that GPU lowering expects.
 
     x * y + z              ->  muladd, if nothing else reads the product
+    (p + offsets) + step   ->  (p + step) + offsets, so that a loop keeps one narrow register for each address
     acc + dot(a, b, 0)     ->  dot(a, b, acc)
     any dot                ->  one with a 32- or 64-bit accumulator, on operands that a matrix
                                instruction takes if a cheap step can make them so
@@ -16,6 +17,8 @@ from kathpy.bir.types import F16, F32, I32
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
+
     from kathpy.backends.gpu.hardware import Hardware
     from kathpy.bir.ir import Function, Value
 
@@ -37,11 +40,18 @@ class _Prepare(Rewriter):
                 self.uses[arg] = self.uses.get(arg, 0) + 1
 
     def visit(self, op: Value) -> None:
-        new = self.dot(op, op.args[2]) if op.kind == "dot" else self.sum(op) if op.kind in ("add", "sub") else None
+        rewrite = _REWRITES.get(op.kind)
+        new = rewrite(self, op) if rewrite else None
         if new is None:
             super().visit(op)
         else:
             self.values[op] = new
+
+    def advance(self, op: Value) -> Value | None:
+        pointers, step = map(self.get, op.args)
+        if step.kind != "splat" or pointers.kind != "ptradd" or pointers.args[0].kind != "splat":
+            return None
+        return self.b.ptradd(self.b.ptradd(pointers.args[0], step), pointers.args[1])
 
     def sum(self, op: Value) -> Value | None:
         b = self.b
@@ -81,3 +91,9 @@ class _Prepare(Rewriter):
         terms = b.emit("dot", total.type, (rest(x), y, b.const(total.type, 0)), "tf32")
         terms = b.emit("dot", total.type, (x, rest(y), terms), "tf32")
         return b.select(b.eq(terms, terms), terms, 0)
+
+
+_REWRITES: dict[str, Callable[[_Prepare, Value], Value | None]] = {
+    "add": _Prepare.sum, "sub": _Prepare.sum, "ptradd": _Prepare.advance,
+    "dot": lambda self, op: self.dot(op, op.args[2]),
+}

@@ -77,6 +77,7 @@ FORMS["single_to_half", I32, F32] = "cvt.rn.f16x2.f32 {0}, 0f00000000, {1};"
 FORMS["single_to_bfloat", I32, F32] = "cvt.rn.bf16x2.f32 {0}, 0f00000000, {1};"
 
 HIGH_HALF_TO_SINGLE = _with_temporaries(".b16 lo, hi", "mov.b32 {{lo, hi}}, {1}", "cvt.f32.f16 {0}, hi")
+WIDE_PTRADD = "mad.wide.s32 {0}, {2}, {attr}, {1};"
 RECIPROCAL = "rcp.rn.f32 {0}, {1};"
 ROUND_PAIR = {
     "f16": "cvt.rn.f16x2.f32 {0}, {2}, {1};",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from kathpy.backends.ptx.instructions import SHARED_MEMORY
 from kathpy.backends.ptx.printer import Printer
+from kathpy.bir.types import named
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -57,12 +58,12 @@ class ModuleText:
     def entry(self, function: Function) -> list[str]:
         name, threads = entry_name(function.name), function.attrs["threads"]
         parameters = [f"{name}_{entry_name(parameter.name)}_{at}" for at, parameter in enumerate(function.parameters)]
-        declared = [f"    .param .b{max(param.type.bits, 8)} {parameter}"
-                    for param, parameter in zip(function.params, parameters)]
+        sizes = [named(type).size for type in function.attrs["parameter_types"]]
+        declared = [f"    .param .b{8 * size} {parameter}" for parameter, size in zip(parameters, sizes)]
         shared = function.attrs["shared_bytes"]
         return [f"// {name}: block size {threads} x 1 x 1, {shared} bytes of dynamic shared memory",
                 f".visible .entry {name}(", ",\n".join(declared), ")", f".reqntid {threads}, 1, 1", "{",
-                *Printer(self, function).run(parameters), "}", ""]
+                *Printer(self, function).run(parameters, sizes), "}", ""]
 
 
 def assemble(functions: Sequence[Function], target: Target, options: Options) -> str:

@@ -9,8 +9,9 @@ from __future__ import annotations
 from kathpy.backends.ptx import forms
 from kathpy.backends.ptx.instructions import ADDRESS_OPERANDS, INSTRUCTIONS
 from kathpy.bir.numbers import to_bits
+from kathpy.bir.ops import OPS, PURE
 from kathpy.bir.rules import is_const
-from kathpy.bir.types import F32, I1, Type
+from kathpy.bir.types import F32, I1, I32, Type
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,8 +33,19 @@ def _displacement(address: Value) -> int | None:
     return address.args[1].attr if is_sum and abs(address.args[1].attr) < _LARGEST_DISPLACEMENT else None
 
 
-def _is_high_half(op: Value) -> bool:
-    return op.kind == "half_to_single" and op.args[0].kind == "lshr_by" and op.args[0].attr == 16
+def _fused(op: Value) -> tuple[str, Sequence[Value], object] | None:
+    """A cheaper form of some ops together with what made their operands: its text, operands and attr."""
+    if op.kind == "half_to_single" and op.args[0].kind == "lshr_by" and op.args[0].attr == 16:
+        return forms.HIGH_HALF_TO_SINGLE, op.args[0].args, None
+    if op.kind == "div" and op.type is F32 and is_const(op.args[0], 1):
+        return forms.RECIPROCAL, op.args[1:], None
+    if op.kind == "ptradd":
+        offset, scale = op.args[1], 1
+        if offset.kind == "shl_by" and offset.attr < 31:
+            offset, scale = offset.args[0], 1 << offset.attr
+        if offset.kind == "sext" and offset.args[0].type is I32:
+            return forms.WIDE_PTRADD, (op.args[0], offset.args[0]), scale
+    return None
 
 
 class Printer:
@@ -45,20 +57,25 @@ class Printer:
         self.labels = 0
         self.line = 0  # of the source, as last stated
         self.uses: dict[Value, int] = {}  # but for those that fold the value into their own instruction
-        for op in function.body.walk():
+        self.fused: dict[Value, tuple[str, Sequence[Value], object]] = {}
+        for op in reversed(list(function.body.walk())):
+            if op not in self.uses and OPS[op.kind].effect == PURE:
+                continue
+            if fused := _fused(op):
+                self.fused[op] = fused
             addresses = ADDRESS_OPERANDS.get(op.kind, 0)
-            for position, arg in enumerate(op.args):
-                if position < addresses and _displacement(arg) is not None or _is_high_half(op):
+            for position, arg in enumerate(fused[1] if fused else op.args):
+                if position < addresses and _displacement(arg) is not None:
                     arg = arg.args[0]
                 self.uses[arg] = self.uses.get(arg, 0) + 1
 
-    def run(self, parameters: Sequence[str]) -> list[str]:
-        for param, name in zip(self.function.params, parameters):
+    def run(self, parameters: Sequence[str], sizes: Sequence[int]) -> list[str]:
+        for param, name, size in zip(self.function.params, parameters, sizes):
             if param.type is I1:
                 self.emit(f"{{ .reg .b32 flag; ld.param.u8 flag, [{name}]; "
                           f"setp.ne.b32 {self.define(param)[0]}, flag, 0; }}")
             else:
-                self.emit(f"ld.param.b{param.type.bits} {self.define(param)[0]}, [{name}];")
+                self.emit(f"ld.param.u{8 * size} {self.define(param)[0]}, [{name}];")
         self.block(self.function.body)
         declarations = [f"    .reg .{register_type(bits)} {_PREFIXES[bits]}<{count}>;"
                         for bits, count in self.counts.items() if count]
@@ -126,20 +143,18 @@ class Printer:
             if self.module.has_lines and op.loc and op.loc.line != self.line:
                 self.line = op.loc.line
                 self.emit(f".loc {self.module.file_number(op.loc.file)} {op.loc.line} {op.loc.column}")
+            if op not in self.uses and OPS[op.kind].effect == PURE:
+                continue
             form = forms.FORMS.get((op.kind, op.type, op.args[0].type)) if op.args else None
             if form is None:
                 (_STRUCTURE.get(op.kind) or INSTRUCTIONS[op.kind])(self, op)
-            elif op in self.uses:
+            else:
                 self.elementwise(op, form)
 
     def elementwise(self, op: Value, form: str) -> None:
-        args = op.args
-        if _is_high_half(op):
-            form, args = forms.HIGH_HALF_TO_SINGLE, args[0].args
-        elif op.kind == "div" and op.type is F32 and is_const(args[0], 1):
-            form, args = forms.RECIPROCAL, args[1:]
+        form, args, attr = self.fused.get(op) or (form, op.args, op.attr)
         operands = [self.operand(arg) for arg in args]
-        self.emit(form.format(self.define(op)[0], *operands, attr=op.attr))
+        self.emit(form.format(self.define(op)[0], *operands, attr=attr))
 
     def rename(self, op: Value) -> None:
         names = [name for arg in op.args for name in self.registers(arg)]

@@ -11,8 +11,8 @@ from itertools import compress
 from kathpy.backends.ptx.simulate.shared import SharedMemory
 from kathpy.bir.interpret import AssertionFailed, Fault, Interpreter, decode, encode
 from kathpy.bir.interpret.elementwise import over_lists
-from kathpy.bir.numbers import unsigned
-from kathpy.bir.types import ELEMENTS, I32, Type
+from kathpy.bir.numbers import normalise, to_bits, unsigned
+from kathpy.bir.types import ELEMENTS, I32, Type, named
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,7 +52,9 @@ class Lockstep(Interpreter):
 
     def run_program(self, program: tuple[int, int, int], arguments: Sequence[Any]) -> None:
         self.program, self.shared = program, SharedMemory(self.function.attrs["shared_bytes"])
-        self.call(self.function, arguments)
+        types = map(named, self.function.attrs["parameter_types"])
+        self.call(self.function, [to_bits(normalise(number, type), type) if type.bits < 32 else number
+                                  for number, type in zip(arguments, types)])
 
     def constant(self, type: Type, number: Any) -> Elements:
         each = [number] * len(self.threads)
