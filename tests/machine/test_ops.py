@@ -9,14 +9,15 @@ import pytest
 from kathpy.bir.ir import Value
 from kathpy.bir.numbers import wrap
 from kathpy.bir.ops import OPS
-from kathpy.bir.types import I1, I32
+from kathpy.bir.types import I1, I32, I64, PTR
 from kathpy.driver import back_end
 from kathpy.target import TARGETS
-from tests.support.lanes import ELEMENTS, edges, over_buffers, pack, shapes, unpack
+from tests.support.lanes import ELEMENTS, assert_within_level, edges, function, pack, shapes, unpack
 from tests.support.native import CPU_ARCHS, load
 
-ROWS = 256
+ROWS = 784  # every pair of edge values
 KINDS = [kind for kind, row in OPS.items() if row.meaning and kind not in ("ptradd", "hint")]
+_SAMPLES = {}  # shared between lane counts and targets
 
 
 def is_well_typed(kind, result, operands, attr):
@@ -44,7 +45,7 @@ def stored_as(element):
 
 def build(name, kind, result, operands, attr, shape, constants):
     """Operands are columns of 8 * ROWS bytes, except for those in `constants`."""
-    def body(b, source, out):
+    def body(b, source, out, count):
         def row(index):
             args = []
             for column, element in enumerate(operands):
@@ -55,22 +56,22 @@ def build(name, kind, result, operands, attr, shape, constants):
             value = b.emit(kind, result.shaped(shape), tuple(args), attr)
             b.store(b.ptradd(out, b.mul(index, stored_as(result).size)), b.cast("zext", value, I32)
                     if result is I1 else value)
-        b.loop(0, ROWS, math.prod(shape), (), row)
-    return over_buffers(name, body)
+        b.loop(0, count, math.prod(shape), (), row)
+    return function(name, [PTR, PTR, I64], body)
 
 
 def mismatches(arch, cases):
     """Each case is as `claimed` gives it, and the operands that are constants."""
     code = load([build(f"f{index}", *case) for index, case in enumerate(cases)], arch)
-    known = {}
+    assert_within_level(arch, code.assembly)
     for index, (kind, result, operands, attr, shape, constants) in enumerate(cases):
         key = kind, result, *operands, attr, repr(constants)
-        if key not in known:
-            known[key] = samples(kind, result, operands, attr, constants)
-        rows, data, expected = known[key]
-        out = bytearray(ROWS * stored_as(result).size)
-        code.call(f"f{index}", data, out)
-        if out != pack(stored_as(result), expected):
+        if key not in _SAMPLES:
+            _SAMPLES[key] = samples(kind, result, operands, attr, constants)
+        rows, data, expected, packed = _SAMPLES[key]
+        out = bytearray(len(packed))
+        code.call(f"f{index}", data, out, len(rows))
+        if out != packed:
             for row, wanted, got in zip(rows, expected, unpack(stored_as(result), out)):
                 if not agree(kind, wanted, got):
                     yield f"{kind} {attr or ''} {operands} -> {result}{shape} of {row} is {got}, not {wanted}"
@@ -80,17 +81,18 @@ def mismatches(arch, cases):
 def samples(kind, result, operands, attr, constants):
     meaning, rng = OPS[kind].meaning(result, operands[0], attr), random.Random(1)
     pools = [[constants[column]] if column in constants else edges(element) for column, element in enumerate(operands)]
-    rows = [*zip(*pools), *([rng.choice(pool) for pool in pools] for _ in range(4 * ROWS))]
-    if len(operands) == 1:
-        rows = [[x] for x in pools[0]] * ROWS
+    rows = list(itertools.product(*pools))
+    if len(rows) > ROWS:
+        rows = [*zip(*pools), *rng.sample(rows, ROWS)][:ROWS]
     if kind.startswith("raw_"):
-        rows = [row for row in rows if meaning(*row) != wrap(0x5A5A5A5A5A5A5A5A, result.bits)] * ROWS
+        rows = [row for row in rows if meaning(*row) != wrap(0x5A5A5A5A5A5A5A5A, result.bits)]
     if kind == "scale":  # AVX-512 lets an infinite power decide even the scaling of a NaN
         rows = [row for row in rows if row[0] == row[0]]
-    rows = rows[:ROWS]
+    rows = (rows * 16)[:-(-len(rows) // 16) * 16]
     data = bytearray().join(pack(stored_as(element), column).ljust(8 * ROWS, b"\0")
                             for element, column in zip(operands, zip(*rows)))
-    return rows, data, [meaning(*row) for row in rows]
+    expected = [meaning(*row) for row in rows]
+    return rows, data, expected, pack(stored_as(result), expected)
 
 
 def agree(kind, wanted, got):

@@ -1,6 +1,9 @@
 """What hot loops look like: the instructions that they hold, and those that they must not."""
 
 import collections
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -8,6 +11,7 @@ from kathpy.bir.types import F32, I32, I64, PTR, VOID
 from kathpy.target import TARGETS
 from tests.support.lanes import function
 from tests.support.native import load
+from tests.support.tools import need
 
 
 def hot_loop(built, arch):
@@ -109,3 +113,11 @@ def test_cold_call_puts_no_spill_on_the_hot_path(arch):
 def test_common_permutes_are_one_instruction(arch, lanes, mnemonic):
     loop = hot_loop(mapping(arch, lambda b, x, old: b.permute(x, b.load(x.type, old), lanes)), arch)
     assert [line.split()[0] for line in loop[:-3] if "movups" not in line] == [mnemonic]
+
+
+def test_risc_v_vectors_take_at_most_a_quarter_of_the_instructions():
+    need("riscv64-linux-gnu-gcc")
+    need("qemu-riscv64")
+    script = os.path.join(os.path.dirname(__file__), "..", "..", "benchmarks", "riscv_counts.py")
+    _, *rows = map(str.split, subprocess.check_output([sys.executable, script], text=True).splitlines())
+    assert [row[0] for row in rows if 0 < 4 * int(row[3]) <= int(row[2])] == ["add", "softmax", "matmul"]

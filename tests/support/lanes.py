@@ -2,6 +2,8 @@
 
 import math
 import random
+import subprocess
+import tempfile
 
 from kathpy.bir.builder import Builder
 from kathpy.bir.interpret import Buffers, Interpreter
@@ -10,8 +12,12 @@ from kathpy.bir.numbers import from_bits, normalise, to_bits
 from kathpy.bir.types import F32, F64, I1, I32, I64, PTR
 from kathpy.target import TARGETS
 from tests.support.native import load
+from tests.support.tools import need
 
 ELEMENTS = I32, I64, F32, F64
+_AVX2 = "generic64+avx2+fma+f16c+bmi+bmi2+lzcnt+popcnt+movbe"
+_X86_LEVELS = {"x86-64": "generic64", "x86-64-v3": _AVX2,
+               "x86-64-v4": _AVX2 + "+avx512f+avx512bw+avx512cd+avx512dq+avx512vl"}
 _INTEGERS = [0, 1, -1, 2, 3, 7, -8, 15, 16, 31, 32, 33, 63, 64, 255, 2047, 2048, -2049, 0x3C00, 0xFBFF, 0x12345678,
              2**31 - 1, -2**31, 2**31, 2**32 + 1, 2**63 - 1, -2**63, 0x123456789ABCDEF1]
 _FLOATS = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -2.5, 1 / 3, 1e-7, 65504.0, 65520.0, 8388607.5, 2.0**31,
@@ -50,9 +56,17 @@ def over_buffers(name, body):
     return function(name, [PTR, PTR], body)
 
 
+def assert_within_level(arch, assembly):
+    """Running proves little on a host that has more instructions than the level, so the assembler is asked too."""
+    if arch in _X86_LEVELS:
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run([need("as"), f"-march={_X86_LEVELS[arch]}"], input=assembly.encode(), cwd=folder, check=True)
+
+
 def assert_like_interpreter(arch, cases, vlen=256):
     """Each case is a function of (input, output), the input's bytes, and the size of the output."""
     code = load([case[0] for case in cases], arch, vlen)
+    assert_within_level(arch, code.assembly)
     for built, data, size in cases:
         actual = bytearray(random.Random(size).randbytes(size))
         expected, memory = bytearray(actual), Buffers()

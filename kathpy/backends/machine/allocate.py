@@ -77,7 +77,7 @@ class _Allocator(Registers):
             self.code.append(node)
 
     def plain_instruction(self, node: Instruction) -> bool:
-        """A short cut for most instructions: the inputs are in registers, and no move is needed before them."""
+        """Settle the form, and take a short cut if, as is usual, the inputs need no move. False if they may."""
         form, ins, outs, self.now = node.form, node.ins, node.outs, node.time
         if form.variants:
             form = node.form = _cheapest_variant(node)
@@ -86,9 +86,7 @@ class _Allocator(Registers):
         if -1 in places or form.blocked or form.early or len(outs) > 1 or tied is not None and node.later[tied]:
             return False
         busy = ~self.free
-        for temp, temp.next in zip(ins, node.later):
-            if not temp.next and temp.register >= 0:
-                self.release(temp)
+        self.advance(ins, node.later)
         for out in outs:
             places.insert(0, self.take(out, 0, busy) if tied is None else places[tied])
             self.assign(out, places[0])
@@ -107,8 +105,8 @@ class _Allocator(Registers):
         places: list[Place] = []
         for temp in ins:
             index = len(places)
-            if fixed and fixed[index] is not None:
-                places.append(fixed[index])
+            if fixed and (place := fixed[index]) is not None:
+                places.append(place)
                 continue
             if temp.register < 0:
                 if index == form.memory and temp.addressable and ins.count(temp) == 1:
@@ -121,16 +119,15 @@ class _Allocator(Registers):
         if tied is not None:
             places[tied] = overwritten = self.expendable(node, tied, busy, is_borrowed)
             busy |= ins[tied].ones << overwritten
-        for temp, temp.next in zip(ins, node.later):
-            if not temp.next and temp.register >= 0:
-                self.release(temp)
+        self.advance(ins, node.later)
         if form.early:
             avoid = busy
         outputs: list[Place] = []
         for out in node.outs:
+            register = form.fixed_outs[len(outputs)] if form.fixed_outs else None
             if tied is not None and not outputs:
                 register = overwritten
-            elif not form.fixed_outs or (register := form.fixed_outs[len(outputs)]) is None:  # type: ignore[assignment]
+            elif register is None:
                 register = self.take(out, avoid, busy | avoid)
             self.assign(out, register)
             avoid |= out.ones << register
@@ -200,9 +197,7 @@ class _Allocator(Registers):
     # Control flow
 
     def enter(self, times: dict[Temp, int]) -> None:
-        for temp, temp.next in times.items():
-            if not temp.next and temp.register >= 0:
-                self.release(temp)
+        self.advance(times, times.values())
 
     def settle(self, kept: Sequence[Temp], destinations: Sequence[Temp], sources: Sequence[Temp]) -> State:
         """Registers for the values that cross an edge, near to where they are. What finds none stays in memory."""

@@ -12,7 +12,7 @@ from kathpy.errors import CompileError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterable, Sequence
 
     from kathpy.backends.machine.code import Node, Place
 
@@ -61,7 +61,7 @@ class Registers:
         del self.holders[temp.register]
         temp.register = -1
 
-    def advance(self, temps: Sequence[Temp], times: Sequence[int]) -> None:
+    def advance(self, temps: Iterable[Temp], times: Iterable[int]) -> None:
         """Note when each value is next read, and release those that never are."""
         for temp, time in zip(temps, times):
             temp.next = time

@@ -39,7 +39,7 @@ class RiscvPrinter(Printer):
         super().write(*[line.replace("; ", "\n\t") for line in lines])
 
     def prologue(self, code: Sequence[Line]) -> None:
-        self.update(NAMES)
+        self.update(NAMES.items())
         self.is_far = len(code) > _NEAR_LINES
         self.mode: Mode | None = None
         self.modes: dict[Label, Mode | None] = _first_modes(code)

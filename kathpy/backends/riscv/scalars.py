@@ -144,7 +144,8 @@ def store_scalar(s: RiscvSelector, pointer: Value, data: Value, bits: int) -> No
 @handles("prefetch")
 def _prefetch(s: RiscvSelector, op: Value) -> None:
     """This is `prefetch.r` where there is Zicbop, and does nothing elsewhere."""
-    s.emit_many(form("ori zero, {a}, 1"), (), (s.get(op.args[0]),))
+    base, offset = s.address(op.args[0])
+    s.emit_many(form("ori zero, {a}, {imm}"), (), (base,), offset & -32 | 1)
 
 
 _ATOMICS = {"add": "add", "and": "and", "or": "or", "xor": "xor", "smin": "min", "smax": "max", "umin": "minu",

@@ -185,9 +185,9 @@ class Level(InstructionSet):
             return self._float(kind, result, size, commutes)
         if not result.shape:
             return _INTEGER[kind](size, self.vector_bytes) if kind in _INTEGER else None
-        if kind not in _VECTOR_INTEGER or self.vector_bytes < _VECTOR_INTEGER[kind][result.bits == 64]:
+        narrow, wide, name = _VECTOR_INTEGER.get(kind, (NEVER, NEVER, ""))
+        if self.vector_bytes < (wide if result.bits == 64 else narrow):
             return None
-        name = _VECTOR_INTEGER[kind][2]
         name += "" if name in _LOGIC else "q" if result.bits == 64 else "d"
         if kind.endswith("_by"):
             return self.shift(name, size)

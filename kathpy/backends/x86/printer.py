@@ -33,7 +33,7 @@ class X86Printer(Printer):
 
     def prologue(self, code: Sequence[Line]) -> None:
         selected, spills = self.selected, self.allocation.spill_bytes
-        self.update(NAMES)
+        self.update(NAMES.items())
         self.saved = [NAMES[register].q for register in CALLEE_SAVED if self.allocation.used >> register & 1]
         self.areas, size, alignment = {}, selected.outgoing_bytes, 16
         for bank in selected.isa.banks:
