@@ -1,0 +1,93 @@
+"""The stages from expanded per-thread BIR to finished kernels."""
+
+from __future__ import annotations
+
+from kathpy.backends.amdgpu import floats, integers, lanes, memory  # noqa: F401  (they register handlers)
+from kathpy.backends.amdgpu.converge import converge
+from kathpy.backends.amdgpu.emit import Emitter
+from kathpy.backends.amdgpu.facts import Facts
+from kathpy.backends.amdgpu.generations import GENERATIONS, Generation
+from kathpy.backends.amdgpu.hazards import pad_hazards
+from kathpy.backends.amdgpu.kernel import Kernel, Unit
+from kathpy.backends.amdgpu.lines import ACCUMULATORS, VCC, VECTORS
+from kathpy.backends.amdgpu.schedule import sweep
+from kathpy.backends.amdgpu.select import HANDLERS, Selector, family
+from kathpy.backends.amdgpu.services import provide_services
+from kathpy.backends.amdgpu.waits import insert_waits
+from kathpy.backends.machine.allocate import allocate
+from kathpy.backends.machine.layout import flatten
+from kathpy.bir.types import I1, I32, Type
+from kathpy.errors import ResourceError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from kathpy.bir.ir import Function
+    from kathpy.options import Options
+    from kathpy.target import Target
+
+_MOST_SCRATCH_BYTES = 2**17 - 16  # of one thread, in every generation
+
+
+class Native:
+    """Tells `expand` which ops have a handler."""
+
+    def has(self, kind: str, result: Type, operand: Type) -> bool:
+        if result.shape or result.bits in (8, 16) or kind == "select" and result is I1:
+            return False
+        if kind in ("fptosi", "fptoui", "trunc") and result is not I32:
+            return False
+        return (kind, family(operand)) in HANDLERS
+
+
+def compile_unit(functions: Sequence[Function], target: Target, options: Options) -> Unit:
+    unit = Unit(GENERATIONS[target.arch])
+    for function in functions:
+        function = provide_services(function, unit, Native())
+        facts = Facts(function)
+        if any(op.blocks for op in facts.varying):
+            function = converge(function, facts)
+            facts = Facts(function)
+        unit.kernels.append(_compile(function, facts, unit.generation, options))
+    return unit
+
+
+def _compile(function: Function, facts: Facts, generation: Generation, options: Options) -> Kernel:
+    budget, kept_back = generation.vector_registers(function.attrs["threads"]), 0
+    available = min(budget, 256)
+    while True:
+        selector = Selector(function, facts, generation, available - kept_back)
+        allocation = allocate(sweep(selector.run(), set()), [selector.scalars, selector.vectors])
+        scalar_spills, vector_spills = (allocation.spill_bytes.get(bank, 0) // 4
+                                        for bank in (selector.scalars, selector.vectors))
+        used, holders = (allocation.used >> VECTORS).bit_length(), -(-scalar_spills // generation.wave_size)
+        if used + holders <= available:
+            break
+        kept_back = holders  # for scalar spills, and rarely needed
+        if 2 * kept_back > available:
+            raise _too_many_registers(function)
+    if options.verify:
+        from kathpy.backends.machine.check import check
+        check(allocation.code)
+
+    kernel = Kernel(function, generation, selector.arguments)
+    kernel.vector_registers, kernel.scalar_spills = used + holders, scalar_spills
+    kernel.accumulators = min(vector_spills, budget - available)
+    kernel.vector_spills = vector_spills - kernel.accumulators
+    kernel.scratch_bytes = 4 * kernel.vector_spills
+    if kernel.scratch_bytes > _MOST_SCRATCH_BYTES:
+        raise _too_many_registers(function)
+    code = Emitter(generation, used, kernel.accumulators).run(flatten(allocation.code), kernel.scratch_bytes > 0)
+    kernel.code = pad_hazards(insert_waits(code, generation), generation)
+    touched = (1 << generation.user_registers + 3 + generation.scratch_is_buffer) - 1
+    for line in code:
+        touched |= line.reads | line.writes
+    assert (touched % 2**ACCUMULATORS >> VECTORS).bit_length() <= kernel.vector_registers
+    kernel.scalar_registers = (touched % 2**VCC).bit_length()
+    return kernel
+
+
+def _too_many_registers(function: Function) -> ResourceError:
+    return ResourceError(function.loc, "out of resource: registers, even with spilling",
+                         hint="use smaller blocks or more warps")

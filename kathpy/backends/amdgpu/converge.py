@@ -1,0 +1,106 @@
+"""Make every branch the same for all lanes of a wave.
+
+    if c: x = A else: x = B   ->   if any(c): a = A;  if any(!c): b = B;  x = select(c, a, b)
+    while c: x = B            ->   while any(c): x = select(c, B, x)
+
+Pure ops never trap, so lanes that would not have come here just compute along, and every access takes the
+lanes that would as one more mask. `exec` is then full everywhere but at a masked access, and the allocator's
+moves and spills need no care. Few kernels need this: those with a branch in a combiner or on a reduction's
+result, and the loops that stand in for missing atomics.
+"""
+
+from __future__ import annotations
+
+from kathpy.bir.prune import prune
+from kathpy.bir.rewrite import Rewriter
+from kathpy.bir.types import I1
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from kathpy.backends.amdgpu.facts import Facts
+    from kathpy.bir.ir import Block, Function, Value
+
+_MASK_POSITIONS = {"load_global": 1, "store_global": 2, "atomic_global": 2, "cas_global": 3, "store_shared": 2,
+                   "add_shared": 2, "fail": 0}
+
+
+def converge(function: Function, facts: Facts) -> Function:
+    return prune(_Converger(function, facts).run())
+
+
+class _Converger(Rewriter):
+    def __init__(self, old: Function, facts: Facts) -> None:
+        super().__init__(old)
+        self.varying = facts.varying
+        self.active = self.b.const(I1, 1)
+
+    def visit(self, op: Value) -> None:
+        b, args = self.b, [self.get(arg) for arg in op.args]
+        if op.blocks and op in self.varying:
+            self.values.update(zip(op.results, getattr(self, f"converge_{op.kind}")(op, args)))
+        elif op.kind in _MASK_POSITIONS:
+            args[_MASK_POSITIONS[op.kind]] = b.and_(args[_MASK_POSITIONS[op.kind]], self.active)
+            self.values[op] = b.emit(op.kind, op.type, tuple(args), op.attr)
+        elif op.kind == "load":  # this and `cas` come from `services`
+            mask, other = args[1:] or (self.active, b.const(op.type, 0))
+            self.values[op] = b.emit("load_global", op.type, (args[0], b.and_(mask, self.active), other),
+                                     (op.type.size, op.attr))
+        elif op.kind == "cas":
+            self.values[op] = b.emit("cas_global", op.type, (*args, self.active), (op.type.size, *op.attr))
+        else:
+            super().visit(op)
+
+    def any(self, lanes: Value) -> Value:
+        return self.b.emit("any", I1, (lanes,))
+
+    def under(self, lanes: Value, block: Block, arguments: Sequence[Value] = ()) -> list[Value]:
+        outer, self.active = self.active, lanes
+        yielded = self.inline(block, arguments)
+        self.active = outer
+        return yielded
+
+    def merged(self, lanes: Value, chosen: Sequence[Value], others: Sequence[Value]) -> list[Value]:
+        b = self.b
+        return [b.or_(b.and_(lanes, x), b.and_(b.not_(lanes), y)) if x.type is I1
+                else b.emit("select", x.type, (lanes, x, y)) for x, y in zip(chosen, others)]
+
+    def converge_if(self, op: Value, args: list[Value]) -> Sequence[Value]:
+        b = self.b
+
+        def run(block: Block, condition: Value) -> Sequence[Value]:
+            lanes = b.and_(condition, self.active)
+            if len(block.ops) == 1:
+                return self.inline(block)
+            return b.branch(self.any(lanes), lambda: self.under(lanes, block),
+                            lambda: [b.const(result.type, 0) for result in op.results])
+
+        return self.merged(args[0], run(op.blocks[0], args[0]), run(op.blocks[1], b.not_(args[0])))
+
+    def converge_while(self, op: Value, args: list[Value]) -> Sequence[Value]:
+        """The test may have effects, so it runs once before the loop and then at the end of each trip."""
+        b, (test, body) = self.b, op.blocks
+
+        def going_on(lanes: Value, carried: Sequence[Value]) -> Value:
+            return b.and_(self.under(lanes, test, carried)[0], lanes)
+
+        def trip(lanes: Value, *carried: Value) -> list[Value]:
+            following = self.merged(lanes, self.under(lanes, body, carried), carried)
+            return [going_on(lanes, following), *following]
+
+        return b.repeat([going_on(self.active, args), *args], lambda lanes, *_: self.any(lanes), trip)[1:]
+
+    def converge_for(self, op: Value, args: list[Value]) -> Sequence[Value]:
+        b, (start, stop, step) = self.b, args[:3]
+
+        def before(x: Value, y: Value) -> Value:
+            return b.slt(y, x) if step.kind == "const" and step.attr < 0 else b.slt(x, y)
+
+        def trip(lanes: Value, counter: Value, *carried: Value) -> list[Value]:
+            following = self.merged(lanes, self.under(lanes, op.blocks[0], (counter, *carried)), carried)
+            stepped = b.add(counter, step)
+            return [b.and_(lanes, b.and_(before(stepped, stop), before(counter, stepped))), stepped, *following]
+
+        initial = [b.and_(before(start, stop), self.active), start, *args[3:]]
+        return b.repeat(initial, lambda lanes, *_: self.any(lanes), trip)[2:]

@@ -1,0 +1,139 @@
+"""One line of machine code, before or after its registers are chosen, and its text.
+
+An operand is a `Register`, the 32 bits of a constant, or None where the assembler writes `off`. An
+instruction on 64 bits takes only inline constants, and a float one is held as the f32 of that value.
+"""
+
+from __future__ import annotations
+
+from collections import namedtuple
+
+from kathpy.backends.amdgpu.opcodes import FORMATS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from typing import Any
+
+    from kathpy.backends.amdgpu.generations import Generation
+    from kathpy.errors import Location
+
+# Registers are numbered as source operands encode them, and accumulators follow.
+VCC, TRAP_REGISTERS, NULL, EXEC, VECTORS, ACCUMULATORS = 106, 108, 124, 126, 256, 512
+SCALAR_BITS = (1 << TRAP_REGISTERS) - 1  # as a set of registers, with vcc
+NEGATED, ABSOLUTE = 1, 2
+
+# `count` registers from `first`. Until allocation, `first` counts from the start of a temporary.
+Register = namedtuple("Register", "first count temp modifier", defaults=(1, None, 0))
+
+# From one label to a later one, in bytes. It is always encoded as a literal.
+Distance = namedtuple("Distance", "start end")
+
+ALL_ONES, ONE, NEGATIVE_ZERO = 0xFFFFFFFF, 0x3F800000, 0x80000000
+INLINE_FLOATS = {0x3F000000: "0.5", 0xBF000000: "-0.5", ONE: "1.0", 0xBF800000: "-1.0", 0x40000000: "2.0",
+                 0xC0000000: "-2.0", 0x40800000: "4.0", 0xC0800000: "-4.0", 0x3E22F983: "0.15915494"}
+INLINE = {**{n: 128 + n for n in range(65)}, **{2**32 - n: 192 + n for n in range(1, 17)},
+          **{bits: 240 + index for index, bits in enumerate(INLINE_FLOATS)}}  # the code of each inline constant
+
+VECTOR_ALU = frozenset(("vop1", "vop2", "vop3", "vop3p", "mfma"))
+VECTOR_MEMORY = frozenset(("global", "scratch", "buffer"))
+_NAMES = {(VCC, 1): "vcc_lo", (VCC + 1, 1): "vcc_hi", (VCC, 2): "vcc", (EXEC, 1): "exec_lo", (EXEC, 2): "exec",
+          (NULL, 1): "null"}
+
+
+class Line:
+    """An instruction. A "label" has only a `target`, and a "fence" the queues that `waits` must empty there."""
+
+    __slots__ = ("name", "format", "outs", "ins", "modifiers", "offset", "target", "loc", "reads", "writes")
+
+    def __init__(self, name: str, outs: Sequence[Register] = (), ins: Sequence[Any] = (), modifiers: Sequence[str] = (),
+                 offset: int = 0, target: int = 0, loc: Location | None = None) -> None:
+        self.name = name
+        self.format = FORMATS.get(name, name)
+        self.outs = outs
+        self.ins = ins
+        self.modifiers = modifiers  # as the assembler spells them
+        self.offset = offset
+        self.target = target  # a label's number
+        self.loc = loc
+        self.reads = self.writes = 0  # sets of registers, once they are chosen
+
+    def finished(self) -> Line:
+        self.reads, self.writes = register_set(self.ins), register_set(self.outs)
+        if self.name.startswith("v_div_fmas"):
+            self.reads |= 3 << VCC
+        return self
+
+    @property
+    def is_data_parallel(self) -> bool:
+        """Whether its first operand comes from another lane, by DPP."""
+        return bool(self.modifiers) and self.format in ("vop1", "vop2")
+
+    @property
+    def is_short(self) -> bool:
+        """Whether a `vop1` or `vop2` fits its own format, or needs that of `vop3`."""
+        for operand in self.ins:
+            if type(operand) is Register and operand.modifier:
+                return False
+        return self.format == "vop1" or type(self.ins[1]) is Register and self.ins[1].first >= VECTORS
+
+
+def register_set(operands: Sequence[Any]) -> int:
+    registers = 0
+    for operand in operands:
+        if type(operand) is Register:
+            registers |= (1 << operand.count) - 1 << operand.first
+    return registers
+
+
+def fixed_line(text: str) -> Line:
+    """An instruction of a table, such as "buffer_inv sc1" or "s_barrier_wait -1"."""
+    name, *words = text.split()
+    return Line(name, (), [ALL_ONES for word in words if word == "-1"], [word for word in words if word != "-1"])
+
+
+def _register_text(register: Register) -> str:
+    first, count = register.first, register.count
+    text = _NAMES.get((first, count))
+    if text is None:
+        prefix, start = (("a", ACCUMULATORS) if first >= ACCUMULATORS else ("v", VECTORS) if first >= VECTORS
+                         else ("ttmp", TRAP_REGISTERS) if first >= TRAP_REGISTERS else ("s", 0))
+        text = f"{prefix}{first - start}" if count == 1 else f"{prefix}[{first - start}:{first - start + count - 1}]"
+    if register.modifier & ABSOLUTE:
+        text = f"|{text}|"
+    return f"-{text}" if register.modifier & NEGATED else text
+
+
+def _operand_text(operand: Any, line: Line, labels: str) -> str:
+    if type(operand) is Register:
+        return _register_text(operand)
+    if operand is None:
+        return "off"
+    if type(operand) is Distance:
+        return f"{labels}{operand.end}-{labels}{operand.start}"
+    if operand == NEGATIVE_ZERO and line.format == "vop3p":
+        return "neg(0)"
+    if operand in INLINE:
+        return INLINE_FLOATS.get(operand) or str(operand - (operand >> 31 << 32))
+    return hex(operand)
+
+
+def text_of(line: Line, generation: Generation, labels: str) -> str:
+    """`labels` is the prefix of their names."""
+    if line.name == "label":
+        return f"{labels}{line.target}:"
+    operands = [_operand_text(operand, line, labels) for operand in (*line.outs, *line.ins)]
+    if line.target and line.format == "sopp":
+        operands.append(f"{labels}{line.target}")
+    name = generation.opcodes[line.name][1]
+    if line.is_data_parallel:
+        name += "_dpp"
+    elif line.name in _NEED_SUFFIX or line.name.startswith("v_cmp"):
+        name += "_e64"
+    words = [name, ", ".join(operands), f"offset:{line.offset}" if line.offset else "", *line.modifiers]
+    return "\t" + " ".join(filter(None, words))
+
+
+# These have shorter forms with implicit operands, which the assembler would choose and `encode` does not.
+_NEED_SUFFIX = frozenset(("v_cndmask_b32", "v_add_co_u32", "v_sub_co_u32", "v_add_co_ci_u32", "v_sub_co_ci_u32",
+                          "v_add_f64", "v_mul_f64", "v_min_f64", "v_max_f64", "v_lshlrev_b64"))

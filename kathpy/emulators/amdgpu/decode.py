@@ -1,0 +1,183 @@
+"""Make each instruction into a step the first time that it is reached, with the checks that guard it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from kathpy.emulators.amdgpu import access, lanes
+from kathpy.emulators.amdgpu.arithmetic import arithmetic
+from kathpy.emulators.amdgpu.code_object import Instruction, Kernel
+from kathpy.emulators.amdgpu.faults import Fault, Trap
+from kathpy.emulators.amdgpu.operands import Reader, reader, register_bits, registers
+from kathpy.emulators.amdgpu.waves import ACCUMULATORS, VCC, VECTORS, Bundle, Step
+
+# What a step may return, besides None and a `Branch`.
+BARRIER, END = "barrier", "end"
+
+
+class Branch:
+    def __init__(self, target: int, taken: Reader) -> None:
+        self.target = target
+        self.taken = taken  # for each wave
+
+
+def _nothing(waves: Bundle) -> None:
+    pass
+
+
+def _branch(kernel: Kernel, instruction: Instruction) -> Step:
+    target = instruction.address + 4 + 4 * int(np.uint16(instruction.operands[0]).view(np.int16))
+    condition = instruction.name.partition("cbranch_")[2]
+    if not condition:
+        branch = Branch(target, lambda waves: np.True_)
+    else:
+        register = condition.rstrip("nz01")
+        read = reader(register + "_lo" * (register != "scc" and kernel.wave_size == 32))
+        branch = Branch(target, lambda waves: (read(waves) != 0) == condition.endswith(("nz", "1")))
+    return lambda waves: branch
+
+
+def _long_jump(kernel: Kernel, instruction: Instruction) -> Step:
+    read = reader(instruction.operands[0])
+    return lambda waves: Branch(int(np.ravel(read(waves))[0]), lambda waves: np.True_)
+
+
+def _program_counter(kernel: Kernel, instruction: Instruction) -> Step:
+    first, value = registers(instruction.operands[0]).start, np.uint32(instruction.address + 4)
+
+    def step(waves: Bundle) -> None:
+        waves.registers[first:first + 2] = value, np.uint32(0)
+
+    return step
+
+
+def _wait(kernel: Kernel, instruction: Instruction) -> Step:
+    instruction.modifiers.clear()
+    counts = [(name, int(count)) for name, count in re.findall(r"(\w+cnt)\((\d+)\)", instruction.text)]
+    if names := instruction.name.split("_")[2:]:
+        packed = int(instruction.operands[-1], 0)
+        counts = list(zip(names, divmod(packed, 256) if names[1:] else [packed]))
+    limits = [(queue, count) for name, count in counts for queue in kernel.chip.counters.get(name, ())]
+
+    def step(waves: Bundle) -> None:
+        for queue, count in limits:
+            waves.wait(queue, count)
+
+    return step
+
+
+def _barrier(kernel: Kernel, instruction: Instruction) -> Step:
+    def step(waves: Bundle) -> object:
+        if waves.queues["lds"] and instruction.name != "s_barrier_wait":
+            raise Fault("missing wait: an LDS access may be unfinished")
+        return None if instruction.name == "s_barrier_signal" else BARRIER
+
+    return step
+
+
+def _trap(kernel: Kernel, instruction: Instruction) -> Step:
+    def step(waves: Bundle) -> None:
+        raise Trap("the kernel stopped itself")
+
+    return step
+
+
+def _ignored(kernel: Kernel, instruction: Instruction) -> Step:
+    """Timing, caches and priorities."""
+    instruction.modifiers.clear()
+    return _nothing
+
+
+def _accumulator_move(kernel: Kernel, instruction: Instruction) -> Step:
+    instruction.name = "v_mov_b32"
+    return arithmetic(kernel, instruction)
+
+
+# (mnemonics, maker, the queue that it joins, whether its first operand is written later). The first match wins.
+_MAKERS: list[tuple[str, Callable[[Kernel, Instruction], Step], str, bool]] = [
+    (r"s_(nop|clause|delay_alu|sleep|setprio|sendmsg|wait_alu|waitcnt_depctr|\w*inst_prefetch\w*)|v_nop"
+     r"|buffer_(gl[01]_inv|inv|wbl2)|global_(inv|wb)", _ignored, "", False),
+    (r"s_wait.*", _wait, "", False),
+    (r"s_c?branch.*", _branch, "", False),
+    (r"s_setpc_b64", _long_jump, "", False),
+    (r"s_getpc_b64", _program_counter, "", False),
+    (r"s_barrier.*", _barrier, "", False),
+    (r"s_endpgm", lambda kernel, instruction: lambda waves: END, "", False),
+    (r"s_trap", _trap, "", False),
+    (r"s_load_.*", access.scalar_load, "scalar", True),
+    (r"ds_bpermute_b32", lanes.permute_backward, "lds", True),
+    (r"ds_swizzle_b32", lanes.swizzle, "lds", True),
+    (r"ds_(load|read).*", access.transfer, "lds", True),
+    (r"ds_(store|write).*", access.transfer, "lds", False),
+    (r"ds_\w+_rtn_.*", access.atomic, "lds", True),
+    (r"ds_.*", access.atomic, "lds", False),
+    (r"\w+_load_.*", access.transfer, "loads", True),
+    (r"\w+_store_.*", access.transfer, "stores", False),
+    (r"global_atomic_.*", access.atomic, "loads", True),
+    (r"v_read(first)?lane_b32", lanes.read_lane, "", False),
+    (r"v_writelane_b32", lanes.write_lane, "", False),
+    (r"v_permlanex?16_b32", lanes.permute_rows, "", False),
+    (r"v_(wmma|mfma)_.*", lanes.matrix_product, "", False),
+    (r"v_accvgpr_.*", _accumulator_move, "", False),
+    (r".*", arithmetic, "", False),
+]
+_MAKER_PATTERN = re.compile("|".join(f"(?P<row{index}>{row[0]})" for index, row in enumerate(_MAKERS)))
+
+
+def _check_declared(kernel: Kernel, operand: str) -> None:
+    found = registers(operand)
+    if found.start >= ACCUMULATORS:
+        used, declared = kernel.first_accumulator + found.stop - ACCUMULATORS, kernel.vector_registers
+    elif found.start >= VECTORS:
+        used, declared = found.stop - VECTORS, min(kernel.vector_registers, kernel.first_accumulator)
+    else:
+        used, declared = found.stop if found.start < VCC else 0, kernel.scalar_registers
+    if used > declared:
+        raise Fault(f"{operand} is beyond the {declared} registers that the descriptor declares")
+
+
+def _queued(kernel: Kernel, instruction: Instruction, run: Step, queue: str, has_result: bool) -> tuple[Step, int]:
+    """`run`, joining a queue; and the registers that must be ready before it."""
+    if "atomic" in instruction.name and not access.returns_value(instruction):
+        queue, has_result = "stores", False
+    queue = kernel.chip.stores_queue if queue == "stores" else queue
+    result = register_bits(instruction.operands[0]) if has_result else 0
+    in_order = queue == "lds" or queue == "loads" and kernel.chip.loads_land_in_order
+
+    def step(waves: Bundle) -> None:
+        if waves.busy & result and waves.pending(queue if in_order else "") & result:
+            raise Fault("missing wait: an unfinished load also writes its result")
+        run(waves)
+        waves.issue(queue, result)
+
+    return step, _bits(instruction.operands[has_result:])
+
+
+def _bits(operands: list[str]) -> int:
+    bits = 0
+    for operand in operands:
+        bits |= register_bits(operand)
+    return bits
+
+
+def decode(kernel: Kernel, address: int) -> tuple[Step, int, int]:
+    """The step at `address`, the registers that must be ready for it, and the address of the next."""
+    if address not in kernel.image.instructions:
+        raise Fault("there is no instruction here")
+    text, size = kernel.image.instructions[address]
+    parts = [Instruction(part, address, size) for part in text.split(" :: ")]
+    operands = [operand for part in parts for operand in part.operands]
+    for operand in operands:
+        _check_declared(kernel, operand)
+    match = _MAKER_PATTERN.fullmatch(parts[0].name)
+    assert match and match.lastgroup
+    _, make, queue, has_result = _MAKERS[int(match.lastgroup[3:])]
+    step, needed = arithmetic(kernel, *parts) if parts[1:] else make(kernel, parts[0]), _bits(operands)
+    if queue:
+        step, needed = _queued(kernel, parts[0], step, queue, has_result)
+    if unknown := [modifier for part in parts for modifier in part.modifiers]:
+        raise Fault(f"the emulator does not know the modifier {unknown[0]}")
+    return step, needed, address + size

@@ -1,0 +1,148 @@
+"""Launch a kernel: set waves up as the hardware does, and take turns between them until all have ended."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections import Counter, deque
+from collections.abc import Callable
+
+import numpy as np
+
+from kathpy.emulators.amdgpu import printf
+from kathpy.emulators.amdgpu.access import SCRATCH_DESCRIPTOR, SCRATCH_WAVE_OFFSET
+from kathpy.emulators.amdgpu.code_object import Kernel
+from kathpy.emulators.amdgpu.decode import BARRIER, END, Branch, decode
+from kathpy.emulators.amdgpu.faults import Fault
+from kathpy.emulators.amdgpu.memory import Memory
+from kathpy.emulators.amdgpu.waves import EXEC, TRAP_REGISTERS, VECTORS, Batch, Bundle
+
+Grid = tuple[int, int, int]
+
+_ARGUMENTS_ADDRESS, _PRINTF_ADDRESS = 0xFFFF_0000_0000, 0xFFFE_0000_0000  # above any address of a process
+_THREADS_IN_A_BATCH = 8192
+_BRANCHES_IN_A_TURN = 64  # so that a wave that spins on a lock lets its holder run
+
+
+def launch(kernel: Kernel, grid: Grid, threads: int, arguments: bytes, memory: Memory, dynamic_lds: int = 0,
+           output: Callable[[bool, str], object] = printf.to_streams) -> Counter[str]:
+    """`grid` counts workgroups. `arguments` are the explicit ones, laid out as the metadata says.
+
+    When the kernel ends, however it does, `output` gets each line that it printed, and whether it was an error.
+    Returns how many times waves ran each mnemonic.
+    """
+    if threads > kernel.metadata[".max_flat_workgroup_size"]:
+        raise Fault(f"{kernel.name} takes at most {kernel.metadata['.max_flat_workgroup_size']} threads")
+    segment = bytearray(arguments.ljust(-kernel.argument_bytes % 16 + kernel.argument_bytes, b"\xff"))
+    hidden = {"hidden_printf_buffer": _PRINTF_ADDRESS,
+              **{f"hidden_block_count_{axis}": count for axis, count in zip("xyz", grid)}}
+    for argument in kernel.metadata.get(".args", ()):
+        if argument[".value_kind"] in hidden:
+            struct.pack_into("<Q" if argument[".size"] == 8 else "<I", segment, argument[".offset"],
+                             hidden[argument[".value_kind"]])
+    formats = kernel.image.metadata.get("amdhsa.printf", ())
+    printed = printf.new_buffer(bool(formats))
+    memory = Memory([*memory.buffers, (_ARGUMENTS_ADDRESS, bytes(segment)), (_PRINTF_ADDRESS, printed)], memory.find)
+    try:
+        return _run_grid(kernel, grid, threads, memory, dynamic_lds)
+    finally:
+        for is_error, line in printf.lines(printed, formats):
+            output(is_error, line)
+
+
+def _run_grid(kernel: Kernel, grid: Grid, threads: int, memory: Memory, dynamic_lds: int) -> Counter[str]:
+    executed: Counter[str] = Counter()
+    waves, total, together = -(-threads // kernel.wave_size), math.prod(grid), max(1, _THREADS_IN_A_BATCH // threads)
+    with np.errstate(all="ignore"):
+        for first in range(0, total, together):
+            groups = min(together, total - first)
+            batch = Batch(kernel, memory, groups, waves, kernel.lds_bytes + dynamic_lds)
+            bundle = Bundle(kernel, batch, groups, waves)
+            _set_up(kernel, bundle, grid, threads, first)
+            _run_batch(kernel, bundle, groups)
+            for address, count in batch.executed.items():
+                executed[kernel.image.instructions[address][0].partition(" ")[0]] += count
+    return executed
+
+
+def _set_up(kernel: Kernel, bundle: Bundle, grid: Grid, threads: int, first_group: int) -> None:
+    """The registers that a wave starts with."""
+    user = [*SCRATCH_DESCRIPTOR * kernel.has_scratch_buffer, _ARGUMENTS_ADDRESS % 2**32, _ARGUMENTS_ADDRESS >> 32]
+    bundle.registers[:len(user)] = map(np.uint32, user)
+    ids = [axis.astype(np.uint32) for axis in np.unravel_index(bundle.group + first_group, grid, order="F")]
+    if kernel.chip.ids_in_trap_registers:
+        bundle.registers[TRAP_REGISTERS + 9] = ids[0]
+        if 1 in kernel.id_axes or 2 in kernel.id_axes:
+            bundle.registers[TRAP_REGISTERS + 7] = ids[1] | ids[2] * (2 in kernel.id_axes) << 16
+    else:
+        system = [ids[axis] for axis in kernel.id_axes]
+        system += [np.uint32(SCRATCH_WAVE_OFFSET)] * (kernel.has_scratch and kernel.has_scratch_buffer)
+        bundle.registers[kernel.user_registers:kernel.user_registers + len(system)] = system
+    thread_ids = (bundle.wave.astype(np.uint32) - 1) * kernel.wave_size + np.arange(kernel.wave_size, dtype=np.uint32)
+    bundle.registers[VECTORS] = thread_ids
+    words = np.packbits(thread_ids < threads, axis=1, bitorder="little").view(np.uint32)
+    for index in range(words.shape[1]):
+        bundle.set_scalar(EXEC + index, words[:, index:index + 1])
+
+
+def _run_batch(kernel: Kernel, whole: Bundle, groups: int) -> None:
+    def count(bundle: Bundle) -> np.ndarray:
+        return np.bincount(bundle.group[:, 0], minlength=groups)
+
+    ready, waiting = deque([whole]), []
+    running = count(whole)  # the waves of each workgroup that have neither ended nor reached a barrier
+    while ready:
+        bundle = ready.popleft()
+        outcome = _take_turn(kernel, bundle)
+        if isinstance(outcome, list):
+            ready += outcome
+            continue
+        running -= count(bundle)
+        if outcome is BARRIER:
+            waiting.append(bundle)
+        passing = np.zeros(groups, np.bool_)
+        passing[bundle.group[:, 0]] = True
+        passing &= running == 0
+        if not waiting or not passing.any():
+            continue
+        whole.batch.races.forget(passing)
+        held = []
+        for bundle in waiting:
+            passes = passing[bundle.group[:, 0]]
+            if not passes.all():
+                held.append(bundle.part(~passes) if passes.any() else bundle)
+            if passes.any():
+                ready.append(bundle if passes.all() else bundle.part(passes))
+                running += count(ready[-1])
+        waiting = held
+
+
+def _take_turn(kernel: Kernel, bundle: Bundle) -> object:
+    """BARRIER, END, or the bundles that go on."""
+    steps, executed, pc, branches = kernel.steps, bundle.batch.executed, bundle.pc, 0
+    try:
+        while True:
+            step, needed, following = steps.get(pc) or steps.setdefault(pc, decode(kernel, pc))
+            if bundle.busy & needed:
+                raise Fault("missing wait: it uses a register that a load may not have filled")
+            executed[pc] += bundle.shape[0]
+            outcome = step(bundle)
+            if outcome is None:
+                pc = following
+                continue
+            bundle.pc = following
+            if not isinstance(outcome, Branch):
+                assert outcome in (BARRIER, END)
+                return outcome
+            taken = outcome.taken(bundle)
+            if taken.any() and not taken.all():
+                jumping = bundle.part(taken[:, 0])
+                jumping.pc = outcome.target
+                return [bundle.part(~taken[:, 0]), jumping]
+            pc = bundle.pc = outcome.target if taken.all() else following
+            branches += 1
+            if branches == _BRANCHES_IN_A_TURN:
+                return [bundle]
+    except Fault as fault:
+        text = kernel.image.instructions.get(pc, ("",))[0]
+        raise type(fault)(f"{kernel.name}+{pc - kernel.entry:#x} `{text}`: {fault.message}", fault.hint) from None
