@@ -60,7 +60,13 @@ def _expand(function: Function, target: Target, options: Options) -> Function:
     return expand(function, back_end(target).native(target))
 
 
-CPU_STAGES: dict[str, Pass] = {"tile": _tile, "carry": _carry, "lower": _lower_for_cpu, "expand": _expand}
+def _expand_for_cpu(function: Function, target: Target, options: Options) -> Function:
+    from kathpy.bir.expand.interleave import interleave
+    expanded = _expand(function, target, options)
+    return interleave(prune(expanded), target.vector_registers) if options.enabled("interleave") else expanded
+
+
+CPU_STAGES: dict[str, Pass] = {"tile": _tile, "carry": _carry, "lower": _lower_for_cpu, "expand": _expand_for_cpu}
 GPU_STAGES: dict[str, Pass] = {"tile": _tile, "carry": _carry, "lower": _lower_for_gpu, "expand": _expand}
 
 

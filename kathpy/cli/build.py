@@ -106,7 +106,7 @@ def build(request: Request) -> Result:
             result.explanation = explain(request, exports)
         if request.html:
             from kathpy.cli.page import page
-            files.append((request.html, _encode(page(request, exports))))
+            files.append((request.html, _encode(page(request, exports, sources))))
         if settings.current().debug:
             from kathpy.cli.stages import keep_stages
             result.summary += keep_stages(request, exports)

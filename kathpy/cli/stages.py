@@ -7,8 +7,9 @@ import os
 from kathpy import driver, toolchain
 from kathpy.backends.host.export import describe_sizes, unusualness
 from kathpy.backends.host.threads import limit_threads
+from kathpy.backends.machine.assembly import source_comment
 from kathpy.bir.module import Module
-from kathpy.bir.text import print_function, print_module
+from kathpy.bir.text import Printer, print_function, print_module
 from kathpy.cli.saved_bir import annotate
 from kathpy.errors import Location, UsageError
 
@@ -37,39 +38,54 @@ def _lower(export: Export, target: Target, last: str, observe: driver.Observer |
     return driver.lower(kernel, target, export.options, observe, last=last)
 
 
-def listings(export: Export, target: Target, last: str, locations: bool) -> dict[str, str]:
-    """The text of one variant after each stage, up to `last`."""
+def _with_source(function: Function) -> str:
+    """BIR for reading, with a comment wherever the source line changes, as the assembly has."""
+    attrs = function.attrs
+    function.attrs = {name: value for name, value in attrs.items() if name not in ("notes", "constants")}
+    printer = Printer(function)
+    function.attrs = attrs
+    shown = ""
+    for op, index in printer.line_of.items():
+        if op.loc and op.kind != "yield" and source_comment(op.loc) != shown:
+            shown, line = source_comment(op.loc), printer.lines[index]
+            printer.lines[index] = f"{line[:len(line) - len(line.lstrip())]}{shown}\n{line}"
+    return "".join(f"{line}\n" for line in printer.lines)
+
+
+def listings(export: Export, target: Target) -> dict[str, str]:
+    """One variant after each stage, for reading."""
     texts: dict[str, str] = {}
 
     def observe(stage: str, function: Function) -> None:
-        texts[stage] = print_function(_typical(export).function if stage == "tile" else function, locations)
+        texts[stage] = _with_source(_typical(export).function if stage == "tile" else function)
 
-    if last == "tile":
-        return {last: print_function(_typical(export).function, locations)}
-    module = Module([_lower(export, target, last if last in driver.stages(target) else "expand", observe)])
-    if last == "assembly":
-        texts[last] = driver.assemble(module, target, export.options)
-    elif last not in texts:
+    module = Module([_lower(export, target, "expand", observe)])
+    if target.is_gpu:
+        texts["assembly"] = driver.assemble(module, target, export.options)
+    else:
         driver.back_end(target).assemble(module, target, export.options, texts.__setitem__)
     return texts
 
 
 def show_stages(request: Request, exports: Sequence[Export]) -> str:
-    """BIR stages make a file that can be read back. `all` also shows where each op comes from."""
-    names = stage_names(request.target)
+    """One stage of BIR makes a file that can be read back."""
+    target, names = request.target, stage_names(request.target)
     wanted = request.stage or ("lower" if request.has_target else "tile")
     if wanted not in (*names, "all"):
         raise UsageError(f"unknown stage {wanted!r}", f"choose from {', '.join(names)}, all")
-    parts = [print_module(Module())] if wanted in driver.stages(request.target) else []
+    parts = [print_module(Module())] if wanted in driver.stages(target) else []
     for export in exports:
-        annotate(export)
-        texts = listings(export, request.target, names[-1] if wanted == "all" else wanted,
-                         request.line_info or wanted == "all")
         remark = f"# {export.describe_choice()}\n" if export.open_sizes else ""
-        if wanted == "all":
-            parts += [f"# ===== {export.name} after {name} =====\n{remark}{texts[name]}" for name in names]
+        if wanted == "tile":
+            annotate(export)
+            parts.append(remark + print_function(_typical(export).function, request.line_info))
+        elif wanted in driver.stages(target):
+            parts.append(remark + print_function(_lower(export, target, wanted), request.line_info))
+        elif wanted == "all":
+            parts += [f"# ===== {export.name} after {stage} =====\n{remark}{text}"
+                      for stage, text in listings(export, target).items()]
         else:
-            parts.append(remark + texts[wanted])
+            parts.append(remark + listings(export, target)[wanted])
     return "\n".join(parts)
 
 
@@ -104,7 +120,7 @@ def keep_stages(request: Request, exports: Sequence[Export]) -> str:
     except OSError as error:
         return f"kathpy: warning: cannot keep the stages: {error}\n"
     for export in exports:
-        texts = listings(export, request.target, stage_names(request.target)[-1], locations=True)
+        texts = listings(export, request.target)
         toolchain.write_files({os.path.join(folder, f"{export.name[:60]}-{number}-{stage}.txt"):
                                text.encode("utf-8", "backslashreplace")
                                for number, (stage, text) in enumerate(texts.items())})

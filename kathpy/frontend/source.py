@@ -326,18 +326,19 @@ class SourceFile(Scope):
 
 
 def _parse(text: str, origin: Origin) -> Any:
+    parser = Origin("<source>", origin.lines, origin.lookup)  # given a real name, Python would read the file again
     try:
         if "\\" not in text:
-            return origin.parse(text)
+            return parser.parse(text)
         import warnings
         with warnings.catch_warnings():  # about escapes in strings, which are the launch code's business
             warnings.simplefilter("ignore")
-            return origin.parse(text)
+            return parser.parse(text)
     except CompileError as failure:
-        if failure.message.startswith("too many") and failure.loc:  # brackets or indents, in Python's own words
-            raise too_deep(Location(origin.file, failure.loc.line, failure.loc.column)) from None
-        if failure.loc and failure.loc.line <= len(origin.lines):
-            failure.loc.text = origin.lines[failure.loc.line - 1]  # Python reads it again, in its own encoding
-        raise
+        line, column = (failure.loc.line, max(failure.loc.column, 1)) if failure.loc else (1, 1)
+        loc = Location(origin.file, line, column, origin.lines[line - 1] if line <= len(origin.lines) else "")
+        if failure.message.startswith("too many"):  # brackets or indents, in Python's own words
+            raise too_deep(Location(origin.file, line, column)) from None
+        raise CompileError(loc, failure.message, failure.hint) from None
     except ValueError as failure:
         raise CompileError(Location(origin.file, 1), f"cannot parse the file: {failure}") from None

@@ -11,7 +11,7 @@ from kathpy.bir.types import F32, F64, I32, I64, INTS, PTR, VOID
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from kathpy.bir.builder import Builder
     from kathpy.bir.ir import Value
@@ -55,19 +55,22 @@ def _formatted(b: Builder, value: Value, hexadecimal: bool, signed: bool) -> tup
 
 
 def emit_print(b: Builder, launch: Value, program_ids: Sequence[Value], op: Value, indices: Sequence[Value],
-               values: Sequence[Value | None]) -> None:
-    """Print the element at `indices`. `values` has it for each operand of `op`, or None for those to leave out."""
+               values: Sequence[Value | None], line: Callable[..., None] = _print_line) -> None:
+    """Print the element at `indices`. `values` has it for each operand of `op`, or None for those to leave out.
+
+    `line(b, format, *values)` prints one line; a GPU has its own.
+    """
     prefix, hexadecimal, signs = op.attr
     if not op.args:
-        _print_line(b, f"pid (%u, %u, %u){literal(prefix)}", *program_ids)
+        line(b, f"pid (%u, %u, %u){literal(prefix)}", *program_ids)
     for number, value in enumerate(values):
         if value is None:
             continue
         place = ", ".join(f"%{len(str(length - 1))}u" for length in op.args[number].type.shape)
         operand = f"(operand {number}) " if len(op.args) > 1 else ""
         conversion, wide = _formatted(b, value, hexadecimal, signs[number])
-        _print_line(b, f"pid (%u, %u, %u) idx ({place}){literal(prefix)}{operand}{conversion}",
-                    *program_ids, *(b.resize(index, I32) for index in indices), wide)
+        line(b, f"pid (%u, %u, %u) idx ({place}){literal(prefix)}{operand}{conversion}",
+             *program_ids, *(b.resize(index, I32) for index in indices), wide)
 
 
 def emit_failure(b: Builder, launch: Value, program_ids: Sequence[Value], op: Value, indices: Sequence[Value]) -> None:

@@ -1,0 +1,46 @@
+"""Kernels for pool_driver.c, whose pointers are all `int *`. This file is compiled, never imported."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def visit(counts):
+    x, y, z = tl.program_id(0), tl.program_id(1), tl.program_id(2)
+    tl.atomic_add(counts + (z * tl.num_programs(1) + y) * tl.num_programs(0) + x, 1)
+
+
+@triton.jit
+def rendezvous(counts):
+    """Ends only if all programs run at once."""
+    tl.atomic_add(counts, 1)
+    while tl.atomic_add(counts, 0) < tl.num_programs(0):
+        pass
+
+
+@triton.jit
+def neighbours(counts, waiter):
+    """One program waits for the next, so the two must not share a chunk."""
+    tl.atomic_xchg(counts + tl.program_id(0), 1)
+    if tl.program_id(0) == waiter:
+        while tl.load(counts + waiter + 1, volatile=True) == 0:
+            pass
+
+
+@triton.jit
+def patient(counts, trips):
+    """To the compiler a plain long loop. Each program works until it has seen the other, or for `trips`."""
+    me = tl.program_id(0)
+    tl.atomic_xchg(counts + me, 1)
+    for _ in range(trips):
+        if tl.load(counts + 2 + me) == 0:
+            for _ in range(1000):
+                tl.store(counts + 2 + me, tl.load(counts + 1 - me, volatile=True))
+
+
+@triton.jit
+def running_total(counts, out, BLOCK: tl.constexpr = 1024):
+    """A scan lives in scratch, so workers that shared theirs would get it wrong."""
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    total = tl.cumsum(tl.load(counts + offsets), 0)
+    tl.store(out + offsets, total - tl.max(total))
