@@ -1,7 +1,6 @@
 """Measure the error of each math function in ulps, and its speed, in compiled kernels.
 
-    python benchmarks/ulp.py [NAME ...]             # needs NumPy, SciPy and mpmath
-    python benchmarks/ulp.py --every-float exp erf  # all 2**32 arguments; minutes for each
+    python benchmarks/ulp.py [NAME ...]    # needs NumPy, SciPy and mpmath
 
 f32 results are compared with SciPy's f64 ones, and f64 results with mpmath's. Half of the arguments
 are random bit patterns, and half are spread over the range in which the function is mostly used.
@@ -136,7 +135,6 @@ def nanoseconds(name, rng):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", default=list(FUNCTIONS), metavar="NAME")
-    parser.add_argument("--every-float", action="store_true", help="try every f32 argument, and no f64 one")
     parser.add_argument("--singles", type=int, default=1 << 20, help="how many f32 arguments")
     parser.add_argument("--doubles", type=int, default=1 << 12, help="how many f64 arguments")
     options, rng = parser.parse_args(), np.random.default_rng(0)
@@ -144,14 +142,8 @@ def main():
     np.seterr(all="ignore")
     print(f"{'function':14} {'f32 ulps':>8} {'f64 ulps':>8} {'f32 ns':>7}  worst arguments")
     for name in options.names:
-        if options.every_float:
-            chunks = (np.arange(start, start + (1 << 18), dtype=np.int64).astype(np.uint32).view(np.float32)
-                      for start in range(0, 1 << 32, 1 << 18))
-            single, double = max(worst_error(name, [chunk]) for chunk in chunks), (np.nan, [])
-        else:
-            single, double = (
-                worst_error(name, [arguments(name, dtype, count, rng) for _ in range(1 + (name in BINARY))])
-                for dtype, count in ((np.float32, options.singles), (np.float64, options.doubles)))
+        single, double = (worst_error(name, [arguments(name, dtype, count, rng) for _ in range(1 + (name in BINARY))])
+                          for dtype, count in ((np.float32, options.singles), (np.float64, options.doubles)))
         where = " ".join(f"{x:.9g}" for x in single[1] + double[1])
         print(f"{name:14} {single[0]:8.3g} {double[0]:8.3g} {nanoseconds(name, rng):7.2f}  {where}", flush=True)
 

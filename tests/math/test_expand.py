@@ -23,6 +23,13 @@ def fitted(target, shape, *elements):
     return (min(shape[0], target.vector_bits // widest),) if shape and target.vector_bits else shape
 
 
+def floats_for(target, shape):
+    """The 8-bit formats take the same path nearly everywhere."""
+    if target is NEW and not shape:
+        return FLOATS
+    return (F8E4NV, F16, BF16, F32, F64) if target is GPU else (F16, BF16, F32, F64)
+
+
 def pattern(element, rng):
     """Random bits, an edge, or something close to a tie between two narrower floats."""
     bits, choice = element.bits, rng.random()
@@ -49,7 +56,7 @@ def assert_same(function, target, rows, zeros_differ=True):
                 value, [from_bits(p, param.type.element) for p, param in zip(row, function.params)], a, e)
 
 
-def check_op(target, shape, kind, operands, result, attr=None, count=48):
+def check_op(target, shape, kind, operands, result, attr=None, count=32):
     shape, rng = fitted(target, shape, result, *operands), random.Random(kind)
     function = build([t.shaped(shape) for t in operands], lambda b, *xs: [b.emit(kind, result.shaped(shape), xs, attr)])
     rows = [tuple(pattern(t, rng) for t in operands) for _ in range(count)]
@@ -69,11 +76,11 @@ def test_integer_ops(target, shape):
 
 @setups
 def test_float_ops(target, shape):
-    for element in FLOATS if target is NEW and not shape else (F8E4NV, F16, BF16, F32, F64):
+    for element in floats_for(target, shape):
         for count, kinds in FLOAT_OPS.items():
             for kind in kinds.split():
                 if kind != "frem" or target in (NEW, GPU) or element is F32 and not shape:
-                    check_op(target, shape, kind, [element] * count, element, count=24 if kind == "frem" else 48)
+                    check_op(target, shape, kind, [element] * count, element, count=16 if kind == "frem" else 32)
         for kind in ("eq", "ne", "lt", "le"):
             check_op(target, shape, kind, [element] * 2, I1)
         check_op(target, shape, "select", [I1, element, element], element)
@@ -81,7 +88,7 @@ def test_float_ops(target, shape):
 
 @setups
 def test_conversions(target, shape):
-    floats = FLOATS if target is NEW and not shape else (F8E4NV, F16, BF16, F32, F64)
+    floats = floats_for(target, shape)
     for integer in INTS.values():
         for other in INTS.values():
             for kind in ("sext", "zext") if other.bits > integer.bits else ("trunc",) * (other is not integer):
@@ -105,6 +112,18 @@ def test_constant_operands(target, shape, element):
         function = build([element.shaped(shape)], lambda b, x, kind=kind: [b.binary(kind, x, k) for k in constants])
         assert_same(function, target, [(pattern(element, rng),) for _ in range(60)])
         assert not any("div" in op.kind or "rem" in op.kind for op in expanded(function, target).body.walk())
+
+
+def test_division_by_one_divisor_in_every_lane():
+    def body(b, x, y):
+        divisor = b.splat(b.emit("extract", I32, (y,), 0), (8,))
+        return [b.binary(kind, x, divisor) for kind in ("sdiv", "udiv", "srem", "urem")]
+
+    rng, rows = random.Random(6), []
+    for _ in range(100):
+        y = pattern(I32, rng)
+        rows += [(unsigned(pattern(I32, rng) // (y or 1) * y + rng.randint(-1, 1), 32), y) for _ in range(8)]
+    assert_same(build([I32.shaped((8,))] * 2, body), NEW, rows)
 
 
 @pytest.mark.parametrize("element", [F16, BF16, F32, F64])

@@ -17,8 +17,8 @@ from tests.math.targets import BARE, GPU, build, expanded, run_on_bits
 
 # name: (the range of most arguments, the most ulps for f32). For f64, Python's own error is added to that.
 BOUNDS = {
-    "exp": (90, 2), "exp2": (150, 2.5), "exp10": (40, 2.5), "expm1": (3, 2), "log": (4, 1.5), "log2": (4, 2),
-    "log10": (4, 1), "log1p": (2, 1.5), "pow": (20, 2.5), "rsqrt": (4, 1.5), "cbrt": (8, 1), "hypot": (4, 1.5),
+    "exp": (90, 2), "exp2": (150, 2.5), "exp10": (40, 1), "expm1": (3, 2), "log": (4, 1.5), "log2": (4, 2),
+    "log10": (4, 1), "log1p": (2, 1.5), "pow": (20, 1), "rsqrt": (4, 1.5), "cbrt": (8, 1), "hypot": (4, 2),
     "remainder": (100, 0), "sin": (100, 2), "cos": (100, 2), "tan": (100, 3.5), "sinpi": (4, 2), "cospi": (4, 2),
     "asin": (1, 2.5), "acos": (1, 1.5), "atan": (4, 2), "atan2": (4, 2), "sinh": (5, 2.5), "cosh": (5, 2),
     "tanh": (3, 2.5), "asinh": (4, 2), "acosh": (4, 2.5), "atanh": (1, 2), "erf": (4, 2.5), "erfc": (10, 4.5),

@@ -75,9 +75,14 @@ def unsigned_remainder(x: Number, y: Number) -> Number:
 
 
 def _through_doubles(x: Number, y: Number, sign: str) -> Number:
-    """A quotient of 32-bit integers is never so near a whole number that 53 bits round it there."""
+    """A quotient of 32-bit integers is never so near a whole number that 53 bits round it there.
+
+    The same divisor in every lane is inverted once, generously, so that an exact quotient never falls short.
+    """
     def divide(x: Number, y: Number) -> Number:
-        return (x.cast(f"{sign}itofp", F64) / y.cast(f"{sign}itofp", F64)).cast(f"raw_fpto{sign}i", I32)
+        x, y = x.cast(f"{sign}itofp", F64), y.cast(f"{sign}itofp", F64)
+        quotient = x * ((1 + 2.0**-48) / y) if y.value.kind == "splat" else x / y
+        return quotient.cast(f"raw_fpto{sign}i", I32)
     return in_halves(divide, x, y)
 
 

@@ -25,8 +25,9 @@ def encode(x: Number, element: Type, toward_zero: bool = False) -> Number:
         if toward_zero:
             return where(x != x, 0x7FFF, x.bits().lshr(16))
         return x.cast("single_to_bfloat", I32)
-    return x.cast("single_to_half", I32) if element is F16 and not toward_zero else _encode_fields(
-        x, element, toward_zero)
+    if element is F16 and not toward_zero:
+        return x.cast("single_to_half", I32)
+    return _encode_fields(x, element, toward_zero)
 
 
 def round_to(x: Number, element: Type) -> Number:

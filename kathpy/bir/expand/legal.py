@@ -68,13 +68,17 @@ class LegalBuilder(Builder):
             found = SHORTCUTS[kind](*[Number(self, arg) for arg in args[:-1]], args[-1].attr)
             if found is not None:
                 return found.value
-        key = "fcast_rtz" if attr == "rtz" else kind, type, args[0].type
-        passes = self._passes.get(key)
-        if passes is None:
-            passes = self._passes[key] = self._may_pass(*key)
-        if passes or OPS[kind].meaning and _are_uniform(args):  # the builder folds those, or asks for a scalar
+        # On uniform operands the builder folds the op, or asks for a scalar one.
+        if self.passes(kind, type, args[0].type, attr) or OPS[kind].meaning and _are_uniform(args):
             return Builder.emit(self, kind, type, args, attr)
         return self._expand(kind, type, args, attr)
+
+    def passes(self, kind: str, type: Type, operand: Type, attr: Any) -> bool:
+        key = "fcast_rtz" if attr == "rtz" else kind, type, operand
+        found = self._passes.get(key)
+        if found is None:
+            found = self._passes[key] = self._may_pass(*key)
+        return found
 
     def _may_pass(self, kind: str, type: Type, operand: Type) -> bool:
         if kind in _MOVES_LANES:

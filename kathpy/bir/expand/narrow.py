@@ -10,7 +10,7 @@ from __future__ import annotations
 from kathpy.bir.expand import formats
 from kathpy.bir.expand.floats import fit_exactly, fma_to_odd, single_to_odd
 from kathpy.bir.mathlib.number import Number, claims, where
-from kathpy.bir.numbers import to_bits
+from kathpy.bir.numbers import FORMATS, to_bits
 from kathpy.bir.types import F32, F64, I1, I32, I64, INTS, Type
 
 TYPE_CHECKING = False
@@ -124,10 +124,7 @@ def _move(kind: str, type: Type, args: Sequence[Any], attr: Any) -> Narrow:
     if all(x.single is not None for x in moved):
         result.single = emit(F32, lambda x: x.single)
         result.is_exact = all(x.is_exact for x in moved)
-    elif type.is_float and kind == "splat":  # convert the scalar, not each lane
-        result.single, result.is_exact = emit(F32, Narrow.as_single), True
-        result.word = emit(I32, Narrow.bits)
-    if result.word is None and (result.single is None or all(x.word is not None for x in moved)):
+    if result.single is None or all(x.word is not None for x in moved):
         result.word = emit(I32, Narrow.bits)
     return result
 
@@ -158,10 +155,12 @@ def _integer_arithmetic(kind: str, type: Type, args: Sequence[Narrow]) -> Number
 def _float_arithmetic(kind: str, element: Type, args: Sequence[Narrow]) -> Narrow:
     """A single has over twice the digits, so rounding to it first never changes a sum, product, quotient or root."""
     x = args[0]
-    if kind in ("neg", "abs") and element.bits == 16:
-        if x.word is None and x.single is not None:
+    if kind in ("neg", "abs"):
+        sign = 1 << element.bits - 1
+        if element.bits == 16 and x.word is None and x.single is not None:
             return Narrow(element, single=x.single.op(kind), is_exact=x.is_exact)
-        return Narrow(element, x.bits() ^ 0x8000 if kind == "neg" else x.bits() & 0x7FFF)
+        if element.bits == 16 or FORMATS[element].specials in ("nan", "none"):  # the rest saturate, or lack -0.0
+            return Narrow(element, x.bits() ^ sign if kind == "neg" else x.bits() & sign - 1)
     first, *rest = [x.as_single() for x in args]
     if kind in ("fmin", "fmax", "lesser", "greater"):
         if element.bits == 16:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kathpy.bir.expand import division, floats, integers, narrow  # noqa: F401  (they register recipes)
-from kathpy.bir.expand.legal import LegalBuilder
+from kathpy.bir.expand.legal import SHORTCUTS, LegalBuilder
 from kathpy.bir.expand.narrow import SIGNS, ZEROS, Narrow, is_narrow
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.mathlib.number import Number
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from kathpy.bir.expand.legal import Native
 
 _CONTROL = frozenset(("if", "for", "while"))
+_NEVER_COPIED = _CONTROL | {"atomic", "cas"}
 
 
 def _widened(type: Type) -> Type:
@@ -37,17 +38,21 @@ class Expander(Rewriter):
     def __init__(self, old: Function, native: Native) -> None:
         types = [_widened(param.type) for param in old.params]
         super().__init__(old, Function(old.name, old.parameters, types, old.attrs, old.loc))
-        self.b = LegalBuilder(self.new, native)
+        self.b: LegalBuilder = LegalBuilder(self.new, native)
         self.forms: dict[Value, Narrow] = {}
         self._read_as_signed: set[Value] | None = None
 
     def get(self, value: Value) -> Value:
         if 1 < value.type.bits < 32:
             return self._narrow(value).bits().value
-        return self.b.const(value.type, value.attr) if value.kind == "const" else self.values[value]
+        if value.kind == "const" and value not in self.values:
+            self.values[value] = self.b.const(value.type, value.attr)
+        return self.values[value]
 
     def visit(self, op: Value) -> None:
         kind = op.kind
+        if kind not in _NEVER_COPIED and self._copy(op):
+            return
         if kind == "atomic" or kind == "cas":
             from kathpy.bir.expand import atomics
             self._record(op, getattr(atomics, kind)(op.type, self._operands(op), op.attr))
@@ -63,6 +68,21 @@ class Expander(Rewriter):
             self._record(op, narrow.compute(self.b, kind, op.type, op.args[0].type, self._operands(op), op.attr))
         else:
             self._pass_through(op)
+
+    def _copy(self, op: Value) -> bool:
+        """Most ops are native, and their operands look as they did. The builder has seen those before."""
+        b, values, args = self.b, self.values, []
+        for old in op.args:
+            new = values.get(old) or (self.get(old) if old.kind == "const" else None)
+            if new is None or new.kind != old.kind or new.type is not old.type:
+                return False
+            args.append(new)
+        if (not args or op.results or is_narrow(op.type) or op.kind in SHORTCUTS and args[-1].kind == "const"
+                or not b.passes(op.kind, op.type, args[0].type, op.attr)):
+            return False
+        values[op] = copy = Value(op.kind, op.type, tuple(args), op.attr, b.block, op.loc)
+        b.block.ops.append(copy)
+        return True
 
     def _narrow(self, value: Value) -> Narrow:
         if value.kind == "const":

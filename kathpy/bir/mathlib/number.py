@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from kathpy.bir.ir import Value
 from kathpy.bir.numbers import FORMATS
+from kathpy.bir.rules import uniform_scalar
 from kathpy.bir.types import F32, F64, I1, INTS, VOID, Type
 
 TYPE_CHECKING = False
@@ -186,13 +187,17 @@ def rarely(condition: Number, special: Callable[[], Sequence[Number]], usual: Se
     return [Number(b, value) for value in values]
 
 
+def _half(x: Number, which: int) -> Number:
+    shape, scalar = (x.type.count // 2,), uniform_scalar(x.b, x.value)
+    return Number(x.b, x.b.splat(scalar, shape)) if scalar else x.emit("half", x.type.shaped(shape), (), which)
+
+
 def in_halves(function: Callable[..., Number], *xs: Number) -> Number:
     """`function(*xs)`, which goes through 64 bits, in two halves if so many lanes would not fit a register."""
     shape = xs[0].type.shape
     if not shape or xs[0].constant(F64, 0).has("add"):
         return function(*xs)
-    half = (shape[0] // 2,)
-    low, high = (function(*[x.emit("half", x.type.shaped(half), (), which) for x in xs]) for which in (0, 1))
+    low, high = (function(*[_half(x, which) for x in xs]) for which in (0, 1))
     return low.emit("concat", low.type.shaped(shape), (high,))
 
 

@@ -105,7 +105,7 @@ for _name in ("sdiv", "srem"):
     _raw(_name, uniform(2, is_int), lambda bits, x, y: y != 0 and (x, y) != (-1 << bits - 1, -1))
 for _name in ("shl", "lshr", "ashr"):
     _raw(_name, uniform(2, is_int), lambda bits, x, count: 0 <= count < bits)
-_raw("fptosi", conversion(is_float, is_int), lambda bits, x: -(1 << bits - 1) <= x < 1 << bits - 1)
+_raw("fptosi", conversion(is_float, is_int), lambda bits, x: -(1 << bits - 1) - 1 < x < 1 << bits - 1)
 _raw("fptoui", conversion(is_float, is_int), lambda bits, x: -1 < x < 1 << bits)
 
 
