@@ -16,6 +16,7 @@ from kathpy.frontend.expressions import Expressions, Module, handlers, make_room
 from kathpy.frontend.foreign import Semantic, kernel_tuple
 from kathpy.frontend.function import ConstexprFunction, Source
 from kathpy.frontend.merge import Mismatch, align, join
+from kathpy.frontend.parameters import bind, parameters_of_function
 from kathpy.frontend.semantics import CONSTEXPR_HINT, as_condition, cast, to_tensor
 from kathpy.frontend.syntax import Origin, too_deep
 from kathpy.frontend.tensor import Composite, describe, is_dynamic, static, tensor, type_of
@@ -200,7 +201,11 @@ class KernelExpressions(Expressions):
         if isinstance(function, Source) and not isinstance(function, ConstexprFunction):
             return current().inline(function, tuple(args), keywords)
         if getattr(function, "__kathpy_builtin__", False):
-            return function(*args, **keywords)
+            try:
+                return function(*args, **keywords)
+            except TypeError:
+                _check_signature(function, args, keywords)
+                raise
         if function is _isinstance:
             return function(*args)
         if self.origin.live and getattr(function, "__triton_builtin__", False):
@@ -244,6 +249,14 @@ class KernelExpressions(Expressions):
 
 
 KernelExpressions.VALUES = handlers(KernelExpressions, "value_")
+
+
+def _check_signature(function: Any, args: list[Any], keywords: dict[str, Any]) -> None:
+    """Say in our words how a call fails to fit a builtin's parameters, if it does."""
+    if hasattr(function, "__wrapped__"):
+        parameters = parameters_of_function(function.__wrapped__, {}.__getitem__)
+        is_method = hasattr(function, "__self__")
+        bind(f"{'' if is_method else 'tl.'}{function.__name__}", parameters[is_method:], args, keywords)
 
 
 def _may_change(owner: Any) -> bool:

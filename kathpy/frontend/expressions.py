@@ -117,7 +117,9 @@ class Expressions:
         except Exception as failure:
             if isinstance(failure, CompileError) and failure.loc is not None or self.node is None:
                 raise
-            raise self._located(failure) from failure.__cause__
+            # As in Triton, what a builtin objected to is also the cause.
+            cause = failure.__cause__ or isinstance(failure, CompileError) and ValueError(failure.message)
+            raise self._located(failure) from cause or None
         finally:
             budget.users -= 1
 

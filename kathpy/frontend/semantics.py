@@ -76,7 +76,8 @@ def promote(a: dtype, b: dtype, divides: bool = False) -> dtype:
         if a.signed == b.signed:
             return a if a.primitive_bitwidth > b.primitive_bitwidth else b
         if divides:
-            raise error(f"cannot divide {a} by {b}, which have different signedness", "cast one of them with .to()")
+            raise error(f"Cannot use a division on {a} and {b} because they have different signedness",
+                        "cast one of them with .to()")
         signed, unsigned = (a, b) if a.signed else (b, a)
         return unsigned if unsigned.primitive_bitwidth >= signed.primitive_bitwidth else signed
     if a is float64 or b is float64:
@@ -94,9 +95,8 @@ def promote(a: dtype, b: dtype, divides: bool = False) -> dtype:
 
 def _fitted(number: Any, element: dtype) -> tensor:
     if element.integer and not element.get_int_min_value() <= number <= element.get_int_max_value():
-        kind = "a negative scalar and an unsigned tensor" if number < 0 and not element.signed else "its tensor"
         raise error(f"the scalar {describe(number)} is out of range for type {element}",
-                    f"cast the tensor to a wider or signed type: a literal takes the type of {kind}")
+                    "a literal takes the type of the tensor beside it; cast that to a wider or signed type")
     return constant(number, element)
 
 

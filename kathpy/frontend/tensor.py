@@ -100,7 +100,7 @@ def is_dynamic(value: Any) -> bool:
 
 
 def type_of(value: Any) -> Any:
-    if isinstance(value, tuple):
+    if isinstance(value, tuple) and is_dynamic(value):
         return tuple_type([type_of(item) for item in value], getattr(value, "_fields", None))
     return getattr(value, "type", type(value)) if is_dynamic(value) else constexpr_type(value)
 

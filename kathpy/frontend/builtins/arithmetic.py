@@ -28,7 +28,7 @@ def apply(symbol: str, kinds: tuple[str, str, str], x: tensor, y: tensor) -> ten
     if not kind:
         hint = "cast a pointer with .to(tl.int64) to compute on its address" if element.pointer else (
             "use tl.floor(x / y)" if symbol == "//" else "cast the operands with .to()")
-        raise error(f"`{symbol}` is not defined on {element}", hint)
+        raise error(f"invalid operands of type {element} for `{symbol}`", hint)
     return tensor(builder().binary(kind, x.handle, y.handle), element)
 
 

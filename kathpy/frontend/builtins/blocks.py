@@ -196,7 +196,12 @@ def make_tensor_descriptor(base: Any, shape: Any, strides: Any, block_shape: Any
     last = static(strides[-1]) if isinstance(strides, tuple) and strides else None
     if isinstance(last, int) and last != 1:
         raise error(f"the last stride of a tensor descriptor must be 1, not {describe(last)}")
-    return tensor_descriptor(_base(base, "tl.make_tensor_descriptor"), shape, strides, block_shape, padding_option)
+    made = tensor_descriptor(_base(base, "tl.make_tensor_descriptor"), shape, strides, block_shape, padding_option)
+    row_bytes = made.block_shape[-1] * made.dtype.bir.size if made.block_shape else 0
+    if row_bytes < 16:
+        raise error(f"Descriptor block shape must have at least 16 bytes along its last axis; this has {row_bytes}",
+                    "widen the block, or use tl.make_block_ptr")
+    return made
 
 
 def _descriptor(desc: Any) -> tensor_descriptor:

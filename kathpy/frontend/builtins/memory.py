@@ -91,7 +91,7 @@ def _resolve(pointer: Any, mask: Any, boundary_check: Any, user: str) -> tuple[t
 def load(pointer: Any, mask: Any = None, other: Any = None, boundary_check: Any = (), padding_option: str = "",
          cache_modifier: str = "", eviction_policy: str = "", volatile: bool = False) -> tensor:
     """Read through each pointer whose mask is true. The other elements are `other`, or zero."""
-    one_of(cache_modifier, ("", ".ca", ".cg", ".cv"), "cache modifier for a load")
+    one_of(cache_modifier, ("", ".ca", ".cg", ".cs", ".cv"), "cache modifier for a load")
     one_of(eviction_policy, _EVICTION_POLICIES, "eviction policy")
     if other is not None and mask is None:
         raise error("`other` cannot be given without `mask`", "block pointers take padding_option instead"

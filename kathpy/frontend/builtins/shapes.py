@@ -37,7 +37,7 @@ def _spread(args: tuple[Any, ...]) -> tuple[Any, ...]:
 def _grid_query(kind: str, axis: Any) -> tensor:
     axis = static_int(axis, f"the axis of tl.{kind}")
     if axis not in (0, 1, 2):
-        raise error(f"{kind} axis must be 0, 1, or 2, not {describe(axis)}")
+        raise error(f"{kind} axis must be 0, 1, or 2 but got {describe(axis)}")
     return tensor(builder().emit(kind, I32, (), axis), int32)
 
 
@@ -139,9 +139,9 @@ def expand_dims(input: Any, axis: Any) -> tensor:
     """Insert an axis of length 1 at each given position of the result."""
     x, given = to_tensor(input), static_ints(axis, "the axis of tl.expand_dims")
     rank = len(x.shape) + len(given)
-    axes = {static_axis(axis, rank, "tl.expand_dims") for axis in given}
-    if len(axes) != len(given):
-        raise error(f"tl.expand_dims was given duplicate axes, {list(given)}")
+    axes = [static_axis(axis, rank, "tl.expand_dims") for axis in given]
+    if len(set(axes)) != len(axes):
+        raise error(f"tl.expand_dims was given duplicate axes, normalized axes = {axes}")
     old = iter(x.shape)
     return semantics.reshape(x, within_limit(tuple([1 if axis in axes else next(old) for axis in range(rank)])))
 
@@ -172,7 +172,7 @@ def _index(x: tensor, index: Any) -> tensor:
             shape += rest[:kept]
             del rest[:kept]
         else:
-            raise error(f"a tensor can be indexed only with `None` and `:`, not with {describe(part)}",
+            raise error("unsupported tensor index: only `None`, `:` and `...` may index a tensor",
                         "load through a pointer with tl.load(p + i)" if x.dtype.pointer else
                         "pick elements with tl.gather, tl.split, or tl.sum over a tl.where")
     return semantics.reshape(x, within_limit((*shape, *rest)))
