@@ -9,11 +9,13 @@ import pytest
 
 from kathpy.target import host_archs
 
-_MODULES = {"bochscpu": "pip install bochscpu-python==0.3.1"}
+_MODULES = {"bochscpu": "pip install bochscpu-python==0.3.1", "numpy": "pip install numpy",
+            "tinygrad": "pip install --no-deps tinygrad==0.14.0"}
 _PROGRAMS = {
     "qemu-": "apt-get install qemu-user",
     "riscv64-": "apt-get install gcc-riscv64-linux-gnu libc6-dev-riscv64-cross",
     "llvm-": "apt-get install llvm-22",
+    "llc": "apt-get install llvm-22",
     "ld.lld": "apt-get install lld-22",
     "ptxas": "pip install nvidia-cuda-nvcc-cu12",
     "g++": "apt-get install g++",
@@ -23,7 +25,7 @@ _PROGRAMS = {
 
 
 def need(name):
-    """The path of a program, such as "gcc", "qemu-riscv64" or "ptxas", or of the module "bochscpu"."""
+    """The path of a program, such as "gcc", "qemu-riscv64" or "ptxas", or of a module in `_MODULES`."""
     if name in _MODULES:
         spec = importlib.util.find_spec(name)
         return spec.origin if spec else _missing(name, _MODULES[name])
@@ -33,8 +35,11 @@ def need(name):
 
 
 def need_target(arch):
-    """Whatever it takes to assemble and run code for a CPU target here."""
-    if arch.startswith("rv64") and arch not in host_archs():
+    """Whatever it takes to assemble and run code for a target here."""
+    if arch.startswith("gfx"):
+        for name in ("numpy", "tinygrad", "llvm-objdump-22"):
+            need(name)
+    elif arch.startswith("rv64") and arch not in host_archs():
         need("riscv64-linux-gnu-as")
         need("qemu-riscv64")
     elif arch.startswith(("x86", "rv64")):

@@ -72,6 +72,10 @@ class Memory:
         """The address of `size` zero bytes, aligned to 64."""
         raise NotImplementedError
 
+    def region(self, address: int) -> tuple[int, memoryview] | None:
+        """The start and the bytes of the whole buffer that holds `address`, for emulators that work on views."""
+        raise NotImplementedError
+
     def load(self, element: Type, addresses: Sequence[int]) -> list[Any]:
         size = element.size
         if _are_consecutive(addresses, size):
@@ -138,6 +142,9 @@ class Buffers(Memory):
 
     def allocate(self, size: int, name: str = "") -> int:
         return self.add(bytearray(size), name)
+
+    def region(self, address: int) -> tuple[int, memoryview] | None:
+        return next(((start, view) for start, view, _ in self._regions if 0 <= address - start < len(view)), None)
 
     def _bytes(self, address: int, size: int, verb: str) -> memoryview:
         index = bisect_right(self._starts, address) - 1

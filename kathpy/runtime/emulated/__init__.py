@@ -2,10 +2,10 @@
 
     x86-64 levels that the CPU lacks    the machine code, under Bochs
     RISC-V                              the machine code, under QEMU
-    GPUs                                the back end's own simulator
+    GPUs                                the GPU if this machine has it, else the back end's own simulator
     "interpreter"                       the tile BIR, in the reference interpreter
 
-All take memory on the CPU, and run a launch's programs one after another.
+All take memory on the CPU. An emulator runs a launch's programs one after another.
 """
 
 from __future__ import annotations
@@ -22,6 +22,11 @@ def interpreter() -> Executor:
 
 def executor(target: Target, vector_bits: int = 0) -> Executor:
     """`vector_bits` is RISC-V's VLEN; `KATHPY_VLEN` gives the default. Raises ToolchainError if a tool is missing."""
+    if target.family == "ptx":
+        from kathpy.runtime.cuda.copying import executor_for_cpu_memory
+
+        if on_hardware := executor_for_cpu_memory(target):
+            return on_hardware
     if target.is_gpu:
         from kathpy.runtime.emulated.simulated import SimulatingExecutor
 

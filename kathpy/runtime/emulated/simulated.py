@@ -6,7 +6,8 @@ import importlib
 
 from kathpy import driver
 from kathpy.bir.interpret import AssertionFailed, Fault, ProcessMemory, run_kernel
-from kathpy.runtime.emulated.storage import Region, regions_of
+from kathpy.errors import ToolchainError
+from kathpy.runtime.emulated.storage import Region, invents_addresses, regions_of
 from kathpy.runtime.errors import LaunchError
 from kathpy.runtime.executor import Executor
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from kathpy.bir.interpret import Memory
     from kathpy.runtime.executor import Grid, Runner
     from kathpy.runtime.kernel import CompiledKernel
+    from kathpy.target import Target
 
     Simulation = Callable[[Grid, Sequence[Any], Memory], None]
 
@@ -35,16 +37,25 @@ class SimulatingExecutor(Executor):
     name = "simulator"
     uses_divisors = True
 
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self._simulate = importlib.import_module(f"kathpy.backends.{target.family}.simulate")
+        if missing := getattr(self._simulate, "missing_tools", dict)():
+            raise ToolchainError(f"emulating {target.arch} needs {' and '.join(missing)}",
+                                 hint=f"install with: {'; '.join(missing.values())}")
+
     def load(self, kernel: CompiledKernel) -> Runner:
-        simulate = importlib.import_module(f"kathpy.backends.{self.target.family}.simulate")
         lowered = driver.lower(kernel.function, self.target, kernel.options)
-        return _runner(kernel, simulate.prepare(lowered, self.target, kernel.options))
+        return _runner(kernel, self._simulate.prepare(lowered, self.target, kernel.options))
 
 
 def _runner(kernel: CompiledKernel, simulation: Simulation) -> Runner:
+    pointers, roams = sum(param.type.is_pointer for param in kernel.function.params), invents_addresses(kernel.function)
+
     def run(grid: Grid, values: Sequence[Any], arguments: Sequence[Any]) -> None:
+        regions = regions_of(kernel.function, arguments)
         try:
-            simulation(grid, values, MappedMemory(regions_of(kernel.function, arguments).values()))
+            simulation(grid, values, MappedMemory(regions.values(), are_all=not roams and len(regions) == pointers))
         except AssertionFailed as failure:
             place = f"{failure.loc.file}:{failure.loc.line}: " if failure.loc else ""
             raise LaunchError(f"{kernel.name}: device assertion failed: {place}{failure.message}") from None
@@ -55,11 +66,25 @@ def _runner(kernel: CompiledKernel, simulation: Simulation) -> Runner:
 
 
 class MappedMemory(ProcessMemory):
-    """What native code could touch. Where that would crash, this raises a Fault."""
+    """What native code could touch. Where that would crash, this raises a Fault.
 
-    def __init__(self, arguments: Iterable[Region]) -> None:
+    `are_all` says that the kernel has no business outside these arguments. Only `region` holds it to that.
+    """
+
+    def __init__(self, arguments: Iterable[Region], are_all: bool) -> None:
         super().__init__()
         self._regions = list(dict.fromkeys(arguments))
+        self._are_all = are_all
+
+    def region(self, address: int) -> tuple[int, memoryview] | None:
+        region = _holder(self._regions, address) if self._are_all else self._find(address)
+        return region and (region.start, region.view())
+
+    def _find(self, address: int) -> Region | None:
+        region = _holder(self._regions, address)
+        if region is None and (region := _holder(_process_mappings(), address)):
+            self._regions.append(region)
+        return region
 
     def read(self, address: int, size: int) -> bytes:
         self._check(address, size, is_store=False)
@@ -72,10 +97,7 @@ class MappedMemory(ProcessMemory):
     def _check(self, address: int, size: int, is_store: bool) -> None:
         end = address + size
         while address < end:
-            region = _holder(self._regions, address)
-            if region is None:
-                region = _holder(_process_mappings(), address)
-                self._regions += [region] if region else []
+            region = self._find(address)
             if region is None or is_store and not region.writable:
                 raise Fault(f"a {'store' if is_store else 'load'} at {address & (1 << 64) - 1:#x} is to "
                             f"{'read-only' if region else 'unmapped'} memory", hint="check the offsets and the mask")

@@ -20,8 +20,12 @@ class Region:
     def __init__(self, start: int, end: int, writable: bool) -> None:
         self.start, self.end, self.writable = start, end, writable
 
+    def view(self) -> memoryview:
+        view = memoryview((ctypes.c_char * (self.end - self.start)).from_address(self.start)).cast("B")
+        return view if self.writable else view.toreadonly()
+
     def read(self) -> bytes:
-        return bytes((ctypes.c_char * (self.end - self.start)).from_address(self.start))
+        return self.view().tobytes()
 
     def write(self, data: bytes) -> None:
         if self.writable:
