@@ -18,7 +18,7 @@ from tests.fuzz.worker import UNDEFINED, Worker, kind_of
 def random_setting(rng, arch):
     """Every optimisation half of the time; otherwise all but one, or a random few."""
     count = rng.choice((0, 0, 0, 0, 1, 1, 1, rng.randint(1, len(OPTIMISATIONS))))
-    setting = Setting(arch, tuple(sorted(rng.sample(list(OPTIMISATIONS), count))))
+    setting = Setting(arch, tuple(sorted(rng.sample(list(OPTIMISATIONS), count))), fast=rng.choice((0, 1, 1)))
     if TARGETS[arch].is_gpu:
         return setting._replace(warps=rng.choice((1, 1, 2, 4, 4, 8)), stages=rng.randint(1, 4))
     return setting._replace(vlen=rng.choice((128, 256, 512, 1024))) if arch == "rv64gcv" else setting

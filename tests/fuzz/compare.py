@@ -24,9 +24,10 @@ class Setting(NamedTuple):
     vlen: int = 0
     warps: int = 0
     stages: int = 0
+    fast: int = 0  # skip the verifier and the allocator's checker, which take a quarter of the time
 
     def __str__(self):
-        numbers = [f"{name}={getattr(self, name)}" for name in ("vlen", "warps", "stages") if getattr(self, name)]
+        numbers = [f"{name}={getattr(self, name)}" for name in self._fields[2:] if getattr(self, name)]
         return ",".join([self.arch, *numbers, *(f"no-{name}" for name in self.disabled)])
 
     @staticmethod
@@ -96,7 +97,7 @@ def difference(case, setting):
     """What is wrong, in words, or "" if nothing is. Raises Undefined, and whatever the compiler raises."""
     function, arguments, reference = _prepared(case.text(), type(case))
     target = TARGETS[setting.arch]
-    options = Options(fuse_multiply_add=case.fuse, verify=True, disabled=frozenset(setting.disabled),
+    options = Options(fuse_multiply_add=case.fuse, verify=not setting.fast, disabled=frozenset(setting.disabled),
                       num_warps=setting.warps or 4, num_stages=setting.stages or 3)
     if target.is_gpu:
         function, arguments = case.build(target, options)

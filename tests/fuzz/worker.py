@@ -64,7 +64,8 @@ class Worker:
         except EOFError:
             answer = None
         self.runs += 1
-        if answer is None or self.runs % _LIFETIME == 0:
+        # After a fault, a GPU serves its process no more.
+        if answer is None or kind_of(answer) == "crash" or self.runs % _LIFETIME == 0:
             death = self._stop()
             if answer is None:
                 return f"{'hang' if death in (signal.SIGPROF, signal.SIGKILL) else 'crash'}: {signal.strsignal(death)}"
