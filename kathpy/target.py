@@ -47,6 +47,10 @@ TARGETS = {target.arch: target for target in (
     Target("rv64gcv", "riscv", vector_bytes=32, vector_registers=15),
     Target("sm_80", "ptx", warp_size=32),
     Target("sm_90a", "ptx", warp_size=32),
+    Target("gfx1030", "amdgpu", warp_size=32),
+    Target("gfx1100", "amdgpu", warp_size=32),
+    Target("gfx1200", "amdgpu", warp_size=32),
+    Target("gfx942", "amdgpu", warp_size=64),
 )}
 
 _X86_V3 = {"avx2", "fma", "f16c", "bmi1", "bmi2", "abm", "popcnt", "movbe"}
