@@ -40,5 +40,6 @@ OPTIMISATIONS = {
     "prefetch": "fetch the next tile while computing on this one",
     "interleave": "alternate the instructions of independent vectors",
     "locks": "add floats atomically by vectors under a lock, instead of one compare-and-swap each",
+    "panel-cache": "keep a dot's packed operand for the next programs on the same core",
     "panels": "copy a dot's right operand into strips one register block wide",
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kathpy.bir.ops import OPS
+from kathpy.bir.ops import OPS, PURE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,6 +39,11 @@ def is_uniform(tile: Value) -> bool:
 
 def is_elementwise(op: Value) -> bool:
     return op.kind in OPS and OPS[op.kind].meaning is not None
+
+
+def is_computed(value: Value) -> bool:
+    """Whether a value follows from its operands alone."""
+    return value.kind in OPS and OPS[value.kind].effect == PURE and value.kind != "program_id"
 
 
 def source_axes(op: Value) -> tuple[int, ...] | None:

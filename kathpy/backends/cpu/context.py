@@ -62,6 +62,7 @@ class Context:
         self.arena = Arena()
         self.position = 0  # of the op being lowered
         self.streams: Sequence[Stream] = ()  # that the op being lowered is to prefetch
+        self.kept: dict[Value, tuple[Value, Value]] = {}  # for a memoised load: whether it hit, and the next slot
         self.notes: list[tuple[str, int, int, str]] = []
 
     def note(self, op: Value, text: str) -> None:

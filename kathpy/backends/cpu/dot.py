@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from kathpy.bir.types import Type
 
 _ROWS, _LEFTOVER_ROWS = 6, 4  # every multiple of four is some sixes and at most two fours
-_UNROLL = 2
+_UNROLL = 4
 
 
 def _block_width(context: Context, type: Type) -> tuple[int, int]:
@@ -76,7 +76,7 @@ class _Dot:
         turn = b.add(b.mul(b.binary("udiv", rows[0], _ROWS), self.blocks_across), b.binary("udiv", left, self.width))
         for stream, corner in self.ahead.items():
             stream.fetch_share(self.context, corner, turn, max(1, self.height // _ROWS) * self.blocks_across)
-        unroll = min(_UNROLL, self.depth)
+        unroll = min(_UNROLL if len(rows) == _ROWS else _UNROLL // 2, self.depth)
 
         def trip(first: Value, *carried: Value) -> list[Value]:
             sums = list(carried)

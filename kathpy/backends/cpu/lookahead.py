@@ -8,9 +8,8 @@ A store's host fetches the lines that it is about to write. All of this is guess
 
 from __future__ import annotations
 
-from kathpy.backends.cpu.axes import inner_axis, long_axes, replaced, static_step
+from kathpy.backends.cpu.axes import inner_axis, is_computed, long_axes, replaced, static_step
 from kathpy.backends.cpu.elements import Elements
-from kathpy.bir.ops import OPS, PURE
 from kathpy.bir.types import I64, VOID
 
 TYPE_CHECKING = False
@@ -19,16 +18,20 @@ if TYPE_CHECKING:
     from kathpy.backends.cpu.plan import Plan
     from kathpy.backends.cpu.views import Index
     from kathpy.bir.ir import Value
+    from kathpy.target import Target
 
 LINE = 64
 _SMALLEST, _FITS_FIRST_LEVEL = 512, 8192  # bytes in a tile
 _MOST_LINES_AT_ONCE = 16
+_HEAVY = 9  # instructions for each vector
+_REACH = 200  # ops between an access and its host
 
 
 class Stream:
     """The tile that `access` touches once `variable` has grown by `step`."""
 
     def __init__(self, access: Value, variable: Value | None, step: Value | None) -> None:
+        self.access = access
         self.pointer = access.args[0]
         self.shape = self.pointer.type.shape
         self.size = self.pointer.type.pointee.size
@@ -55,9 +58,14 @@ class Stream:
     def corner(self, context: Context) -> tuple[Value, Value]:
         """The tile's first address, and the distance between its rows."""
         b, origin = context.b, (context.zero,) * len(self.shape)
-        first, second = self.row(context, origin), self.row(
-            context, replaced(origin, long_axes(self.shape)[0], b.const(I64, 1)))
-        return first, b.sub(b.cast("bitcast", second, I64), b.cast("bitcast", first, I64))
+        below = replaced(origin, long_axes(self.shape)[0], b.const(I64, 1))
+        first, second = self.row(context, origin), self.row(context, below)
+        stride = b.sub(b.cast("bitcast", second, I64), b.cast("bitcast", first, I64))
+        if self.access not in context.kept:
+            return first, stride
+        was_kept, next_slot = context.kept[self.access]
+        row_bytes = self.shape[inner_axis(self.shape)] * self.size
+        return b.select(was_kept, next_slot, first), b.select(was_kept, row_bytes, stride)
 
     def fetch_share(self, context: Context, corner: tuple[Value, Value], turn: Value, turns: int) -> None:
         """From a dot, one of `turns` equal shares of the tile."""
@@ -79,22 +87,11 @@ def _inputs(value: Value) -> set[Value]:
         value = pending.pop()
         if value not in seen and value.kind != "const":
             seen.add(value)
-            if value.kind in OPS and OPS[value.kind].effect == PURE and value.kind != "program_id":
+            if is_computed(value):
                 pending += value.args
             else:
                 inputs.add(value)
     return inputs
-
-
-def _stream(plan: Plan, access: Value, inputs: set[Value]) -> Stream | None:
-    if access.kind == "store":
-        return Stream(access, None, None)
-    loop = plan.order.owner.get(access.block)
-    if loop is not None:
-        counter = loop.blocks[0].params[0] if loop.kind == "for" else None
-        return Stream(access, counter, loop.args[2]) if counter in inputs else None
-    program = next((value for value in inputs if value.kind == "program_id" and value.attr == 0), None)
-    return program and Stream(access, program, None)
 
 
 def _work(plan: Plan, op: Value, shape: tuple[int, ...]) -> int:
@@ -107,38 +104,72 @@ def _work(plan: Plan, op: Value, shape: tuple[int, ...]) -> int:
     return 1 + plan.own_recipe(op).cost if is_nest else 0
 
 
-def _host(plan: Plan, access: Value, inputs: set[Value]) -> Value | None:
-    assert access.block is not None
-    shape, position = access.args[0].type.shape, plan.order.position
-    here, reach = position[access], 200
-    nearby = [op for op in plan.order.ops[max(0, here - reach):here + reach] if op.block is access.block]
-    if access.kind == "store":
-        ready = max([plan.demand.when_ready(scalar) for scalar in inputs], default=0)
-        nests = [op for op in nearby if ready < position[op] < here and _work(plan, op, shape) > 8]
-    else:
-        used = plan.first_read.get(access, here)
-        dots = [op for op in nearby if op.kind == "dot" and position[op] >= used]
-        if dots and len(long_axes(shape)) == 2:
-            return dots[0]
-        # The hardware follows one long row by itself, so its first reader needs no help.
-        first = used + (len(long_axes(shape)) == 1 and access not in plan.copied)
-        nests = [op for op in nearby if position[op] >= first and _work(plan, op, shape)]
-    return max(nests, key=lambda op: _work(plan, op, shape), default=None)
+def _root(pointer: Value) -> Value:
+    while pointer.kind in ("ptradd", "broadcast", "reshape", "trans", "splat"):
+        pointer = pointer.args[0]
+    return pointer
 
 
-def find_streams(plan: Plan) -> dict[Value, list[Stream]]:
+class _Scout:
+    def __init__(self, plan: Plan, target: Target) -> None:
+        self.plan = plan
+        # Measured: beside a plain copy, prefetching slows AVX2 cores down and speeds AVX-512 cores up.
+        self.lightest_host = 1 if target.vector_bytes >= 64 else 4
+        self.passes: dict[Value, list[Value]] = {}  # the loops so far that load through each argument
+
+    def next_tile(self, access: Value, inputs: set[Value]) -> Stream | None:
+        program = next((value for value in inputs if value.kind == "program_id" and value.attr == 0), None)
+        loop = self.plan.order.owner.get(access.block)
+        if loop is None:
+            return program and Stream(access, program, None)
+        if loop.kind != "for" or loop.blocks[0].params[0] not in inputs:
+            return None
+        if len(long_axes(access.args[0].type.shape)) == 1:
+            if all(value.kind == "param" for value in inputs):  # every program reads it, so it is in the cache
+                return None
+            loops = self.passes.setdefault(_root(access.args[0]), [])
+            loops += [loop] * (loop not in loops)
+            if len(loops) > 1:  # a second pass over a row has the time to fetch the next row
+                return Stream(access, program, None) if program and len(loops) == 2 else None
+        return Stream(access, loop.blocks[0].params[0], loop.args[2])
+
+    def heaviest(self, ops: list[Value], access: Value, least: int) -> Value | None:
+        works = {op: _work(self.plan, op, access.args[0].type.shape) for op in ops}
+        return max([op for op in ops if works[op] >= least], key=works.__getitem__, default=None)
+
+    def place(self, access: Value) -> tuple[Value | None, Stream | None]:
+        """The host for an access, and what it fetches."""
+        plan, position, inputs = self.plan, self.plan.order.position, _inputs(access.args[0])
+        here, is_flat = position[access], len(long_axes(access.args[0].type.shape)) == 1
+        nearby = [op for op in plan.order.ops[max(0, here - _REACH):here + _REACH] if op.block is access.block]
+        if access.kind == "store":
+            ready = max([plan.demand.when_ready(scalar) for scalar in inputs], default=0)
+            host = self.heaviest([op for op in nearby if ready < position[op] < here], access, _HEAVY)
+            if host is not None:
+                return host, Stream(access, None, None)
+            return self.heaviest([access], access, self.lightest_host), self.next_tile(access, inputs)
+        stream, used = self.next_tile(access, inputs), plan.first_read.get(access, here)
+        later = [op for op in nearby if position[op] >= used]
+        dots = [op for op in later if op.kind == "dot"]
+        if dots and len(long_axes(access.type.shape)) == 2:
+            return dots[0], stream
+        # The hardware follows one long row by itself, but stops when the core turns to other work.
+        keeps_reading = is_flat and stream is not None and (stream.step is not None or access.block is plan.order.body)
+        idle = [op for op in later if not keeps_reading or position[op] > used or access in plan.copied]
+        return self.heaviest(later, access, self.lightest_host) or self.heaviest(idle, access, 1), stream
+
+
+def find_streams(plan: Plan, target: Target) -> dict[Value, list[Stream]]:
     """What each host prefetches."""
+    scout = _Scout(plan, target)
     streams: dict[Value, list[Stream]] = {}
     for access in plan.order.ops:
         if access.kind not in ("load", "store"):
             continue
         pointer = access.args[0]
-        if (pointer.type.count * pointer.type.pointee.size < _SMALLEST or plan.leaves(pointer)
-                or static_step(pointer, inner_axis(pointer.type.shape), {}) not in (1, None)):
-            continue
-        inputs = _inputs(pointer)
-        stream = _stream(plan, access, inputs)
-        host = stream and _host(plan, access, inputs)
-        if stream and host:
-            streams.setdefault(host, []).append(stream)
+        if (pointer.type.count * pointer.type.pointee.size >= _SMALLEST and not plan.leaves(pointer)
+                and static_step(pointer, inner_axis(pointer.type.shape), {}) in (1, None)):
+            host, stream = scout.place(access)
+            if host and stream:
+                streams.setdefault(host, []).append(stream)
     return streams

@@ -14,6 +14,7 @@ from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.lookahead import find_streams
 from kathpy.backends.cpu.memory import lower_load, lower_store
 from kathpy.backends.cpu.nests import copy_tile, write_tile
+from kathpy.backends.cpu.panel_cache import Memo, find_memos
 from kathpy.backends.cpu.plan import Plan, carried_operands
 from kathpy.backends.cpu.prepare import PANELS, prepare
 from kathpy.backends.cpu.reduce import lower_reduce
@@ -45,7 +46,9 @@ class _Lowering:
         self.plan = Plan(kernel, options)
         self.context = Context(kernel, self.plan, target, options, self.inline)
         self.b = self.context.b
-        self.streams = find_streams(self.plan) if options.enabled("prefetch") else {}
+        self.memos = find_memos(self.context)
+        self.memoised_loads = {memo.load for memo in self.memos.values()}
+        self.streams = find_streams(self.plan, target) if options.enabled("prefetch") else {}
 
     def run(self) -> Function:
         context, b = self.context, self.b
@@ -78,7 +81,11 @@ class _Lowering:
             return self.scalar_access(op)
         context.streams = self.streams.get(op, ())
         lowered: View | Value | None = None
-        if op.kind in _LOWERINGS:
+        if op in self.memoised_loads:
+            return
+        if op in self.memos:
+            lowered = self.memoised(op, self.memos[op])
+        elif op.kind in _LOWERINGS:
             lowered = _LOWERINGS[op.kind](context, op)
         elif op.type.shape:
             if self.plan.is_stored(op) and op not in self.plan.written_by:
@@ -94,6 +101,19 @@ class _Lowering:
             context.views[op] = lowered
         elif lowered is not None:
             context.scalars[op] = lowered
+
+    def memoised(self, tile: Value, memo: Memo) -> View:
+        """A packed tile, whose load runs only if the tile has not been kept."""
+        context, spare = self.context, panels_for(self.context, tile)
+
+        def build(base: Value) -> None:
+            context.views[memo.load] = lower_load(context, memo.load)
+            write_tile(context, tile, self.plan.demand.of(tile, len(tile.type.shape)), spare.moved_to(base))
+
+        base, is_hit = memo.fetch(context, tile, spare.base, build)
+        context.kept[memo.load] = is_hit, self.b.ptradd(base, tile.type.count * tile.type.size)
+        context.note(tile, "dot: its packed right operand is kept for the next programs on the same core")
+        return spare.moved_to(base)
 
     def scalar_access(self, op: Value) -> None:
         b, args = self.b, [self.context.scalar(arg) for arg in op.args]

@@ -9,6 +9,7 @@ _WRITES_MEMORY = ("store", "atomic", "cas", "barrier")
 
 class Order:
     def __init__(self, function: Function) -> None:
+        self.body = function.body
         self.ops: list[Value] = []
         self.position: dict[Value, int] = {}  # of an op, its results and its blocks' parameters
         self.end: dict[Value, int] = {}  # the last position inside an op with blocks
@@ -43,6 +44,13 @@ class Order:
                 last = self.end[self.owner[block]]
             block = block.parent
         return last
+
+    def may_follow_write(self, op: Value) -> bool:
+        """Whether the program can have written memory when it reaches `op`."""
+        last, block = self.position[op], op.block
+        while block is not None and block.parent is not None:
+            last, block = self.end[self.owner[block]], block.parent
+        return self._writes[last] > 0
 
     def repeats(self, reader: Value, value: Value) -> bool:
         """Whether `reader` may run many times for each time that `value` is computed."""

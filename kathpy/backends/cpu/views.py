@@ -60,6 +60,9 @@ class View:
         self.split = split
         self.tail = tail
 
+    def moved_to(self, base: Value) -> View:
+        return View(self.element, base, self.strides)
+
     def terms(self, b: Builder, index: Index) -> list[Value]:
         terms = []
         for position, stride in zip(index, self.strides):
@@ -121,6 +124,9 @@ class Panels(View):
         super().__init__(element, base, strides)
         self.width = width
         self.alignment = alignment
+
+    def moved_to(self, base: Value) -> Panels:
+        return Panels(self.element, base, self.strides, self.width, self.alignment)
 
     def aligned_to(self, alignment: int) -> Panels:
         return Panels(self.element, self.base, self.strides, self.width, alignment)
