@@ -115,6 +115,13 @@ def test_common_permutes_are_one_instruction(arch, lanes, mnemonic):
     assert [line.split()[0] for line in loop[:-3] if "movups" not in line] == [mnemonic]
 
 
+def test_risc_v_copies_words_as_bytes_since_they_may_be_misaligned():
+    copy = function("copy", [PTR, PTR], lambda b, source, out: b.store(out, b.load(I32.shaped((8,)), source)))
+    code, out = load(copy, "rv64gcv", vlen=128), bytearray(33)
+    code.call("copy", bytearray(range(1, 34)), out)
+    assert list(out) == [*range(1, 33), 0] and "e32" not in code.assembly
+
+
 def test_risc_v_vectors_take_at_most_a_quarter_of_the_instructions():
     need("riscv64-linux-gnu-gcc")
     need("qemu-riscv64")

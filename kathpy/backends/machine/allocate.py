@@ -1,7 +1,7 @@
 """Register allocation, in one forward walk over structured code.
 
-An instruction takes free registers; when there are none, the value whose next read is farthest goes to memory.
-A constant is remade instead, and an operand that may be in memory is read from there.
+An instruction takes free registers; when there are none, the value whose next read is farthest goes to memory,
+and sooner one that is there already. A constant is remade, and an operand that may be in memory is read from there.
 
 A loop decides on entry what stays in registers from trip to trip: the carried values, then as many of the
 values that it reads as its own leave room for, most read first, then values that only pass through. The back
@@ -52,8 +52,12 @@ def _cheapest_variant(node: Instruction) -> Form:
     best, least = node.form, 9
     for form in node.form.variants:
         cost, tied, memory = 0, form.tied, form.memory
-        if tied is not None and (register := ins[tied].register) >= 0:
-            cost = 4 if later[tied] else -1 if register == wished else 0
+        if tied is not None:
+            register = ins[tied].register
+            if later[tied]:
+                cost = 4 if register >= 0 else 1  # a copy, or a load that later readers cannot share
+            elif register == wished >= 0:
+                cost = -1
         if memory is not None and ins[memory].register < 0 and ins[memory].addressable:
             cost -= 3
         if cost < least:

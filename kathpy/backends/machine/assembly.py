@@ -33,6 +33,11 @@ def string_literal(data: bytes) -> str:
     return '"' + "".join(chr(c) if 32 <= c < 127 and c not in b'"\\' else f"\\{c:03o}" for c in data) + '"'
 
 
+def data_directive(data: bytes) -> str:
+    words = [hex(int.from_bytes(data[at:at + 4], "little")) for at in range(0, len(data), 4)]
+    return f".fill {len(words)}, 4, {words[0]}" if len(set(words)) == 1 else f".4byte {', '.join(words)}"
+
+
 def quoted(symbol: str) -> str:
     if symbol.isascii() and symbol.replace(".", "_").isidentifier():
         return symbol
@@ -92,10 +97,7 @@ class Assembly:
         pool = sorted(self.pool, key=len, reverse=True)
         if pool:
             lines.append(f"\t.balign {len(pool[0])}")
-        for data in pool:
-            words = [hex(int.from_bytes(data[at:at + 4], "little")) for at in range(0, len(data), 4)]
-            values = f".fill {len(words)}, 4, {words[0]}" if len(set(words)) == 1 else f".4byte {', '.join(words)}"
-            lines.append(f"{self.pool[data]}:\t{values}")
+        lines += [f"{self.pool[data]}:\t{data_directive(data)}" for data in pool]
         return lines + [f"{label}:\t.string {string_literal(data)}" for data, label in self.strings.items()]
 
 

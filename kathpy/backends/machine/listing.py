@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kathpy.backends.machine.assembly import source_comment
+from kathpy.backends.machine.assembly import data_directive, source_comment
 from kathpy.backends.machine.code import Block, Branch, Constant, Instruction, Loop, Temp
 
 TYPE_CHECKING = False
@@ -37,7 +37,7 @@ class _Lister:
             name = self.names[temp] = _Name(f"%{temp.bank.name[0]}{len(self.names)}")
             for part in temp.backing:
                 if isinstance(part, Constant):
-                    recipe = part.recipe.hex(" ", 4) if isinstance(part.recipe, bytes) else part.recipe
+                    recipe = data_directive(part.recipe) if isinstance(part.recipe, bytes) else part.recipe
                     self.constants.append(f"    {name} = constant {recipe}")
         return self.names[temp]
 

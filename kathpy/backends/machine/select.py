@@ -182,7 +182,7 @@ class Selector:
         self.emit_many(form, self._bind(op.results), [self.get(arg) for arg in op.args])
 
     def reserve_stack(self, size: int) -> int:
-        """How far below the first `stack` op's end this one starts."""
+        """Make room for a `stack` op. Returns how far below the top of all such room it starts."""
         self.stack_bytes += -(-size // 16) * 16
         return self.stack_bytes
 
@@ -278,8 +278,10 @@ class Selector:
         self.code.append(Branch(test, arms, self._bind(op.results), _COLD_ARM.get(op.attr)))
 
     def _widened(self, value: Value) -> Value:
-        if value.type is I64 or value.kind == "const":
-            return value if value.type is I64 else Value("const", I64, (), value.attr)
+        if value.type is I64:
+            return value
+        if value.kind == "const":
+            return Value("const", I64, (), value.attr)
         wide = Value("sext", I64, (value,))
         self.temps[wide] = self.select(wide)
         return wide

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _PAGE = 4096
 _NEAR_LINES = 1 << 15  # `j` reaches 1 MiB, and no line comes to more than 32 bytes on average
 _WHOLE_MODES = (32, 8), (64, 4)
-_GROUPINGS = {8: "mf4", 16: "mf2", 32: "m1", 64: "m2"}  # by element width up to four lanes, and twice that for eight
+_GROUPINGS = {32: "mf4", 64: "mf2", 128: "m1", 256: "m2"}  # by the bits that they hold at the smallest VLEN
 
 
 class RiscvPrinter(Printer):
@@ -73,7 +73,8 @@ class RiscvPrinter(Printer):
         if self.mode is None or self.mode[1] != count or bits and self.mode[0] != bits:
             bits = bits or 32
             self.mode = bits, count
-            self.lines.append(f"\tvsetivli zero, {count}, e{bits}, {_GROUPINGS[bits * max(count // 4, 1)]}, ta, ma")
+            length = f"vsetivli zero, {count}" if count < 32 else f"li t6, {count}; vsetvli zero, t6"
+            self.write(f"{length}, e{bits}, {_GROUPINGS[bits * max(count, 4)]}, ta, ma")
 
     def annotated(self, instruction: Instruction) -> None:
         note = instruction.form.note

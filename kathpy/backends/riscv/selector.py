@@ -55,6 +55,7 @@ class RiscvSelector(Selector):
     defers = {
         "ptradd": lambda s, op: op.args[1].kind == "const",
         "add": lambda s, op: op.args[1].kind == "const" and op.type.is_int and not op.type.shape,
+        "load": lambda s, op: op.type.shape and op.type.is_int and s.is_single_load(op),
         "neg": lambda s, op: op.type.is_float,
         "xor": lambda s, op: is_negation(op),
         **dict.fromkeys([*BRANCHES, "lt", "le", "splat"], lambda s, op: True),

@@ -240,24 +240,31 @@ def _permute(s: RiscvSelector, op: Value) -> Temp:
 
 # Memory
 
-def _access(s: RiscvSelector, template: str, count: int, pointer: Value, outs: Sequence[Temp], *ins: Temp) -> None:
+def _access(s: RiscvSelector, template: str, mode: Mode, pointer: Value, outs: Sequence[Temp], *ins: Temp) -> None:
     """A vector access takes no offset. One added on the spot saves a register, unless the sum is outside the loop."""
     base, offset = split_offset(pointer)
     if offset and fits(offset) and pointer.block is s.block and pointer not in s.temps:
         template, pointer = f"addi t6, {{base}}, {{imm}}; {template}, (t6)", base
     else:
         template += ", ({base})"
-    s.emit_many(form(template, (0, count)), outs, (*ins, s.get(pointer)), offset)
+    s.emit_many(form(template, mode), outs, (*ins, s.get(pointer)), offset)
 
 
 @handles("load", "load_narrow", where=_is_vector)
 def _load(s: RiscvSelector, op: Value) -> Temp:
     bits, signed = op.attr if op.kind == "load_narrow" else (op.type.bits, False)
     vector = s.new(op.type)
-    _access(s, f"vle{bits}.v {{out}}", op.type.count, op.args[0], (vector,))
+    _access(s, f"vle{bits}.v {{out}}", (0, op.type.count), op.args[0], (vector,))
     if bits >= 32:
         return vector
     return _run(s, f"v{'s' if signed else 'z'}ext.vf{32 // bits} {{out}}, {{a}}", mode_of(op.type), vector, early=True)
+
+
+def _copy_bytes(s: RiscvSelector, destination: Value, load: Value) -> None:
+    """Narrow elements are copied as words at any address, and hardware may refuse a misaligned vector of words."""
+    vector, mode = s.new(load.type), (8, load.type.size * load.type.count)
+    _access(s, "vle8.v {out}", mode, load.args[0], (vector,))
+    _access(s, "vse8.v {a}", mode, destination, (), vector)
 
 
 @handles("store", "store_narrow")
@@ -266,8 +273,10 @@ def _store(s: RiscvSelector, op: Value) -> None:
     bits = op.attr if op.kind == "store_narrow" else data.type.bits
     if not data.type.shape:
         return store_scalar(s, pointer, data, bits)
+    if op.kind == "store" and data.kind == "load" and s.is_movable_load(data):
+        return _copy_bytes(s, pointer, data)
     vector = s.get(data)
     for width in 16, 8:
         if bits <= width:
             vector = _run(s, "vnsrl.wi {out}, {a}, 0", (width, data.type.count), vector)
-    return _access(s, f"vse{bits}.v {{a}}", data.type.count, pointer, (), vector)
+    return _access(s, f"vse{bits}.v {{a}}", (0, data.type.count), pointer, (), vector)

@@ -24,8 +24,8 @@ handles = Handlers()
 
 def register_size(type: Type) -> int:
     """Bytes of the register that holds a value. A mask that is not in a mask register has 32-bit lanes."""
-    size = max(type.bits, 32) // 8 * type.count
-    return max(size, 16) if type.shape or type.is_float else size
+    size = 8 * type.count if type.bits == 64 else 4 * type.count
+    return 16 if size < 16 and (type.shape or type.is_float) else size
 
 
 def sized(template: str, size: int, **constraints: Any) -> Form:

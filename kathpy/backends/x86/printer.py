@@ -61,17 +61,17 @@ class X86Printer(Printer):
                        ".cfi_remember_state", "leave", ".cfi_def_cfa %rsp, 8", "ret", ".cfi_restore_state")
 
     def move(self, move: Move) -> None:
-        source, level = move.source, self.selected.isa
-        view = "q" if move.bank is GENERAL else "k" if move.bank is MASKS else VIEWS[move.size]
-        destination = self[move.destination]
-        name = getattr(destination, view)
-        if isinstance(source, Constant) and move.bank is GENERAL:
-            text = _remade(source.recipe, name, destination.l)
-        elif isinstance(source, Constant) and move.bank is not MASKS and not any(source.recipe):
-            text = f"{level.v}xorps " + ", ".join([destination.x] * (3 if level.v else 2))
+        source, destination, v = move.source, self[move.destination], self.selected.isa.v
+        if move.bank is GENERAL:
+            text = (_remade(source.recipe, destination) if isinstance(source, Constant)
+                    else f"movq {self[source].q}, {destination.q}")
+        elif move.bank is MASKS:
+            text = f"kmovw {self[source].k}, {destination.k}"
+        elif isinstance(source, Constant) and not any(source.recipe):
+            text = f"{v}xorps " + ", ".join([destination.x] * (3 if v else 2))
         else:
-            mnemonic = "movq" if move.bank is GENERAL else "kmovw" if move.bank is MASKS else level.v + "movaps"
-            text = f"{mnemonic} {getattr(self[source], view)}, {name}"
+            view = VIEWS[move.size]
+            text = f"{v}movaps {getattr(self[source], view)}, {getattr(destination, view)}"
         self.lines.append("\t" + text)
 
     def jump(self, jump: Jump) -> None:
@@ -87,7 +87,8 @@ class X86Printer(Printer):
         super().label(label)
 
 
-def _remade(recipe: int | str, wide: str, narrow: str) -> str:
+def _remade(recipe: int | str, register: Operand) -> str:
+    wide, narrow = register.q, register.l
     if isinstance(recipe, str):
         return f"{recipe}, {wide}"
     if 0 <= recipe < 1 << 32:
