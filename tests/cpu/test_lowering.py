@@ -1,0 +1,291 @@
+"""Each fast path gives plain Python's answer, is really taken, and gives the same answer when switched off."""
+
+import math
+import random
+import threading
+from array import array
+
+import pytest
+
+import kathpy
+import kathpy.language as tl
+from kathpy import driver
+from kathpy.options import OPTIMISATIONS, Options
+from kathpy.target import find_target
+
+AVX2 = find_target("x86-64-v3")
+
+
+def whole_numbers(count, seed=0):
+    """Small enough that sums of their products are exact in any order."""
+    rng = random.Random(seed)
+    return array("f", [rng.randint(-4, 4) for _ in range(count)])
+
+
+def lowered(compiled, **options):
+    return driver.lower(compiled.function, AVX2, Options(**options), last="lower")
+
+
+def notes(compiled):
+    return " ".join(text for *_, text in lowered(compiled).attrs["notes"])
+
+
+def kinds(function):
+    return [op.kind for op in function.body.walk()]
+
+
+@kathpy.jit
+def matmul(a, b, c, M, N, K, b_row, b_col, BM: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr):
+    rows, cols = tl.program_id(0) * BM + tl.arange(0, BM), tl.program_id(1) * BN + tl.arange(0, BN)
+    depth = tl.arange(0, BK)
+    acc = tl.zeros((BM, BN), tl.float32)
+    for k in range(0, K, BK):
+        left = tl.load(a + (rows % M)[:, None] * K + k + depth[None, :], mask=k + depth[None, :] < K, other=0.0)
+        right = tl.load(b + (k + depth[:, None]) * b_row + cols[None, :] * b_col,
+                        mask=(k + depth[:, None] < K) & (cols[None, :] < N), other=0.0)
+        acc += tl.dot(left, right)
+    tl.store(c + rows[:, None] * N + cols[None, :], acc, mask=(rows[:, None] < M) & (cols[None, :] < N))
+
+
+def check_matmul(M, N, K, tile, transposed=False, seed=0):
+    a, b, c = whole_numbers(M * K, seed), whole_numbers(K * N, seed + 1), array("f", [math.nan]) * (M * N)
+    row, col = (1, K) if transposed else (N, 1)
+    compiled = matmul[kathpy.cdiv(M, tile[0]), kathpy.cdiv(N, tile[1])](a, b, c, M, N, K, row, col, *tile)
+    columns = [b[j * col::row][:K] for j in range(N)]
+    rows = [a[i * K:i * K + K] for i in range(M)]
+    assert c.tolist() == [sum(x * y for x, y in zip(row, column)) for row in rows for column in columns]
+    return compiled
+
+
+@pytest.mark.parametrize("M, N, K", [(32, 128, 32), (33, 129, 17), (5, 3, 40), (22, 80, 2)])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_dot_at_every_edge(M, N, K, transposed):
+    check_matmul(M, N, K, (32, 128, 16), transposed)
+
+
+@pytest.mark.parametrize("tile", [(1, 1, 1), (4, 4, 2), (2, 32, 1), (8, 1, 8)])
+def test_dot_of_any_size(tile):
+    check_matmul(9, 7, 5, tile)
+
+
+@pytest.mark.parametrize("optimisation", OPTIMISATIONS)
+def test_each_optimisation_can_be_switched_off(optimisation, monkeypatch):
+    monkeypatch.setenv("KATHPY_DISABLE_PASSES", optimisation)
+    check_matmul(19, 70, 20, (16, 64, 16))
+
+
+def test_kept_panels_belong_to_one_launch():
+    """The second launch has new numbers in buffers that the allocator is likely to put at the old addresses."""
+    for seed in range(3):
+        compiled = check_matmul(100, 70, 40, (4, 64, 16), seed=seed)
+    assert "kept for the next programs" in notes(compiled)
+
+
+def test_kept_panels_start_over_when_the_slots_run_out():
+    steps = 1100
+    a, b, c = array("f", [1]) * (6 * 16 * steps), whole_numbers(16 * steps * 64), array("f", [0]) * (6 * 64)
+    matmul[6, 1](a, b, c, 6, 64, 16 * steps, 64, 1, 1, 64, 16)
+    assert c.tolist() == [sum(b[j::64]) for j in range(64)] * 6
+
+
+def test_a_panel_is_not_kept_across_a_store():
+    @kathpy.jit
+    def kernel(b, N: tl.constexpr):
+        cells = b + tl.arange(0, N)[:, None] * N + tl.arange(0, N)[None, :]
+        twice = tl.where(tl.arange(0, N)[:, None] == tl.arange(0, N)[None, :], 2.0, 0.0)
+        for _ in range(8):
+            tl.store(cells, tl.dot(twice, tl.load(cells)))
+
+    b = whole_numbers(32 * 32)
+    expected = [x * 256 for x in b]
+    assert "kept" not in notes(kernel[(1,)](b, 32))
+    assert b.tolist() == expected
+
+
+@kathpy.jit
+def softmax(x, out, n, BLOCK: tl.constexpr):
+    cols = tl.arange(0, BLOCK)
+    row = tl.load(x + tl.program_id(0) * n + cols, mask=cols < n, other=-float("inf"))
+    e = tl.exp(row - tl.max(row))
+    tl.store(out + tl.program_id(0) * n + cols, e / tl.sum(e), mask=cols < n)
+
+
+@pytest.mark.parametrize("n", [2, 31, 64, 65, 200, 256])
+def test_ragged_rows(n):
+    x, out = whole_numbers(n), array("f", [7]) * (n + 8)
+    softmax[(1,)](x, out, n, 256)
+    total = sum(map(math.exp, x))
+    assert out.tolist() == pytest.approx([math.exp(value) / total for value in x] + [7] * 8, rel=1e-5)
+
+
+def test_code_does_not_grow_with_the_tile():
+    x = whole_numbers(8)
+    small, large = (len(kinds(lowered(softmax[(1,)](x, x[:], 8, block)))) for block in (64, 4096))
+    assert large <= small * 1.15
+    small, large = (len(kinds(lowered(check_matmul(2, 2, 2, (side,) * 3)))) for side in (64, 256))
+    assert large <= small * 1.15
+
+
+def test_a_shared_exp_is_computed_once():
+    x = whole_numbers(8)
+    function = lowered(softmax[(1,)](x, x[:], 8, 1024))
+    assert sum(op.kind == "exp" and bool(op.type.shape) for op in function.body.walk()) == 4  # the vectors of one trip
+
+
+@pytest.mark.parametrize("n", [-3, 0, 5, 100, 128, 511])
+def test_masked_elements_still_count_in_a_reduction(n):
+    @kathpy.jit
+    def kernel(x, out, n, other):
+        cols = tl.arange(0, 512)
+        row = tl.load(x + cols, mask=cols < n, other=other)
+        tl.store(out, tl.sum(row * 2 + 1))
+        tl.store(out + 1, tl.max(row))
+
+    x, out = whole_numbers(512), array("f", [0, 0])
+    kernel[(1,)](x, out, n, 9.0)
+    row = [value if k < n else 9 for k, value in enumerate(x)]
+    assert out.tolist() == [sum(value * 2 + 1 for value in row), 9]
+
+
+def test_max_of_nothing_but_nan_is_nan():
+    @kathpy.jit
+    def kernel(x, out):
+        row = tl.load(x + tl.program_id(0) * 128 + tl.arange(0, 128))
+        tl.store(out + 2 * tl.program_id(0), tl.max(row))
+        tl.store(out + 2 * tl.program_id(0) + 1, tl.min(row))
+
+    nan, inf = math.nan, math.inf
+    x, out = array("f", [nan, -nan] * 64 + [-nan] * 127 + [-inf] + [inf] + [nan] * 127), array("f", [0]) * 6
+    kernel[(3,)](x, out)
+    assert str(out.tolist()) == str([nan, nan, -inf, -inf, inf, inf])
+
+
+def test_an_accumulator_tile_becomes_a_scalar():
+    @kathpy.jit
+    def kernel(x, out, n):
+        sums, peaks = tl.full((256,), 1.0, tl.float32), tl.full((256,), -float("inf"), tl.float32)
+        for start in range(0, n, 256):
+            cols = start + tl.arange(0, 256)
+            row = tl.load(x + cols, mask=cols < n, other=0.0)
+            sums += row
+            peaks = tl.where(cols < n, tl.maximum(peaks, row - 9), peaks)
+        tl.store(out, tl.sum(sums))
+        tl.store(out + 1, tl.max(peaks))
+
+    x, out = whole_numbers(700), array("f", [0, 0])
+    compiled = kernel[(1,)](x, out, 700)
+    assert out.tolist() == [sum(x) + 256, max(x) - 9]
+    plain = lowered(compiled, disabled=frozenset({"accumulators"}))
+    assert lowered(compiled).attrs["scratch_bytes"] <= plain.attrs["scratch_bytes"] - 2 * 1024
+
+
+@pytest.mark.parametrize("shift", [-257, -256, -40, -1, 0, 1, 40, 255, 256])
+@pytest.mark.parametrize("rows", [1, 4])
+def test_a_store_may_overlap_its_load(shift, rows):
+    @kathpy.jit
+    def kernel(x, shift, ROWS: tl.constexpr):
+        at = 300 + tl.arange(0, ROWS)[:, None] * (256 // ROWS) + tl.arange(0, 256 // ROWS)[None, :]
+        tl.store(x + shift + at, tl.load(x + at) + 1000)
+
+    x, expected = array("f", range(900)), list(range(900))
+    expected[300 + shift:556 + shift] = range(1300, 1556)
+    assert "in place" in notes(kernel[(1,)](x, shift, rows))
+    assert x.tolist() == expected
+
+
+def test_rows_that_share_memory_all_read_the_old_values():
+    @kathpy.jit
+    def kernel(x, stride):
+        cells = x + tl.arange(0, 4)[:, None] * stride + tl.arange(0, 64)[None, :]
+        tl.store(cells, tl.load(cells) + 1)
+
+    x = array("f", [0]) * 88
+    kernel[(1,)](x, 8)
+    assert x.tolist() == [1] * 88
+
+
+def test_an_offset_that_wraps_inside_a_tile_is_followed():
+    @kathpy.jit
+    def kernel(x, out, first):
+        at = (first + tl.arange(0, 128)).to(tl.int8)
+        tl.store(out + tl.arange(0, 128), tl.load(x + 128 + at))
+
+    x, out = array("i", range(-128, 128)), array("i", [0]) * 128
+    kernel[(1,)](x, out, 100)
+    assert out.tolist() == [*range(100, 128), *range(-128, -28)]
+
+
+def test_carried_tiles_that_read_each_other_change_at_once():
+    @kathpy.jit
+    def kernel(out, n):
+        i = tl.arange(0, 16)
+        a = i[:, None] * 16 + i[None, :]
+        b = a * 0
+        for _ in range(n):
+            a, b = tl.trans(a) + b, a
+        tl.store(out + i[:, None] * 16 + i[None, :], a)
+
+    out, a, b = array("i", [0]) * 256, list(range(256)), [0] * 256
+    kernel[(1,)](out, 5)
+    for _ in range(5):
+        a, b = [a[k % 16 * 16 + k // 16] + b[k] for k in range(256)], a
+    assert out.tolist() == a
+
+
+def test_a_pointer_chosen_by_an_if_stays_in_place():
+    @kathpy.jit
+    def kernel(x, where, out):
+        cols = tl.arange(0, 64)
+        if tl.program_id(0) == 0:
+            cells = x + tl.load(where) + cols
+        else:
+            cells = x + cols
+        tl.store(out + tl.program_id(0) * 64 + cols, tl.load(cells))
+
+    out = array("f", [0]) * 128
+    assert "one element" not in notes(kernel[(2,)](array("f", range(100)), array("i", [7]), out))
+    assert out.tolist() == [*range(7, 71), *range(64)]
+
+
+def test_float_adds_from_many_threads_all_land():
+    @kathpy.jit
+    def kernel(total, n):
+        cols = tl.arange(0, 1024)
+        tl.atomic_add(total + cols, 1.0 + cols % 2, mask=cols < n)
+        tl.atomic_add(total + 3, 1.0)
+
+    total = array("f", [0]) * 1024
+    assert "by vectors" in notes(kernel[(1,)](total, 1001))
+    threads = [threading.Thread(target=lambda: [kernel[(500,)](total, 1001) for _ in range(5)]) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert total.tolist() == [10001 * (1 + k % 2 + (k == 3)) * (k < 1001) for k in range(1024)]
+
+
+def test_float_adds_stay_atomic_beside_other_atomics():
+    @kathpy.jit
+    def kernel(cell, taken):
+        tl.atomic_add(cell + tl.arange(0, 16), tl.full((16,), 1.0, tl.float32))
+        tl.atomic_add(taken, tl.atomic_xchg(cell, 0.0))
+
+    cell, taken = array("f", [0]) * 16, array("f", [0])
+    assert "by vectors" not in notes(kernel[(100_000,)](cell, taken))
+    assert cell[0] + taken[0] == cell[1] == 100_000
+
+
+def test_a_long_unrolled_chain_compiles():
+    @kathpy.jit
+    def kernel(x):
+        cells = x + tl.arange(0, 16)
+        value = tl.load(cells)
+        for k in tl.static_range(600):
+            value = value * 3 + k
+        tl.store(cells, value)
+
+    x, expected = array("I", range(16)), list(range(16))
+    kernel[(1,)](x)
+    for k in range(600):
+        expected = [(value * 3 + k) % 2**32 for value in expected]
+    assert x.tolist() == expected
