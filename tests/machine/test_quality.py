@@ -64,6 +64,19 @@ def test_dot_loop_has_no_spill_or_move(arch, rows, columns, expected):
     assert mnemonics(hot_loop(dot_block(arch, rows, columns), arch)) == expected
 
 
+def test_sums_stay_in_their_registers_through_an_unrolled_trip():
+    vector = vector_of("x86-64")
+
+    def body(b, source):
+        def trip(index, *sums):
+            for _ in range(2):
+                sums = [b.add(b.load(vector, b.ptradd(source, index)), total) for total in sums]
+            return sums
+        for total in b.loop(0, 256, 16, [b.const(vector, 0)] * 3, trip):
+            b.store(source, total)
+    assert "movaps" not in mnemonics(hot_loop(function("sums", [PTR], body), "x86-64"))
+
+
 def mapping(arch, change):
     vector = vector_of(arch)
 

@@ -81,10 +81,10 @@ class _Liveness:
                 for out in node.outs:
                     if out.next:
                         load[out.bank] -= out.width
-                    if out.hint is not None and node.form.tied is not None:
-                        tied = node.ins[node.form.tied]
-                        if not tied.next:
-                            tied.hint, tied.offset = out.hint, out.offset
+                    if out.hint is not None:
+                        for form in node.form.variants or (node.form,):
+                            if form.tied is not None and not (tied := node.ins[form.tied]).next:
+                                tied.hint, tied.offset = out.hint, out.offset
                 if node.form is REGROUP and len(node.outs) == 1:
                     self.aim_at_group(node.ins, node.outs[0])
                 node.later, node.time = self.read(node.ins), self.clock
