@@ -5,7 +5,7 @@ from __future__ import annotations
 from kathpy.frontend.constants import unwrap
 from kathpy.frontend.context import HIDDEN_KEYWORDS, builtin, error, pure
 from kathpy.frontend.function import ConstexprFunction, Source
-from kathpy.frontend.parameters import Param, bind
+from kathpy.frontend.parameters import Param, always, bind
 from kathpy.frontend.semantics import to_tensor
 from kathpy.frontend.tensor import Composite, describe, static
 
@@ -67,9 +67,7 @@ def aggregate(cls: type) -> type:
     members = {name: _as_method(member) for name, member in vars(cls).items()
                if name not in ("__dict__", "__weakref__")}
     for name, annotation in cls.__annotations__.items():
-        has_default = name in members
-        default = members.pop(name, None)
-        fields[name] = Param(name, "positional", annotation, (lambda value=default: value) if has_default else None)
+        fields[name] = Param(name, "positional", annotation, always(members.pop(name)) if name in members else None)
     if "__init__" in members:
         members["_initialise"] = members.pop("__init__")
     return type(cls.__name__, bases, {**members, "_fields": fields, "description": cls.__name__})

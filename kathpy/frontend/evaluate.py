@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import _ast as ast
 import operator
+from types import FunctionType, ModuleType
 
 from kathpy import limits
 from kathpy.errors import KathpyError
 from kathpy.frontend import safety
+from kathpy.frontend.aggregates import Aggregate
 from kathpy.frontend.builtins import debug, loops, maths
 from kathpy.frontend.constants import constexpr, same_kind, unwrap
 from kathpy.frontend.context import HIDDEN_KEYWORDS, builder, current, error, pure
 from kathpy.frontend.dtypes import dtype, int1
-from kathpy.frontend.expressions import Expressions, Module, handlers, make_room
+from kathpy.frontend.expressions import Expressions, handlers, make_room
 from kathpy.frontend.foreign import Semantic, kernel_tuple
 from kathpy.frontend.function import ConstexprFunction, Source
 from kathpy.frontend.merge import Mismatch, align, join
@@ -31,7 +33,6 @@ if TYPE_CHECKING:
 
     Observer = Callable[[Any, str, Any], None]
 
-_FUNCTION = type(lambda: None)
 _TAKE_TENSORS = (len, tuple, list, str, repr, abs, dict, *(safety.BUILTINS[name] for name in (
     "zip", "enumerate", "reversed", "sum")))
 
@@ -182,18 +183,13 @@ class KernelExpressions(Expressions):
         return super().items(iterable.values if isinstance(iterable, loops.static_range) else iterable)
 
     def assign_part(self, target: Any, value: Any) -> None:
-        """Tuples never change, so assigning to an item rebinds the variable."""
         owner = self.value(target.value)
-        if isinstance(target, ast.Attribute) and isinstance(owner, Composite):
-            setattr(owner, target.attr, value)
-        elif isinstance(target, ast.Subscript) and isinstance(owner, tuple):
-            items = list(owner)
-            items[static(self.value(target.slice))] = value
-            self.assign(target.value, self.sized(same_kind(owner, items)))
-        else:
-            self.node = target
+        self.node = target
+        if not isinstance(target, ast.Attribute) or not isinstance(owner, Aggregate):
             raise error(f"cannot assign to a part of {describe(owner)}",
-                        "tiles are values: build a new one with tl.where, or write to memory with tl.store")
+                        "tuples never change: build a new one" if isinstance(owner, tuple) else
+                        "tiles never change: build a new one with tl.where, or write to memory with tl.store")
+        setattr(owner, target.attr, value)
 
     # Calls
 
@@ -218,7 +214,7 @@ class KernelExpressions(Expressions):
             return super().call(function, args, keywords)
         except Exception as failure:
             if isinstance(failure, (KathpyError, RecursionError)) or not isinstance(
-                    function, (ConstexprFunction, _FUNCTION)):
+                    function, (ConstexprFunction, FunctionType)):
                 raise
             raise error(f"{describe(function)} raised {type(failure).__name__}: {failure}") from failure
 
@@ -230,7 +226,7 @@ class KernelExpressions(Expressions):
         if function in (int, float, bool):
             raise error(f"{function.__name__}() needs a constexpr", f"cast a tensor with .to(), or {CONSTEXPR_HINT}")
         raise error(f"{describe(function)} is not a jit function, so it cannot take run-time values",
-                    "decorate it with @triton.jit" if isinstance(function, _FUNCTION) else "use the function in `tl`")
+                    "decorate it with @triton.jit" if isinstance(function, FunctionType) else "use one from `tl`")
 
     def _call_foreign_builtin(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         """Another library's extension of the language, which expects Triton's conventions."""
@@ -254,13 +250,13 @@ KernelExpressions.VALUES = handlers(KernelExpressions, "value_")
 def _check_signature(function: Any, args: list[Any], keywords: dict[str, Any]) -> None:
     """Say in our words how a call fails to fit a builtin's parameters, if it does."""
     if hasattr(function, "__wrapped__"):
-        parameters = parameters_of_function(function.__wrapped__, {}.__getitem__)
+        parameters = parameters_of_function(function.__wrapped__, lambda name: None)
         is_method = hasattr(function, "__self__")
         bind(f"{'' if is_method else 'tl.'}{function.__name__}", parameters[is_method:], args, keywords)
 
 
 def _may_change(owner: Any) -> bool:
     """Whether the program could rebind an attribute of `owner` between launches."""
-    if isinstance(owner, Module):
+    if isinstance(owner, ModuleType):
         return owner.__name__.partition(".")[0] not in ("kathpy", "math")
     return not isinstance(owner, (int, float, str, tuple, dict))

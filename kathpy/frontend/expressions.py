@@ -10,6 +10,7 @@ import _ast as ast
 import _thread
 import operator
 import sys
+from types import ModuleType
 
 from kathpy import limits
 from kathpy.errors import CompileError, KathpyError, Location
@@ -40,7 +41,6 @@ _READABLE_DUNDERS = ("__name__", "__version__")
 _SHALLOW = 12  # levels of calls or blocks that fit under Python's default recursion limit
 _FRAMES_NEEDED = 16 * (limits.NESTING + limits.INLINE_DEPTH)
 _NODES_PER_STEP = 4  # the limits count statements; a typical one has at least this many nodes
-Module = type(sys)
 
 
 class Budget:
@@ -196,18 +196,19 @@ class Expressions:
         try:
             return self.admit(self.read_attribute(owner, name))
         except AttributeError:
-            what = f"module '{owner.__name__}'" if isinstance(owner, Module) else describe(owner)
+            what = f"module '{owner.__name__}'" if isinstance(owner, ModuleType) else describe(owner)
             raise error(f"{what} has no attribute '{name}'", closest(name, dir(owner))) from None
 
     def read_attribute(self, owner: Any, name: str) -> Any:
-        if name == "value" and (owner is None or not hasattr(owner, name)) and not isinstance(owner, Module):
+        if name == "value" and (owner is None or not hasattr(owner, name)) and not isinstance(owner, ModuleType):
             return owner  # it was a constexpr once
         if self.origin.live:
             return getattr(owner, name)
         if name.startswith("__") and name not in _READABLE_DUNDERS:
             raise error(f"'{name}' cannot be read while compiling")
         value = getattr(owner, name)
-        if isinstance(value, Module) and isinstance(owner, Module) and value.__name__.partition(".")[0] != "kathpy":
+        is_import = isinstance(value, ModuleType) and isinstance(owner, ModuleType)
+        if is_import and value.__name__.partition(".")[0] != "kathpy":
             raise AttributeError(name)  # one of our own imports
         return value
 
@@ -356,7 +357,7 @@ class Expressions:
 
     def value_Call(self, node: Any) -> Any:
         function, args = self.value(node.func), self.values(node.args)
-        keywords = {}
+        keywords: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.value(keyword.value)
             keywords.update({keyword.arg: value} if keyword.arg else value)

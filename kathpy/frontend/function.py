@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _ast as ast
 import sys
+from types import MethodType
 
 from kathpy.errors import CompileError, Location
 from kathpy.frontend.constants import unwrap
@@ -166,7 +167,7 @@ class ConstexprFunction(LiveSource):
         return self.fn(*unwrap(args), **keywords)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else type(self.__call__)(self, instance)
+        return self if instance is None else MethodType(self, instance)
 
 
 _last_read: tuple[bytes, list[str]] = (b"", [])  # a file's kernels are decorated one after another

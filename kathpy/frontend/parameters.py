@@ -41,6 +41,11 @@ class Param:
         return self._default() if self._default else NO_DEFAULT
 
 
+def always(value: Any) -> Callable[[], Any]:
+    """A default that is already evaluated."""
+    return lambda: value
+
+
 def _meaning(annotation: Any) -> Any:
     """`constexpr`, `const`, a type, or None, from an annotation or its text."""
     if annotation is None or annotation is constexpr or annotation is const or isinstance(annotation, dtype):
@@ -104,7 +109,7 @@ def parameters_of_function(function: Any, lookup: Callable[[str], Any]) -> list[
                 annotation = lookup(annotation)  # an alias, under `from __future__ import annotations`
             except KeyError:
                 pass
-        return Param(name, kind, annotation, (lambda: values[name]) if name in values else None)
+        return Param(name, kind, annotation, always(values[name]) if name in values else None)
 
     extra = iter(code.co_varnames[named:])
     return [*(make(name, "positional") for name in code.co_varnames[:positional]),

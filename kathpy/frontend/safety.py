@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
     from kathpy.errors import CompileError
 
-CONTAINERS = (tuple, list, dict, set, frozenset, range, type({}.keys()), type({}.values()), type({}.items()))
+_VIEWS: Any = type({}.keys()), type({}.values()), type({}.items())
+CONTAINERS = (tuple, list, dict, set, frozenset, range, *_VIEWS)
 _SEQUENCES = (str, bytes, tuple, list)
 _SAFE_METHODS = {
     str: {"lower", "upper", "strip", "lstrip", "rstrip", "startswith", "endswith", "split", "rsplit", "partition",

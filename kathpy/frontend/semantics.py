@@ -100,7 +100,7 @@ def _fitted(number: Any, element: dtype) -> tensor:
     return constant(number, element)
 
 
-def unify_pair(x: Any, y: Any, divides: bool = False) -> tuple[tensor, tensor]:
+def unify_pair(x: Any, y: Any, *, divides: bool = False) -> tuple[tensor, tensor]:
     """Two operands in one type and shape. A Python number takes the type of a tensor beside it if it can."""
     if isinstance(x, tensor) and isinstance(y, tensor):
         if x.dtype is not y.dtype or divides:

@@ -63,7 +63,7 @@ def too_deep(loc: Location | None = None) -> CompileError:
 
 
 def target_names(target: Any) -> list[str]:
-    """The variables that change when `target` is assigned to."""
+    """The variables that an assignment to `target` binds."""
     names, pending = [], [target]
     while pending:
         node = pending.pop()
@@ -71,7 +71,7 @@ def target_names(target: Any) -> list[str]:
             names.append(node.id)
         else:
             pending += reversed(node.elts) if isinstance(node, (ast.Tuple, ast.List)) else (
-                [node.value] if isinstance(node, (ast.Starred, ast.Subscript, ast.Attribute)) else [])
+                [node.value] if isinstance(node, ast.Starred) else [])
     return names
 
 
@@ -86,9 +86,8 @@ def assigned_names(statement: Any) -> dict[str, bool]:
                 for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                     names.update(dict.fromkeys(target_names(target), True))
             elif isinstance(node, (ast.If, ast.For, ast.While, ast.With)):
-                targets = [item.optional_vars for item in node.items] if isinstance(node, ast.With) else (
-                    [node.target] if isinstance(node, ast.For) else [])
-                for target in targets:
+                targets: list[Any] = [item.optional_vars for item in getattr(node, "items", ())]
+                for target in [node.target] if isinstance(node, ast.For) else targets:
                     for name in target_names(target):
                         names.setdefault(name, False)
                 pending += [*node.body, *getattr(node, "orelse", ())][::-1]

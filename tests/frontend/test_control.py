@@ -90,8 +90,7 @@ def test_tuples_are_carried_and_merged_item_by_item():
     for k in range(n):
         if k % 2 == 0:
             state = (state[0] + 1, (state[1][0] + k, state[1][1]))
-    state[0] = state[0].to(state[1][1]) / 2
-    keep(state[0])
+    keep(state[0].to(state[1][1]) / 2)
     keep(state[1][0])
     """
     assert values(body, n=(tl.int32, 5)) == [4.0, 6]

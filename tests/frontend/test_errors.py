@@ -28,6 +28,7 @@ from tests.frontend.snippets import as_kernel, build, failure
     ("tl.load(p, mask=n)", 1, 1, "must be boolean", "!= 0"),
     ("x = p[n]", 1, 5, "unsupported tensor index", "tl.load"),
     ("p[0] = 1", 1, 1, "cannot assign", "tl.store"),
+    ("x = [n]\nx[0] = 1", 2, 1, "cannot assign", "tuples never change"),
     ("if tl.arange(0, 2) > 0:\n    pass", 1, 4, "ambiguous", "tl.where"),
     ("if n:\n    x = 1\ny = x", 3, 5, "only one arm", "before the `if`"),
     ("x = 0\nif n:\n    x = 1.0", 2, 1, "'x' is a run-time scalar of type fp32", "keep its type"),

@@ -33,7 +33,7 @@ def apply(symbol: str, kinds: tuple[str, str, str], x: tensor, y: tensor) -> ten
 
 
 def _plain(symbol: str, signed: str, unsigned: str, floating: str, divides: bool = False) -> Binary:
-    return lambda x, y: apply(symbol, (signed, unsigned, floating), *unify_pair(x, y, divides))
+    return lambda x, y: apply(symbol, (signed, unsigned, floating), *unify_pair(x, y, divides=divides))
 
 
 def _offset(pointer: tensor, offset: Any, backwards: bool = False) -> tensor:
