@@ -113,7 +113,7 @@ def worst_error(name, operands):
         for index in np.flatnonzero(np.isfinite(got) & ((got != 0) | (wanted != 0))):
             truth = exact(*[mp.mpf(x[index]) for x in operands]).real
             wanted[index], miss[index] = truth, abs(got[index] - truth)
-    size = np.minimum(abs(wanted), np.finfo(dtype).max / 2).astype(dtype)
+    size = np.minimum(abs(wanted), np.finfo(dtype).max * 0.75).astype(dtype)
     if name in WAVES or name == "lgamma":
         size = np.where((operands[0] < 0) | (name in WAVES), np.maximum(size, 1), size)
     errors = np.nan_to_num(miss / np.spacing(size), nan=np.inf)

@@ -14,6 +14,7 @@ from kathpy.bir.ops.maths import FUNCTIONS
 from kathpy.bir.types import F32, F64
 from tests.math.compiled import ARCHS, compile_map
 from tests.math.targets import BARE, GPU, build, expanded, run_on_bits
+from tests.support.native import CPU_ARCHS
 
 # name: (the range of most arguments, the most ulps for f32). For f64, Python's own error is added to that.
 BOUNDS = {
@@ -69,6 +70,14 @@ def apply(name):
 def test_errors_and_edges(arch, element, name):
     scalar = arch == "x86-64" and (name in IN_DOUBLE or element is F64)
     run = compile_map(arch, apply(name), element, element, FUNCTIONS[name], scalar)
+    assert_close(name, element, run(*operands(name, element)))
+
+
+@pytest.mark.parametrize("name, element", [("exp", F32), ("log", F32), ("erf", F32), ("sin", F32), ("pow", F32),
+                                           ("cos", F64), ("remainder", F64), ("lgamma", F32)], ids=str)
+@pytest.mark.parametrize("arch", [arch for arch in CPU_ARCHS if arch not in ARCHS])
+def test_a_sample_on_the_other_cpus(arch, name, element):
+    run = compile_map(arch, apply(name), element, element, FUNCTIONS[name])
     assert_close(name, element, run(*operands(name, element)))
 
 

@@ -20,15 +20,21 @@ _LATENCIES = {**dict.fromkeys(("add", "sub", "mul", "fma", "muladd", "fcast", "s
               "div": 12, "sqrt": 14, "bitcast": 0}
 _LONG_CHAIN = 40  # a shorter one overlaps with the next trip without help
 _MOST_OPS = 1000  # a longer body has work enough, and would be slow to order
-_RESERVED = 1  # for a constant or a temporary. Values from outside the loop can wait in memory.
+_RESERVED = 1  # for a temporary
 
 
-def interleave(function: Function, registers: int) -> Function:
-    """Reorders in place, since no op changes."""
+def interleave(function: Function, registers: int, operands_in_memory: bool = True) -> Function:
+    """Reorders in place. Without `operands_in_memory`, a loop's constants and outer values need registers too."""
     for op in function.body.walk():
         if op.kind == "for" and _has_long_chain(op.blocks[0]):
-            op.blocks[0].ops = _Schedule(op.blocks[0], op.attr == "elementwise", registers - _RESERVED).run()
+            body = op.blocks[0]
+            spare = registers - _RESERVED - (0 if operands_in_memory else _count_invariants(body))
+            body.ops = _Schedule(body, op.attr == "elementwise", spare).run()
     return function
+
+
+def _count_invariants(body: Block) -> int:
+    return len({arg for op in body.ops for arg in op.args if arg.block is not body and _is_wide(arg)})
 
 
 def _is_wide(value: Value) -> bool:
