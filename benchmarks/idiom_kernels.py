@@ -198,3 +198,44 @@ def dequantize(packed_ptr, scale_ptr, out_ptr, n, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     weight = tl.load(packed_ptr + at, mask=at < n).to(tl.float32) * tl.load(scale_ptr + at // 64, mask=at < n)
     tl.store(out_ptr + at, weight, mask=at < n)
+
+
+@triton.jit
+def convolution(x_ptr, w_ptr, out_ptr, C, H, W, F, KH, KW,
+                BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr):
+    """A padded NCHW convolution of one image, as a matmul of filters by patches that are never built."""
+    filters = tl.program_id(1) * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
+    pixels = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    depth = C * KH * KW
+    for start in range(0, depth, BLOCK_K):
+        k = start + tl.arange(0, BLOCK_K)
+        w = tl.load(w_ptr + filters * depth + k[None, :], mask=(filters < F) & (k[None, :] < depth), other=0.0)
+        channel = (k // (KH * KW))[:, None]
+        row, col = pixels // W + (k // KW % KH)[:, None] - KH // 2, pixels % W + (k % KW)[:, None] - KW // 2
+        inside = (channel < C) & (row >= 0) & (row < H) & (col >= 0) & (col < W)
+        acc = tl.dot(w, tl.load(x_ptr + (channel * H + row) * W + col, mask=inside, other=0.0), acc)
+    tl.store(out_ptr + filters * H * W + pixels, acc, mask=(filters < F) & (pixels < H * W))
+
+
+@triton.jit
+def upsample(x_ptr, out_ptr, n, W, factor, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    row, col = at // (W * factor), at % (W * factor)
+    tl.store(out_ptr + at, tl.load(x_ptr + row // factor * W + col // factor, mask=at < n), mask=at < n)
+
+
+@triton.jit
+def normalize_points(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    """Rows of three."""
+    rows, cols = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None], tl.arange(0, 4)[None, :]
+    inside = (rows < n) & (cols < 3)
+    x = tl.load(x_ptr + rows * 3 + cols, mask=inside, other=0.0).to(tl.float32)
+    tl.store(out_ptr + rows * 3 + cols, x / tl.sqrt(tl.sum(x * x, 1, keep_dims=True)), mask=inside)
+
+
+@triton.jit
+def masked_update(x_ptr, flags_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    flags = tl.load(flags_ptr + at, mask=at < n, other=0)
+    tl.store(out_ptr + at, tl.load(x_ptr + at, mask=flags, other=-1.0), mask=at < n)

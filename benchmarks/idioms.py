@@ -238,5 +238,35 @@ def sort(M, N):
                 lambda: [x.double().sort(1).values], {"torch": lambda: x.sort(1)}, moved=nbytes(x, out))
 
 
+@idiom((64, 56, 128), quick=(3, 9, 5))
+def convolution(C, side, filters):
+    x, w, out = randn(C, side, side), randn(filters, C, 3, 3), randn(filters, side, side)
+    return Case(lambda **c: kernels.convolution[cdiv(side * side, c["BLOCK_N"]), cdiv(filters, c["BLOCK_M"])](
+        x, w, out, C, side, side, filters, 3, 3, **c), TILES, [out],
+        lambda: [F.conv2d(x.double(), w.double(), padding=1)], {"torch": lambda: F.conv2d(x, w, padding=1)},
+        flops=2 * w.numel() * side * side)
+
+
+@idiom((700,), quick=(9,))
+def upsample(side):
+    x, out = randn(1, 1, side, side), randn(1, 1, 2 * side, 2 * side)
+    return flat_case(kernels.upsample, out.numel(), (x, out, out.numel(), side, 2), [out],
+                     lambda: [F.interpolate(x.double(), scale_factor=2)], lambda: F.interpolate(x, scale_factor=2))
+
+
+@idiom((1 << 18,), quick=(70,))
+def points(n):
+    x, out = randn(n, 3), randn(n, 3)
+    return Case(lambda **c: kernels.normalize_points[(cdiv(n, 256),)](x, out, n, 256, **c), ONE_ROW, [out],
+                lambda: [F.normalize(x.double())], {"torch": lambda: F.normalize(x, out=out)}, moved=nbytes(x, out))
+
+
+@idiom((1 << 21,), quick=(3001,))
+def masked_update(n):
+    x, flags, out = randn(n), randn(n) > 0, randn(n)
+    return flat_case(kernels.masked_update, n, (x, flags, out, n), [out], lambda: [x.double().where(flags, -1.0)],
+                     lambda: x.where(flags, -1.0))
+
+
 if __name__ == "__main__":
     sys.exit(bench.main(IDIOMS))

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     Axes = tuple[int, ...]  # for each axis of a tile, the axis of the box that it follows
     Steps = dict[int, Value]  # for each axis of the box that a value moves along; for a pointer, in bytes
 
-_SHORTEST_PERIOD = 8  # runs shorter than this cost more than computing each address
+SHORTEST_PERIOD = 8  # runs shorter than this cost more than computing each address
 _SAFE = 1 << 61  # two i64 values within this of zero can be subtracted
 _SAFE_STEP = 1 << 36
 
@@ -51,6 +51,7 @@ class Box:
         self.elements = Elements(context)
         self.holds = self.b.const(I1, 1)
         self.limit = extents[self.inner]
+        self.divisors: list[Value] = []  # run-time ones along the inner axis: no run is longer than these
         self._known: dict[tuple[Value, Axes], Steps] = {}
 
     def whole(self) -> Axes:
@@ -152,7 +153,7 @@ class Box:
 
     def keep_period(self, op: Value, offset: Value, steps: Steps, period: Value) -> None:
         """End the box where `offset` leaves the range from 0 to `period`."""
-        if period.kind == "const" and period.attr < _SHORTEST_PERIOD and self.inner in steps:
+        if period.kind == "const" and period.attr < SHORTEST_PERIOD and self.inner in steps:
             raise NotLinear(op)
         self.keep_sign(offset, steps, self.b.const(I1, 0))
         self.keep_sign(self.b.sub(offset, period), steps, self.b.const(I1, 1))
@@ -200,7 +201,11 @@ def _division(box: Box, op: Value, axes: Axes, xs: Steps, ys: Steps) -> Steps:
     box.require(b.and_(b.sle(0, x), b.slt(0, period)))
     offset = b.binary("srem" if signed else "urem", *[box.first(arg, axes) for arg in op.args])
     box.keep_period(op, b.resize(offset, I64, signed=False), steps, period)
-    return xs if op.kind.endswith("rem") else {}
+    if op.kind.endswith("rem"):
+        return xs
+    if period.kind != "const" and box.inner in steps:
+        box.divisors.append(period)
+    return {}
 
 
 def _bit_field(box: Box, op: Value, axes: Axes, xs: Steps, ys: Steps) -> Steps:

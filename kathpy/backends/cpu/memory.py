@@ -40,9 +40,10 @@ def _find_block(access: Access) -> _Block | None:
     try:
         box, steps, is_set = access.analyse(origin, {k: access.extents[k] for k in long_axes(access.shape)})
     except NotLinear as obstacle:
-        access.analyse(origin, {axis: access.extents[axis]})
+        access.expect_divisors(access.analyse(origin, {axis: access.extents[axis]})[0])
         context.note(op, f"{op.kind}: row by row through scratch, because rows depend on {_describe(obstacle)}")
         return None
+    access.expect_divisors(box)
     size = b.const(I64, access.type.size)
     is_consecutive = b.eq(steps.get(axis, context.zero), size)
     if is_const(is_consecutive, 0) or not context.options.enabled("in-place"):
@@ -70,10 +71,6 @@ def _copy_elements(access: Access, buffer: View, obstacle: NotLinear) -> None:
     access.copy_elements(buffer)
 
 
-def _has_spans(access: Access) -> bool:
-    return len(long_axes(access.shape)) == 1 and access.type.count > access.context.chunk
-
-
 def _either(access: Access, block: _Block | None, buffer: View, spans: bool) -> tuple[View, Value, Value]:
     """The view to use; whether any of it is in `buffer`; and from which column."""
     context, b, length = access.context, access.context.b, access.extents[access.axis]
@@ -98,7 +95,7 @@ def lower_load(context: Context, op: Value) -> View:
         _copy_elements(access, buffer, obstacle)
         return buffer
     must_copy = op in context.plan.copied or op.attr == "volatile"
-    spans = _has_spans(access) and not must_copy and op not in context.plan.read_whole
+    spans = access.has_spans and not must_copy and op not in context.plan.read_whole
     view, is_staged, start = _either(access, block, buffer, spans)
 
     def copy_block() -> None:
@@ -120,7 +117,7 @@ def lower_store(context: Context, op: Value) -> None:
     for leaf, aligned in context.plan.leaves(data).items():
         if block is not None and leaf.kind == "load" and leaf not in context.plan.copied:
             block.usable = b.and_(block.usable, _may_overwrite(access, block.view, leaf, aligned))
-    view, is_staged, start = _either(access, block, buffer, _has_spans(access))
+    view, is_staged, start = _either(access, block, buffer, access.has_spans)
     write_tile(context, data, access.need, view)
     b.branch(is_staged, lambda: access.copy_runs(buffer, start, block is not None), None, "unlikely")
 

@@ -24,18 +24,20 @@ if TYPE_CHECKING:
 
     Trip = Callable[..., Sequence[Value] | None]  # (the index of each vector, *carried) -> carried
 
+INDEPENDENT = "elementwise"  # the attr of a loop in whose trips no load reads what a store wrote
+
 
 def for_each(context: Context, extents: Sequence[Value], steps: Sequence[int], body: Callable[[Index], object],
-             index: Index = ()) -> None:
+             index: Index = (), attr: str | None = None) -> None:
     """Nested loops over `extents`. An axis whose step is 0 is left at 0."""
     axis = len(index)
     if axis == len(extents):
         body(index)
     elif steps[axis] == 0:
-        for_each(context, extents, steps, body, (*index, context.zero))
+        for_each(context, extents, steps, body, (*index, context.zero), attr)
     else:
         context.b.loop(0, extents[axis], steps[axis], (),
-                       lambda i: for_each(context, extents, steps, body, (*index, i)))
+                       lambda i: for_each(context, extents, steps, body, (*index, i), attr), attr)
 
 
 def each_element(context: Context, tiles: Sequence[Value], body: Callable[..., object], need: Need = ()) -> None:
@@ -80,7 +82,7 @@ class Nest:
     def rows(self, body: Callable[[Index], object], skip: int = NO_AXIS) -> None:
         """Loop over every axis but the inner one and `skip`."""
         steps = [int(axis not in (self.axis, skip)) for axis in range(len(self.extents))]
-        for_each(self.context, self.extents, steps, body)
+        for_each(self.context, self.extents, steps, body, attr=INDEPENDENT)
 
     def along(self, row: Index, initial: Sequence[Value], trip: Trip) -> Sequence[Value]:
         """Loop over the inner axis."""
@@ -95,7 +97,7 @@ class Nest:
             return trip([replaced(row, self.axis, b.add(column, k)) for k in range(0, step, self.lanes)], *carried)
 
         def over(start: Value, stop: Value, carried: Sequence[Value]) -> Sequence[Value]:
-            return b.loop(start, stop, step, carried, one_trip, "elementwise")
+            return b.loop(start, stop, step, carried, one_trip, INDEPENDENT)
 
         two_spans = [view for view in dict.fromkeys(self.views) if view.split is not None]
         if not two_spans:

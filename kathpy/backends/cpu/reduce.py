@@ -8,7 +8,7 @@ import math
 
 from kathpy.backends.cpu.axes import NO_AXIS, is_uniform, replaced
 from kathpy.backends.cpu.combine import Combiner
-from kathpy.backends.cpu.nests import Nest
+from kathpy.backends.cpu.nests import INDEPENDENT, Nest
 from kathpy.backends.cpu.views import lane_type
 from kathpy.bir.types import INTS
 
@@ -132,7 +132,7 @@ class _Reduction:
                                     self.nest.lanes * len(columns))
             return self.accumulate(indices, flat)
 
-        flat = context.b.loop(0, self.nest.extents[self.axis], 1, [*self.start] * len(columns), trip, "elementwise")
+        flat = context.b.loop(0, self.nest.extents[self.axis], 1, [*self.start] * len(columns), trip, INDEPENDENT)
         for index, state in zip(columns, self.states(flat)):
             self.deliver(index, self.accumulator.finish(state))
 

@@ -14,11 +14,11 @@ from __future__ import annotations
 
 from kathpy.backends.cpu.axes import NO_AXIS, inner_axis, long_axes, replaced
 from kathpy.backends.cpu.elements import Elements
-from kathpy.backends.cpu.linear import Box
-from kathpy.backends.cpu.nests import for_each
+from kathpy.backends.cpu.linear import SHORTEST_PERIOD, Box
+from kathpy.backends.cpu.nests import Nest, for_each, transpose
 from kathpy.backends.cpu.views import lane_type, spread
 from kathpy.bir.rules import is_const
-from kathpy.bir.types import I1, I32, I64, INTS, Type
+from kathpy.bir.types import I1, I32, I64, INTS, PTR, Type
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from kathpy.backends.cpu.views import Index, View
     from kathpy.bir.builder import Builder
     from kathpy.bir.ir import Value
+
+_COSTLY_ADDRESS = 12  # instructions, from which a gather's addresses are first computed by vectors
 
 
 class Run:
@@ -64,6 +66,8 @@ class Access:
         self.extents = context.extents(self.shape, self.need)
         length = self.shape[self.axis] if self.shape else 1
         self.fill_lanes = min(context.lanes(self.type.bits), length) if length > 4 else 1
+        self.has_spans = len(long_axes(self.shape)) == 1 and self.type.count > context.chunk
+        self.divisors: list[Value] = []
 
     def buffer(self) -> View:
         """Scratch for the tile. A load's rows have room after them for a fill to overshoot."""
@@ -79,6 +83,11 @@ class Access:
         box.steps(self.mask, box.whole())
         return box, steps, box.first(self.mask, box.whole())
 
+    def expect_divisors(self, box: Box) -> None:
+        """Note what may cut runs short. The copy by elements that takes over then has no use for a head in place."""
+        self.divisors = box.divisors
+        self.has_spans = self.has_spans and not box.divisors
+
     def copy_elements(self, buffer: View) -> None:
         """A masked-off element goes to or from a spare slot, which spares a branch on data."""
         context, b = self.context, self.context.b
@@ -87,17 +96,37 @@ class Access:
         if self.other is not None:
             b.store(spare, self.other)
 
-        def copy(index: Index) -> None:
-            address = elements.at(self.pointer, index)
-            if self.mask is not None:
-                address = b.select(elements.at(self.mask, index), address, spare)
-            staged = buffer.address(b, index)
-            b.store(*((staged, b.load(element, address)) if self.is_load else (address, b.load(element, staged))))
+        def address_at(get: Callable[[Value], Value]) -> Value:
+            address = get(self.pointer)
+            if self.mask is None:
+                return address
+            return b.select(get(self.mask), address, spread(b, spare, address.type.count))
 
-        for_each(context, self.extents, [1] * len(self.shape), copy)
+        nest = Nest(context, self.shape, self.need, [self.pointer, self.mask or self.pointer], most_vectors=2)
+        addresses = context.dense(self.pointer.type) if nest.lanes >= 4 and nest.cost >= _COSTLY_ADDRESS else None
+        if addresses is not None:
+            nest.each(lambda index: nest.put(addresses, index, address_at(lambda tile: nest.get(tile, index))))
+
+        def copy(index: Index) -> None:
+            address = (address_at(lambda tile: elements.at(tile, index)) if addresses is None
+                       else b.load(PTR, addresses.address(b, index)))
+            self._move(element, buffer.address(b, index), address)
+
+        nest = Nest(context, self.shape, self.need, [], most_lanes=1, most_vectors=1 if addresses is None else 4)
+        nest.each(copy)
+
+    def _move(self, type: Type, staged: Value, address: Value) -> None:
+        source, target = (address, staged) if self.is_load else (staged, address)
+        self.context.b.store(target, self.context.b.load(type, source))
 
     def copy_runs(self, buffer: View, start: Value, stacked: bool) -> None:
-        self.each_run(buffer, start, stacked, self._copy_run)
+        """If a divisor known only at run time turns out to cut the runs short, elements are copied instead."""
+        b = self.context.b
+        are_short = b.const(I1, 0)
+        for divisor in self.divisors:
+            are_short = b.or_(are_short, b.slt(divisor, SHORTEST_PERIOD))
+        b.branch(are_short, lambda: self.copy_elements(buffer),
+                 lambda: self.each_run(buffer, start, stacked, self._copy_run))
 
     def each_run(self, buffer: View, start: Value, stacked: bool, action: Callable[[Run], None]) -> None:
         """Apply `action` to the unmasked runs of every row, from column `start` on.
@@ -144,12 +173,9 @@ class Access:
         if self.is_load and is_const(run.step, 0):
             return self._fill(run, lambda address: b.load(lane_type(self.type.element), address))
 
-        def move(type: Type, staged: Value, address: Value) -> None:
-            b.store(*((staged, b.load(type, address)) if self.is_load else (address, b.load(type, staged))))
-
         def by_elements(staged: Value, address: Value) -> None:
-            b.loop(0, run.count, 1, (), lambda i: move(INTS[8 * size], b.ptradd(staged, b.mul(i, size)),
-                                                       b.ptradd(address, b.mul(i, run.step))))
+            b.loop(0, run.count, 1, (), lambda i: self._move(INTS[8 * size], b.ptradd(staged, b.mul(i, size)),
+                                                             b.ptradd(address, b.mul(i, run.step))))
 
         words = min(context.lanes(32), self.shape[self.axis] * size // 4)
         if words < 2:
@@ -158,13 +184,34 @@ class Access:
 
         def by_vectors(staged: Value, address: Value) -> None:
             def move_vector(offset: Value) -> None:
-                move(I32.shaped((words,)), b.ptradd(staged, offset), b.ptradd(address, offset))
+                self._move(I32.shaped((words,)), b.ptradd(staged, offset), b.ptradd(address, offset))
 
             b.loop(0, last, 4 * words, (), move_vector)
             move_vector(last)  # which overlaps the one before
 
-        b.branch(b.and_(b.eq(run.step, size), b.sle(0, last)),
-                 lambda: run.each_row(b, by_vectors), lambda: run.each_row(b, by_elements))
+        def by_strides() -> None:
+            side = min(context.lanes(self.type.bits), 8, *[self.shape[axis] for axis in long_axes(self.shape)[-2:]])
+            is_turned = b.and_(b.eq(run.stride, size), b.sle(side, b.smin(run.count, run.height)))
+            b.branch(b.and_(is_turned, int(side >= 4 and run.step.kind != "const")),
+                     lambda: self._copy_turned(run, side), lambda: run.each_row(b, by_elements))
+
+        b.branch(b.and_(b.eq(run.step, size), b.sle(0, last)), lambda: run.each_row(b, by_vectors), by_strides)
+
+    def _copy_turned(self, run: Run, side: int) -> None:
+        """For strides that prove at run time to be those of a transpose. The last blocks overlap the ones before."""
+        b, size, type = self.context.b, self.type.size, INTS[self.type.bits].shaped((side,))
+
+        def block(row: Value, column: Value) -> None:
+            row, column = b.smin(row, b.add(run.height, -side)), b.smin(column, b.add(run.count, -side))
+            staged = b.ptradd(b.ptradd(run.staged, b.mul(row, run.staged_stride)), b.mul(column, size))
+            address = b.ptradd(b.ptradd(run.address, b.mul(row, size)), b.mul(column, run.step))
+            rows = [b.ptradd(staged, b.mul(run.staged_stride, k)) for k in range(side)]
+            columns = [b.ptradd(address, b.mul(run.step, k)) for k in range(side)]
+            sources, targets = (columns, rows) if self.is_load else (rows, columns)
+            for target, vector in zip(targets, transpose(self.context, [b.load(type, source) for source in sources])):
+                b.store(target, vector)
+
+        b.loop(0, run.count, side, (), lambda column: b.loop(0, run.height, side, (), lambda row: block(row, column)))
 
     def _fill(self, run: Run, value_at: Callable[[Value], Value]) -> None:
         """This may overshoot by most of a vector, into elements that are written later or into padding."""
