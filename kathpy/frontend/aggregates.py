@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from kathpy.frontend.constants import unwrap
+from types import FunctionType
+
+from kathpy.frontend.constants import constexpr, unwrap
 from kathpy.frontend.context import HIDDEN_KEYWORDS, builtin, error, pure
 from kathpy.frontend.function import ConstexprFunction, Source
 from kathpy.frontend.parameters import Param, always, bind
@@ -45,7 +47,7 @@ class Aggregate(Composite):
                         "make a changed copy with triton.aggregate_replace")
         value = unwrap(value)
         if self._fields[name].is_constexpr:
-            value = static(value)
+            value = constexpr(static(value))  # as the host and foreign builtins expect it
         elif isinstance(value, (int, float)):
             value = to_tensor(value)
         vars(self)[name] = value
@@ -57,6 +59,9 @@ class Aggregate(Composite):
 def _as_method(member: Any) -> Any:
     if isinstance(member, Source) and not isinstance(member, ConstexprFunction):
         return builtin(lambda *args, **keywords: member(*args, **keywords))
+    function = member.__func__ if isinstance(member, (staticmethod, classmethod)) else member
+    if isinstance(function, FunctionType):
+        pure(function)  # so it may take tensors
     return member
 
 

@@ -11,7 +11,7 @@ The variables that a loop carries are those that it assigns and that exist befor
 from __future__ import annotations
 
 from kathpy import limits
-from kathpy.frontend.builtins import debug, loops
+from kathpy.frontend.builtins import blocks, debug, loops
 from kathpy.frontend.constants import constexpr
 from kathpy.frontend.context import error
 from kathpy.frontend.evaluate import KernelExpressions, Unbound
@@ -70,8 +70,7 @@ class Frame(KernelExpressions):
 
     ALTERNATIVES = {"Break": _NO_JUMPS, "Continue": _NO_JUMPS, "Raise": "use tl.static_assert or tl.device_assert",
                     "Lambda": "write a @triton.jit function", "FunctionDef": "move the function out of the kernel",
-                    "Import": "move it out of the kernel", "ImportFrom": "move it out of the kernel",
-                    "NamedExpr": "assign in a statement of its own"}
+                    "Import": "move it out of the kernel", "ImportFrom": "move it out of the kernel"}
     loops_around = 0
 
     def body(self, statements: Sequence[Any]) -> Any:
@@ -87,7 +86,7 @@ class Frame(KernelExpressions):
             if node is None:
                 pending.pop()
                 continue
-            self.node = node
+            self.node, self.statement_block = node, self.b.block
             self.budget.spend(1)
             outcome = STATEMENTS.get(type(node), unsupported)(self, node)
             if isinstance(outcome, _Path):
@@ -122,30 +121,29 @@ class Frame(KernelExpressions):
         pass
 
     def run_Expr(self, node: Any) -> None:
-        self.value(node.value)
-
-    def _assign_all(self, node: Any, targets: Sequence[Any], value: Any) -> None:
-        """Plain assignment ends a number's life as a constexpr."""
-        self.node = node
-        for target in targets:
-            self.assign(target, to_tensor(value) if isinstance(value, (int, float)) else to_literal(value))
+        if isinstance(self.value(node.value), blocks.block_pointer) and hasattr(node.value, "func"):
+            self.node = node
+            raise error("this block pointer is never used", "tl.advance returns a new one: `p = tl.advance(p, ...)`")
 
     def run_Assign(self, node: Any) -> None:
-        self._assign_all(node, node.targets, self.value(node.value))
+        value = self.value(node.value)
+        for target in node.targets:
+            self.node = node.value
+            self.assign_plainly(target, value)
 
     def run_AnnAssign(self, node: Any) -> None:
+        is_constexpr = annotation_of(node.annotation, self.value) is constexpr
         if node.value is None:
-            return
-        value = self.value(node.value)
-        if annotation_of(node.annotation, self.value) is constexpr:
-            self.assign(node.target, static(value))
+            self.declared_constexprs.update(target_names(node.target) if is_constexpr else ())
+        elif is_constexpr:
+            self.assign(node.target, static(self.value(node.value)))
         else:
-            self._assign_all(node, [node.target], value)
+            self.assign_plainly(node.target, self.value(node.value))
 
     def run_AugAssign(self, node: Any) -> None:
         old, operand = self.value(node.target), self.value(node.value)
         self.at(node)
-        self._assign_all(node, [node.target], self.binary(OPERATORS[type(node.op)], old, operand))
+        self.assign_plainly(node.target, self.binary(OPERATORS[type(node.op)], old, operand))
 
     def run_Assert(self, node: Any) -> None:
         condition, message = self.value(node.test), self.value(node.msg) if node.msg else ""
@@ -175,7 +173,7 @@ class Frame(KernelExpressions):
         condition = self.condition(node.test)
         if isinstance(condition, bool):
             return iter(node.body if condition else node.orelse)
-        names = assigned_names(node)
+        names = assigned_names(node, self.origin)
         before, arms, paths = self._snapshot(names), (self.new_block(), self.new_block()), []
         for arm, statements in zip(arms, (node.body, node.orelse)):
             with self.b.inside(arm):
@@ -280,7 +278,7 @@ class Frame(KernelExpressions):
         """Build a loop's blocks, again if the body changes a constant, then emit it. The last results are variables."""
         if node.orelse:
             raise error("a run-time loop cannot have an `else`", "it would always run, so put it after the loop")
-        names = assigned_names(node)
+        names = assigned_names(node, self.origin)
         own = target_names(node.target) if hasattr(node, "target") else []
         before = self._snapshot({name: True for name in names if name not in own})
         carried = {name: value for name, value in before.items() if names[name] and not isinstance(value, Unbound)}

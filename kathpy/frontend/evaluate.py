@@ -19,7 +19,7 @@ from kathpy.frontend.foreign import Semantic, kernel_tuple
 from kathpy.frontend.function import ConstexprFunction, Source
 from kathpy.frontend.merge import Mismatch, align, join
 from kathpy.frontend.parameters import bind, parameters_of_function
-from kathpy.frontend.semantics import CONSTEXPR_HINT, as_condition, cast, to_tensor
+from kathpy.frontend.semantics import CONSTEXPR_HINT, as_condition, cast, to_literal, to_tensor
 from kathpy.frontend.syntax import Origin, too_deep
 from kathpy.frontend.tensor import Composite, describe, is_dynamic, static, tensor, type_of
 
@@ -69,6 +69,8 @@ class KernelExpressions(Expressions):
         super().__init__(origin, variables)
         self.b = builder()
         self.on_attribute = on_attribute
+        self.statement_block: Block | None = None  # where the statement being built began
+        self.declared_constexprs: set[str] = set()  # by an annotation without a value
 
     def at(self, node: Any) -> None:
         self.node = node
@@ -181,6 +183,25 @@ class KernelExpressions(Expressions):
 
     def items(self, iterable: Any) -> Any:
         return super().items(iterable.values if isinstance(iterable, loops.static_range) else iterable)
+
+    def assign_plainly(self, target: Any, value: Any) -> None:
+        """Plain assignment ends a number's life as a constexpr."""
+        if isinstance(target, ast.Name) and target.id in self.declared_constexprs:
+            self.assign(target, static(value))
+        elif isinstance(target, (ast.Tuple, ast.List)):
+            for part, item in self.unpacked(target, value):
+                self.assign_plainly(part, item)
+        else:
+            self.assign(target, to_tensor(value) if isinstance(value, (int, float)) else to_literal(value))
+
+    def value_NamedExpr(self, node: Any) -> Any:
+        value = self.value(node.value)
+        self.node = node
+        if self.b.block is not self.statement_block:
+            raise error("`:=` is not supported in the test of a `while` or in a run-time conditional expression",
+                        "assign in a statement of its own")
+        self.assign_plainly(node.target, value)
+        return self.variables[node.target.id]
 
     def assign_part(self, target: Any, value: Any) -> None:
         owner = self.value(target.value)

@@ -36,7 +36,7 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.In: lambda x, y: x in y, ast.NotIn: lambda x, y: x not in y,
 }
 _KEYWORDS = {"FunctionDef": "def", "AsyncFunctionDef": "async def", "ClassDef": "class", "ImportFrom": "import",
-             "Delete": "del", "NamedExpr": ":=", "Starred": "*", "YieldFrom": "yield from", "TryStar": "try"}
+             "Delete": "del", "Starred": "*", "YieldFrom": "yield from", "TryStar": "try"}
 _READABLE_DUNDERS = ("__name__", "__version__")
 _SHALLOW = 12  # levels of calls or blocks that fit under Python's default recursion limit
 _FRAMES_NEEDED = 16 * (limits.NESTING + limits.INLINE_DEPTH)
@@ -118,7 +118,7 @@ class Expressions:
             if isinstance(failure, CompileError) and failure.loc is not None or self.node is None:
                 raise
             # As in Triton, what a builtin objected to is also the cause.
-            cause = failure.__cause__ or isinstance(failure, CompileError) and ValueError(failure.message)
+            cause = failure.__cause__ or type(failure) is CompileError and ValueError(failure.message)
             raise self._located(failure) from cause or None
         finally:
             budget.users -= 1
@@ -386,13 +386,15 @@ class Expressions:
         if type(target) is ast.Name:
             self.variables[target.id] = value
         elif isinstance(target, (ast.Tuple, ast.List)):
-            self.node = target
-            self._unpack(target.elts, value)
+            for part, item in self.unpacked(target, value):
+                self.assign(part, item)
         else:
             self.node = target
             self.assign_part(target, value)
 
-    def _unpack(self, targets: list[Any], value: Any) -> None:
+    def unpacked(self, pattern: Any, value: Any) -> list[tuple[Any, Any]]:
+        """Each target in a tuple of targets, with its share of `value`."""
+        self.node, targets = pattern, pattern.elts
         if not isinstance(value, (*safety.CONTAINERS, str)):
             raise error(f"cannot unpack {describe(value)} into {len(targets)} variables")
         items = self.items(value)
@@ -402,8 +404,7 @@ class Expressions:
                 items[index:index + rest] = [self.admit(items[index:index + rest])]
         if len(items) != len(targets):
             raise error(f"cannot unpack {len(items)} values into {len(targets)} variables")
-        for target, item in zip(targets, items):
-            self.assign(target.value if isinstance(target, ast.Starred) else target, item)
+        return list(zip([target.value if isinstance(target, ast.Starred) else target for target in targets], items))
 
     def assign_part(self, target: Any, value: Any) -> None:
         """Assign to a subscript or an attribute."""

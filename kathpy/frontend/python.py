@@ -107,6 +107,11 @@ class Python(Expressions):
             self.at(node)
             raise error(f"assertion failed{message}")
 
+    def run_Try(self, node: Any) -> str | None:
+        """No handler ever runs: whatever fails in the body is an error."""
+        leaving = self.block(node.body) or self.block(node.orelse)
+        return self.block(node.finalbody) or leaving
+
     def run_Raise(self, node: Any) -> None:
         raise error("this `raise` was reached while compiling")
 

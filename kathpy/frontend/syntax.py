@@ -75,7 +75,7 @@ def target_names(target: Any) -> list[str]:
     return names
 
 
-def assigned_names(statement: Any) -> dict[str, bool]:
+def assigned_names(statement: Any, origin: Origin) -> dict[str, bool]:
     """Each variable that a compound statement binds, and whether any binding is more than a loop's target."""
     if not hasattr(statement, "assigned"):
         names: dict[str, bool] = {}
@@ -91,6 +91,9 @@ def assigned_names(statement: Any) -> dict[str, bool]:
                     for name in target_names(target):
                         names.setdefault(name, False)
                 pending += [*node.body, *getattr(node, "orelse", ())][::-1]
+        if any(":=" in line for line in origin.lines[statement.lineno - 1:statement.end_lineno]):
+            from ast import walk
+            names.update({node.target.id: True for node in walk(statement) if isinstance(node, ast.NamedExpr)})
         statement.assigned = names
     return statement.assigned
 

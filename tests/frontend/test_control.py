@@ -124,6 +124,18 @@ def test_comprehensions_and_loops_over_tuples_unroll():
     assert values(body, x=(tl.int32, [10, 20])) == [[23, 43]]
 
 
+def test_walrus_binds_like_an_assignment_and_is_carried():
+    body = """
+    SIZE: tl.constexpr
+    last, SIZE = 0, 2
+    for k in range(n):
+        if (last := k * k) > 99:
+            pass
+    keep(last + tl.arange(0, SIZE))
+    """
+    assert values(body, n=(tl.int32, 4)) == [[9, 10]]
+
+
 def test_dead_branches_may_hold_anything():
     body = "if tl.float32.is_int():\n    raise tl.cidv(lambda: missing)\nelse:\n    keep(1)"
     assert values(body) == [1]
