@@ -38,7 +38,9 @@ def _positions(k, length, tiled):
     """A run of consecutive integers, and about where it starts and ends."""
     ramp = f"tl.arange(0, {length})"
     if tiled:
-        return k.let("r", f"pid * {length} + {ramp}"), 0, length * k.programs
+        run = f"pid * {length} + {ramp}"
+        hinted = f"tl.max_contiguous(tl.multiple_of({run}, {length}), {length})"
+        return k.let("r", hinted if k.chance(0.15) else run), 0, length * k.programs
     how = k.weighted({"zero": 8, "number": 3, "counter": 8 * bool(k.counters), "program": 1, "wide": 1})
     if how == "number":
         start = k.pick(1, 3, length, 16, k.between(-length, length))
@@ -85,6 +87,9 @@ def _scrambled(k, r, length):
         lambda: f"({r} + {k.number(k.pick(127, 255) - k.between(0, length))}).to(tl.{k.pick('int8', 'uint8')})"
                 + ".to(tl.int32)",
         lambda: f"{r} * {k.number(0)}",
+        lambda: f"-{r} << {k.number(k.between(0, 2))}",
+        lambda: f"{k.number(100)} {k.pick('%', '//')} ({r} | 1)",
+        lambda: f"({r}.to(tl.int64) * {k.argument(k.pick(3, 2**40 + 1, 2**62), 'int64')}) {k.pick('% 37', '& 63')}",
         lambda: f"{r} * {r} % {k.number(modulus)}",
         lambda: f"tl.abs({r} - {k.number(length // 2)})",
         lambda: f"({k.value(k.dtype(INTS), (length,))} & {k.pick(3, 31)}).to(tl.int32)",
@@ -92,9 +97,10 @@ def _scrambled(k, r, length):
 
 
 def _bound_test(k, r, low, high):
-    limit = k.number(k.pick(k.between(low, high), k.between(low, high), high - 1, high, high + 5, low + 1, low))
+    limit = k.number(k.pick(k.between(low, high), k.between(low, high), high - 1, high, high + 5, low + 1, low,
+                            k.between((low + high) // 2, high)))
     return k.weighted({
-        lambda: f"{r} < {limit}": 14,
+        lambda: f"{r} < {limit}": 14 / k.oddness**2,
         lambda: f"{r} {k.pick('>=', '>', '<=', '!=', '==')} {limit}": 4,
         lambda: f"({r} >= {k.number(low + k.between(0, 3))}) & ({r} < {limit})": 2,
         lambda: f"{limit} - {r} > 0": 1,
@@ -110,49 +116,49 @@ def _bound_test(k, r, low, high):
 def _mask(k, shape, ramps, parts):
     rank, terms = len(shape), []
     for axis, (r, low, high) in enumerate(ramps):
-        if k.chance(0.75):
+        if k.chance(0.75) or rank == 1:
             is_early = k.chance(0.5)  # compared before the axes are added, or after
             test = _bound_test(k, r if is_early else on_axis(r, axis, rank), low, high)
             terms.append(on_axis(f"({test})", axis, rank) if is_early else f"({test})")
-    if rank > 1 and k.chance(0.15):
+    if rank > 1 and k.odd(0.2):
         first, second = (on_axis(ramps[axis][0], axis, rank) for axis in k.rng.sample(range(rank), 2))
         terms.append(f"({first} + {k.number(k.between(-3, 3))} {k.pick('>=', '<', '==')} {second})")
-    if rank and k.chance(0.08):
+    if rank and k.odd(0.1):
         terms.append(f"({' + '.join(parts)} < {k.number(k.between(0, shape[0] * shape[-1]))})")
-    if k.chance(0.12) or not terms:
+    if k.odd(0.15) or not terms:
         terms.append(f"{k.value('int1', shape if k.chance(0.6) else ())}")
     text = terms[0]
     for term in terms[1:]:
-        text = f"{text} & {term}" if k.chance(0.9) else f"({text} {k.pick('|', '^')} {term})"
-    return k.let("m", f"~({text})" if k.chance(0.05) else text)
+        text = f"({text} {k.pick('|', '^')} {term})" if k.odd(0.15) else f"{text} & {term}"
+    return k.let("m", f"~({text})" if k.odd(0.07) else text)
 
 
 def new_layout(k, shape, distinct):
     rank = len(shape)
     order = list(range(rank))[::-1] if k.chance(0.75) else k.rng.sample(range(rank), rank)  # innermost first
     tiled = rank > 0 and k.programs > 1 and k.chance(0.5)
-    stride, parts, ramps = k.pick(1, 1, 1, 1, 1, 1, 2, -1), [None] * rank, [None] * rank
+    stride, parts, ramps = k.pick(2, -1) if k.odd(0.3) else 1, [None] * rank, [None] * rank
     is_distinct = True
     for axis in order:
         length, is_tiled_axis = shape[axis], tiled and axis == order[-1]
         ramps[axis] = _positions(k, length, is_tiled_axis)
         index, spread = ramps[axis][0], length
-        if not distinct and k.chance(0.3):
+        if not distinct and k.odd(0.45):
             index, is_distinct = k.let("i", _scrambled(k, index, length)), False
-        elif not is_tiled_axis and k.chance(0.15):
+        elif not is_tiled_axis and k.odd(0.2):
             text, spread = _permuted(k, index, length)
             index = k.let("i", text)
         scale = "" if stride == 1 and k.chance(0.7) else f" * {k.number(stride)}"
         parts[axis] = on_axis(index, axis, rank) + scale
-        stride = abs(stride) * (spread + k.pick(0, 0, 0, 1, 3, 16)) * (-1 if k.chance(0.04) else 1)
+        stride = abs(stride) * (spread + k.pick(0, 0, 0, 1, 3, 16)) * (-1 if k.odd(0.07) else 1)
     if not rank:
         parts = [k.pick(*k.counters, k.number(k.between(0, 9)), "pid")]
     mask = _mask(k, shape, ramps, parts) if k.chance(0.7 if rank else 0.3) else None
     if rank and k.chance(0.5):
         parts = [k.let("o", " + ".join(parts))]
-        if mask and k.chance(0.05):  # lanes that are masked off may point anywhere
+        if mask and k.odd(0.08):  # lanes that are masked off may point anywhere
             parts = [k.let("o", f"tl.where({mask}, {parts[0]}, {k.pick(INT_MAX, -2**30)})")]
-    if rank == 1 and k.chance(0.04):  # each offset is widened by itself, so this sum never overflows
+    if rank == 1 and k.odd(0.06):  # each offset is widened by itself, so this sum never overflows
         parts += [k.argument(number) for number in (INT_MAX, INT_MAX, -INT_MAX, -INT_MAX)]
     k.scope.append(Layout(shape, parts, mask, is_distinct, tiled and is_distinct, abs(stride)))
     return k.scope[-1]
@@ -161,7 +167,7 @@ def new_layout(k, shape, distinct):
 def layout(k, shape, distinct=False):
     """Often one that is in use already, since lowering looks for accesses that match."""
     known = [old for old in k.visible(Layout) if old.shape == shape and (old.distinct or not distinct)]
-    return k.pick(*known) if known and k.chance(0.65) else new_layout(k, shape, distinct)
+    return k.pick(*known) if known and k.chance(0.75) else new_layout(k, shape, distinct)
 
 
 def shared_buffer(k, dtype, limit):

@@ -40,7 +40,7 @@ class Setting(NamedTuple):
 @functools.lru_cache(maxsize=1)
 def _prepared(text, case_type):
     case = case_type.parse(text)
-    function, arguments = case.build(TARGETS["x86-64"], Options(fuse_multiply_add=case.fuse))
+    function, arguments = case.build(TARGETS["x86-64"], Options(fuse_multiply_add=case.fuse, asserts=True))
     return function, arguments, Reference(case, function, arguments)
 
 
@@ -97,8 +97,9 @@ def difference(case, setting):
     """What is wrong, in words, or "" if nothing is. Raises Undefined, and whatever the compiler raises."""
     function, arguments, reference = _prepared(case.text(), type(case))
     target = TARGETS[setting.arch]
-    options = Options(fuse_multiply_add=case.fuse, verify=not setting.fast, disabled=frozenset(setting.disabled),
-                      num_warps=setting.warps or 4, num_stages=setting.stages or 3)
+    options = Options(fuse_multiply_add=case.fuse, asserts=True, verify=not setting.fast,
+                      disabled=frozenset(setting.disabled), num_warps=setting.warps or 4,
+                      num_stages=setting.stages or 3)
     if target.is_gpu:
         function, arguments = case.build(target, options)
         function = _AddBarriers(function).run() if reference.revisits else function

@@ -63,17 +63,25 @@ class Draft:
         self.scope = []  # variables, layouts and pointers that later lines may use
         self.counters = []  # of the loops around this line
         self.fuse = self.chance(0.5)
-        self.grid = self.pick((1, 1, 1), (1, 1, 1), (2, 1, 1), (3, 1, 1), (2, 2, 1), (1, 2, 1), (1, 1, 2))
-        self.programs = prod(self.grid)
+        self.oddness = self.pick(0.1, 0.4, 1)  # plain addresses and masks are the ones that get optimised
+        self.has_infinities = self.chance(0.15)  # among whole numbers; their sums too are the same in any order
+        self.grid = self.weighted({(1, 1, 1): 4, (2, 1, 1): 2, (3, 1, 1): 1, (2, 2, 1): 1, (1, 2, 1): 1, (1, 1, 2): 1})
         self.dtypes = [self.weighted({"float32": 5, "int32": 4, **dict.fromkeys(INTS[1:] + FLOATS[1:], 1)})
                        for _ in range(self.between(1, 3))]
         self.lengths = [self.pick(1, 2, 4, 4, 8, 8, 16, 16, 32, 64) for _ in range(self.between(1, 3))]
         self.shapes = [self.new_shape() for _ in range(self.between(1, 2))]
 
+    @property
+    def programs(self):
+        return prod(self.grid)
+
     # Choices
 
     def chance(self, probability):
         return self.rng.random() < probability
+
+    def odd(self, probability):
+        return self.chance(probability * self.oddness)
 
     def pick(self, *choices):
         return self.rng.choice(choices)
@@ -95,7 +103,9 @@ class Draft:
     def new_shape(self):
         rank = self.weighted({0: 1, 1: 8, 2: 10, 3: 2})
         if rank == 1 and self.chance(0.6):
-            return (self.pick(32, 64, 128, 256, 512),)
+            return (self.pick(32, 64, 64, 128, 128, 256, 256, 512, 1024),)
+        if rank == 2 and self.chance(0.25):  # long enough to be trimmed to a mask
+            return self.pick((2, 128), (4, 64), (1, 256), (64, 4), (8, 128), (16, 64), (32, 32), (64, 16))
         shape = [self.length() for _ in range(rank)]
         while prod(shape) > (1024 if self.chance(0.3) else 256):
             shape[shape.index(max(shape))] //= 2

@@ -42,9 +42,11 @@ def matmul(k):
     dtype = k.pick("float32", "float32", "float32", *DOT_OPERANDS)
     operands = k.pick(*DOT_OPERANDS[dtype], *["float8e4nv"] * (dtype == "float32" and k.chance(0.3)))
     rows, columns, step = (k.pick(1, 2, 4, 8, 16, 16, 16, 32, 32, 32, 64) for _ in range(3))
+    if k.programs > 4:
+        rows, columns, step = k.pick(2, 8, 16), k.pick(32, 32, 64), 32
     while rows * columns * k.programs > 4096:
         rows, columns = max(rows // 2, 1), max(columns // 2, 1)
-    across = k.pick(*(count for count in (1, 2, 3, 4) if k.programs % count == 0))
+    across = k.pick(*(count for count in (1, 1, 2, 3) if k.programs % count == 0))
     m, n = (k.pick(size, k.between(1, size), size - 1 or 1) for size in (k.programs // across * rows, across * columns))
     trips = k.pick(0, 1, 2, 2, 3, 3, 5, min(9, 200 // step))
     depth = max(0, trips * step - k.pick(0, k.between(0, step - 1)))

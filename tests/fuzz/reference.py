@@ -113,6 +113,7 @@ def _require_exact(element, *terms):
     """Each term is a count and some factors, as lists. Their sum must not depend on its order."""
     total = 0
     for count, *factors in terms:
+        factors = [[0.0, *filter(math.isfinite, numbers)] for numbers in factors]
         if not all(number.is_integer() for numbers in factors for number in numbers):
             raise Undefined("a sum of fractions")
         total += count * math.prod(max(map(abs, numbers)) for numbers in factors)

@@ -13,10 +13,13 @@ _STEP = 400  # the most that an accumulator gains in one trip
 def generate(rng):
     """A random Case. `rng` is a `random.Random`."""
     k = Generator(rng)
+    is_matmul = k.chance(0.12)
+    if is_matmul and k.chance(0.4):  # enough programs to share a packed operand
+        k.grid = k.pick((5, 1, 1), (3, 2, 1), (8, 1, 1))
     x, y, _ = k.grid
     ids = ["tl.program_id(0)", f"tl.program_id(1) * {k.pick(x, 'tl.num_programs(0)')}", f"tl.program_id(2) * {x * y}"]
     k.line("pid = " + " + ".join(text for axis, text in enumerate(ids) if not axis or k.grid[axis] > 1))
-    if k.chance(0.12):
+    if is_matmul:
         k.fuel = 3
         k.scope.append(matmul(k))
         _statements(k, k.between(0, 1))
@@ -31,11 +34,14 @@ def generate(rng):
 def _statements(k, count):
     for _ in range(count):
         k.fuel = k.between(2, 8) if len(k.lines) < 45 else 0
+        waiting = len(k.afterwards)
         can_nest = k.depth < 3 and len(k.lines) < 45
         k.weighted({
-            define: 4, store: 5, store_in_place: 12 * k.aliasing, atomic: 1, barrier: 0.2,
+            define: 4, store: 5, store_in_place: 12 * k.aliasing, atomic: 1, barrier: 0.2, assertion: 0.2,
             loop: 4 * can_nest, branch: 2 * can_nest, leave: 0.5 * (k.depth == 1),
         })(k)
+        while len(k.afterwards) > waiting:
+            k.afterwards.pop()()
 
 
 def _observe(k, start):
@@ -51,6 +57,11 @@ def define(k):
 
 def barrier(k):
     k.line("tl.debug_barrier()")
+
+
+def assertion(k):
+    x = k.value(k.dtype(INTS), k.shape())
+    k.line(f'tl.device_assert(({x} | 1) != 0, "odd numbers are not zero")')
 
 
 def _masked(pointer):
@@ -84,7 +95,7 @@ def store_in_place(k, pointer=None):
 
 def atomic(k):
     shape, dtype = k.shape(), k.dtype(("int32", "int64", "uint32", "uint64", "float32", "float64"))
-    operation = k.pick("add", "add", "max", "min", *("and", "or", "xor") * (dtype in INTS))
+    operation = k.pick("add", "add", *("max", "min") * (not k.has_infinities), *("and", "or", "xor") * (dtype in INTS))
     if k.chance(0.6):  # lanes and programs meet, so the old values depend on their order
         limit = 100 if dtype in FLOATS else None
         pointer = addresses.pointer(k, k.buffer(dtype, operation, limit and 3), dtype, addresses.layout(k, shape))
@@ -160,6 +171,24 @@ def _carry_accumulator(k):
     return update
 
 
+def _carry_total(k):
+    """A tile that gathers what a reduction after the block then totals."""
+    dtype, shape = k.dtype(INTS[:2] + ("float32", "float64")), k.pick(k.shape() or (4,), (128,), (2, 128))
+    how, axis = k.pick("sum", "sum", "max", "min"), k.between(0, len(shape) - 1)
+    start = k.pick("0", "0", "2", 'float("-inf")' if (how, dtype[0]) == ("max", "f") else "-9")
+    acc = k.let("acc", f"tl.full({shape}, {start}, tl.{dtype})")
+    k.afterwards.append(lambda: k.define(f"tl.{how}({acc}, {axis})", dtype, shape[:axis] + shape[axis + 1:]))
+
+    def update():
+        k.fuel = k.between(1, 3)
+        mask, x = addresses.layout(k, shape).mask, k.value(dtype, shape, _STEP)
+        x = f"tl.where({mask}, {x}, 0)" if mask and k.chance(0.3) else f"{x}"
+        new = f"{acc} + {x}" if how == "sum" else f"tl.{how}imum({acc}, {x})"
+        k.line(f"{acc} = tl.where({mask}, {new}, {acc})" if mask and k.chance(0.3) else f"{acc} = {new}")
+
+    return update
+
+
 def _carry_pointer(k):
     dtype, is_shared = k.dtype(), k.chance(k.aliasing)
     buffer = addresses.shared_buffer(k, dtype, None) if is_shared else input_buffer(k, dtype, None)
@@ -171,6 +200,8 @@ def _carry_pointer(k):
         if is_shared and k.chance(0.5):
             store_in_place(k, pointer)
         step = k.pick(k.number(k.pick(1, -1, 5, where.span, -where.span)), *k.counters, None)
+        if k.chance(0.1):
+            k.line(f"{pointer.name} = tl.where({k.value('int1', ())}, {pointer.name} + 2, {pointer.name})")
         if step is None:
             step = f"({cast(k, k.value(k.dtype(INTS), () if is_shared else where.shape), 'int32')} & 7)"
         k.line(f"{pointer.name} {k.pick('+=', '+=', '-=')} {step}")
@@ -185,11 +216,12 @@ def _carry_offsets(k):
     name = k.let("c", f"(tl.arange(0, {length}) + {start}).to(tl.{dtype})")
     mask = f"({name}.to(tl.int32) < {k.number(start + k.between(0, 3 * length))})" if k.chance(0.7) else None
     k.scope.append(addresses.Layout((length,), [name], mask, length <= 256, False, 4 * length + 256))
-    return lambda: k.line(f"{name} += {k.argument(min(k.pick(length, 1, 3), 100), dtype)}")
+    step = k.argument(min(k.pick(length, 1, 3), 100), dtype)
+    return lambda: k.line(k.pick("{0} += {1}", "{0} = {1} + {0}", "{0} -= {1}", "{0} += 2").format(name, step))
 
 
 def _carried(k, low):
-    kinds = {_carry_value: 6, _carry_accumulator: 3, _carry_pointer: 3, _carry_offsets: 1}
+    kinds = {_carry_value: 6, _carry_accumulator: 3, _carry_total: 2, _carry_pointer: 3, _carry_offsets: 1}
     return [k.weighted(kinds)(k) for _ in range(k.between(low, 2))]
 
 

@@ -20,6 +20,7 @@ class Generator(Draft):
         super().__init__(rng)
         self.fuel, self.nesting = 0, 0
         self.favourites = []  # variables that the next value should depend on
+        self.afterwards = []  # what to write once the current statement's blocks have ended
         self.aliasing = self.pick(0, 0.3, 0.8)  # how often memory is both loaded and stored
         # Each kernel does without some features, which makes the others meet more often.
         self.producers = {producer: weight for producer, weight in PRODUCERS.items() if self.chance(0.6)} | LEAVES
@@ -144,11 +145,12 @@ def load_from(k, pointer, limit=None):
         other = k.operand(dtype, shape, limit)
         bound = None if bound is None or other.bound is None else max(bound, other.bound)
         sure, rest = sure and other.sure, f"{rest}, other={other}"
-    elif mask and limit is None and dtype in FLOATS and k.chance(0.2):
-        bound, rest = None, rest + ', other=float("-inf")'
+    elif mask and dtype in FLOATS and (k.chance(0.5) if k.has_infinities else limit is None and k.chance(0.2)):
+        bound = bound if k.has_infinities else None
+        rest += f', other=float("{k.pick("-inf", "-inf", "inf", "nan")}")'
     elif mask and k.chance(0.7):
         rest += f", other={k.pick(0, 0, 1)}" + ".0" * ("float" in dtype)
-    expression = f"tl.load({pointer.name}{rest})"
+    expression = f"tl.load({pointer.name}{rest}{', volatile=True' * k.odd(0.03)})"
     if dtype in FP8:
         return Var(k.let("v", expression), dtype, shape, bound)
     return k.define(expression, dtype, shape, bound, sure)
@@ -338,7 +340,7 @@ def gather(k, dtype, shape, limit):
 
 @producer(0.4)
 def sort(k, dtype, shape, limit):
-    if not shape or not 2 <= shape[-1] <= 8 or dtype == "int1":
+    if not shape or not 2 <= shape[-1] <= 8 or dtype == "int1" or k.has_infinities:
         return None
     x = k.value(dtype, shape, limit or 100)
     return k.define(f"tl.sort({x}, descending={k.chance(0.5)})", dtype, shape, x.bound)
@@ -362,7 +364,7 @@ def reduction(k, dtype, shape, limit):
         each = (limit or EXACT[dtype]) // count
         x = k.value(dtype, old, each) if each else None
         return x and k.define(f"tl.sum({x}, {axis}).to(tl.{dtype})", dtype, shape, x.bound * count)
-    if how.startswith("arg") and axis is not None:
+    if how.startswith("arg") and axis is not None and not k.has_infinities:
         return k.define(f"tl.{how}({k.value(k.dtype(), old, 100)}, {axis}).to(tl.{dtype})", dtype, shape)
     x = k.value(dtype, old, limit)
     if how == "pair":
@@ -371,6 +373,21 @@ def reduction(k, dtype, shape, limit):
         return k.define(f"{sums} ^ {ors}.to(tl.{dtype})", dtype, shape)
     text = f"tl.reduce({x}, {axis}, larger)" if how == "larger" else f"tl.{how.removeprefix('arg')}({x}, {axis})"
     return k.define(f"{text}.to(tl.{dtype})", dtype, shape, x.bound)
+
+
+@producer(6)
+def normalise(k, dtype, shape, limit):
+    """A tile meets its own reduction, as in a softmax."""
+    if not shape or dtype == "int1":
+        return None
+    axis, how = k.pick(len(shape) - 1, k.between(0, len(shape) - 1)), k.pick("sum", "max", "min")
+    count = shape[axis] if how == "sum" else 1
+    each = (limit or EXACT[dtype]) // (count + 1) if dtype in FLOATS and (limit or how == "sum") else None
+    if each == 0:
+        return None
+    x = k.value(dtype, shape, each)
+    total = f"tl.{how}({x}, {axis}, keep_dims=True).to(tl.{dtype})"
+    return k.define(f"{x} - {total}", dtype, shape, x.bound * (count + 1) if each else None)
 
 
 @producer(3)
