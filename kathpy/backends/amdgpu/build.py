@@ -31,7 +31,7 @@ _ONE_SCALAR = frozenset(("v_lshlrev_b64", "v_lshrrev_b64", "v_ashrrev_i64"))
 
 
 class Body:
-    """The `imm` of an instruction: its lines, and the mask of lanes that run them unless all do."""
+    """The `imm` of an instruction: its lines, and the mask of lanes that run the last unless all do."""
 
     __slots__ = ("lines", "mask")
 
@@ -106,8 +106,20 @@ class MachineBuilder:
         return Instruction(_FORMS[old is not None, early, note], outs, [old, *ins] if old else list(ins),
                            Body(lines, mask), self.loc)
 
-    def effect(self, *lines: Line, mask: Word = None, old: Temp | None = None, early: bool = False) -> None:
-        self.append(self.instruction(lines, EFFECT, mask, old, early))
+    def effect(self, *lines: Line, mask: Word = None, early: bool = False) -> None:
+        self.append(self.instruction(lines, EFFECT, mask, early=early))
+
+    def partial_write(self, line: Line, old: Words, mask: Word = None, note: str | None = EFFECT) -> None:
+        """A line that leaves `old` in whatever it does not write of its result."""
+        if any(type(word) is not int for word in old):
+            self.append(self.instruction([line], note, mask, self.temporary(old, self.vectors),
+                                         early=self.generation.replays_loads))
+            return
+        out = line.outs[0]
+        width = 2 if "v_mov_b64" in self.generation.opcodes and not any(old) and out.count > 1 else 1
+        fills = [Line(f"v_mov_b{32 * width}", (Register(at, width, out.temp),), (old[at],))
+                 for at in range(0, out.count, width)]
+        self.append(self.instruction([*fills, line], note, mask, early=True))
 
     def pure(self, key: object, make: Callable[[], tuple[Instruction, Any]]) -> Any:
         """What `make` gives besides its instruction, which is made only if no equal one is in scope."""

@@ -10,7 +10,7 @@ from kathpy.backends.amdgpu.generations import GENERATIONS, Generation
 from kathpy.backends.amdgpu.hazards import pad_hazards
 from kathpy.backends.amdgpu.kernel import Kernel, Unit
 from kathpy.backends.amdgpu.lines import ACCUMULATORS, VCC, VECTORS
-from kathpy.backends.amdgpu.schedule import sweep
+from kathpy.backends.amdgpu.schedule import schedule
 from kathpy.backends.amdgpu.select import HANDLERS, Selector, family
 from kathpy.backends.amdgpu.services import provide_services
 from kathpy.backends.amdgpu.waits import insert_waits
@@ -58,7 +58,7 @@ def _compile(function: Function, facts: Facts, generation: Generation, options: 
     available = min(budget, 256)
     while True:
         selector = Selector(function, facts, generation, available - kept_back)
-        allocation = allocate(sweep(selector.run(), set()), [selector.scalars, selector.vectors])
+        allocation = allocate(schedule(selector.run()), [selector.scalars, selector.vectors])
         scalar_spills, vector_spills = (allocation.spill_bytes.get(bank, 0) // 4
                                         for bank in (selector.scalars, selector.vectors))
         used, holders = (allocation.used >> VECTORS).bit_length(), -(-scalar_spills // generation.wave_size)

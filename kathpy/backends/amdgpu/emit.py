@@ -84,7 +84,7 @@ class Emitter:
         self.loc, mask = node.loc, node.imm.mask
         for line in node.imm.lines:
             self.add(Line(line.name, [*map(placed, line.outs)], [*map(placed, line.ins)], line.modifiers, line.offset),
-                     ALL_ONES if mask is None else placed(mask))
+                     placed(mask) if mask is not None and line is node.imm.lines[-1] else ALL_ONES)
 
     def jump(self, jump: Jump) -> None:
         if jump.test:

@@ -17,6 +17,7 @@ from kathpy.bir.types import F32
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from typing import Any
 
     from kathpy.backends.amdgpu.build import Word, Words
     from kathpy.bir.ir import Value
@@ -64,13 +65,15 @@ def _half(s: Selector, value: Value) -> Half | None:
     return s.word(word), 0
 
 
-def _mixed(s: Selector, name: str, operands: Sequence[Half | Word], old: Register | None = None) -> Register:
+def _mixed_operands(s: Selector, operands: Sequence[Half | Word]) -> tuple[Words, tuple[str, ...]]:
     halves = [x if type(x) is tuple else (x, None) for x in operands]
-    modifiers = tuple([f"{field}:[{','.join(map(str, flags))}]" for field, flags in (
-        ("op_sel", [half or 0 for _, half in halves]), ("op_sel_hi", [int(half is not None) for _, half in halves]))
-        if any(flags)])
-    ins = s.for_vector_unit(name, [word for word, _ in halves])
-    return s.computed(name, s.vectors, 1, ins, modifiers, old and old.temp)
+    fields = {"op_sel": [half or 0 for _, half in halves], "op_sel_hi": [int(half is not None) for _, half in halves]}
+    return (s.for_vector_unit("v_fma_mix_f32", [word for word, _ in halves]),
+            tuple([f"{field}:[{','.join(map(str, flags))}]" for field, flags in fields.items() if any(flags)]))
+
+
+def _mixed(s: Selector, name: str, operands: Sequence[Half | Word], old: Register | None = None) -> Register:
+    return s.computed(name, s.vectors, 1, *_mixed_operands(s, operands), old and old.temp)
 
 
 def _as_multiply_add(s: Selector, op: Value) -> list[Half | Word]:
@@ -102,13 +105,32 @@ def widen_half(s: Selector, op: Value) -> Word:
 
 @selects("single_to_half", "f32")
 def round_half(s: Selector, op: Value) -> Word:
-    return _mixed(s, "v_fma_mixlo_f16", _rounding(s, op, op.args[0]), s.constant(s.vectors, [0]))
+    out = s.new(s.vectors)
+    s.partial_write(Line("v_fma_mixlo_f16", (out,), *_mixed_operands(s, _rounding(s, op, op.args[0]))), (0,), note=None)
+    return out
 
 
 def _whole_word(s: Selector, low: Value, high: Value) -> Word:
     """The word whose halves these are, or None."""
     halves = _half(s, low), _half(s, high)
     return halves[0][0] if halves[0] and halves == ((halves[0][0], 0), (halves[0][0], 1)) else None
+
+
+def _two_steps_of_a_dot(s: Selector, op: Value) -> Word:
+    """Two chained multiply-adds as one instruction, if their factors are halves that other products share."""
+    inner = op.args[2]
+    if "v_dot2_f32_f16" not in s.generation.opcodes or inner.kind != "muladd" or not s.may_pair(op, inner):
+        return None
+    pairs = list(zip(inner.args[:2], op.args[:2]))
+    if not all(x.kind == "half_to_single" and s.facts.readers[x] > 1 for pair in pairs for x in pair):
+        return None
+
+    def joined(low: Any, high: Any) -> Word:
+        return s.vector("v_perm_b32", high[0], low[0], 0x05040100 + 0x0202 * (low[1] | high[1] << 16))
+
+    s.paired.add(op)
+    factors = [_whole_word(s, low, high) or joined(_half(s, low), _half(s, high)) for low, high in pairs]
+    return s.vector("v_dot2_f32_f16", *factors, s.word(inner.args[2]))
 
 
 @selects("round_pair", "f32")
@@ -128,6 +150,8 @@ def round_pair(s: Selector, op: Value) -> Word:
 @selects(" ".join(_PLAIN), "f32 f64")
 def arithmetic(s: Selector, op: Value) -> Word:
     name, bits = _PLAIN[op.kind], op.type.bits
+    if op.kind == "muladd" and (fused := _two_steps_of_a_dot(s, op)):
+        return fused
     if _is_multiply_add(op) and any(arg.kind == "half_to_single" and s.absorbs(op, arg) for arg in op.args):
         operands = _as_multiply_add(s, op)
         if not any(arg.kind == "const" and arg.attr not in (0.5, 1, 2, 4) for arg in op.args):  # it takes no literal
@@ -139,7 +163,7 @@ def arithmetic(s: Selector, op: Value) -> Word:
         return _apply(s, name, 64, *sources)
     if name in ("min", "max"):
         for inner, other in zip(op.args, reversed(sources)):
-            if inner.kind == op.kind and s.absorbs(op, inner) and inner not in s.paired:
+            if inner.kind == op.kind and s.may_pair(op, inner):
                 s.paired.add(op)
                 return _apply(s, name + "3", 32, *[source(s, arg) for arg in inner.args], other)
     return with_neighbour(s, op, f"v_{name}_f32") or _apply(s, name, 32, *sources)

@@ -119,6 +119,8 @@ def add_long(s: Selector, x: Words, y: Words, kind: str = "add") -> Words:
     if not any(map(is_vector, x + y)):
         second = "s_addc_u32" if kind == "add" else "s_subb_u32"
         return s.through_flag((f"s_{kind}_u32", 1, x[0], y[0]), (second, 1, x[1], y[1]))
+    if kind == "add" and "v_lshl_add_u64" in s.generation.opcodes:
+        return words_of(s.vector("v_lshl_add_u64", s.pair(x), 0, s.pair(y), width=2))
     low, carry = s.with_carry(f"v_{kind}_co_u32", x[0], y[0], wants_carry=True)
     return low, s.with_carry(f"v_{kind}_co_ci_u32", x[1], y[1], carry)[0]
 
@@ -142,7 +144,7 @@ def _as_product(s: Selector, value: Value) -> tuple[str, Word, Word] | None:
 @selects("add ptradd", "i64")
 def add_pair(s: Selector, op: Value) -> Words:
     x, y = op.args
-    product = _as_product(s, y) if y.kind != "const" and s.words(y)[1] != 0 and s.absorbs(op, y) else None
+    product = _as_product(s, y) if not s.is_uniform(y) and y.block is op.block else None
     if product:
         return words_of(s.with_carry(*product, s.operand(x), width=2)[0])
     return add_long(s, long_words(s, x), long_words(s, y))

@@ -96,5 +96,5 @@ def matrix_product(s: Selector, op: Value) -> Register:
     total, out = s.words(op.args[2]), s.new(s.vectors, op.type.count)
     old = s.temporary(total, s.vectors) if any(total) else None
     signs = ("neg_lo:[1,1,0]",) if op.attr.endswith("iu8") else ()
-    s.effect(Line(op.attr, (out,), (b, a, out if old else 0), signs), old=old, early=True)
+    s.append(s.instruction([Line(op.attr, (out,), (b, a, out if old else 0), signs)], old=old, early=True))
     return out

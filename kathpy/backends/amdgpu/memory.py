@@ -55,6 +55,13 @@ def _mask(s: Selector, flag: Value) -> Word:
     return None if word == ALL_ONES else word
 
 
+def _access(s: Selector, line: Line, mask: Word, other: Words) -> None:
+    if line.outs and mask is not None:
+        s.partial_write(line, other, mask)
+    else:
+        s.effect(line, mask=mask, early=s.generation.replays_loads)
+
+
 def _load_suffix(size: int) -> str:
     return f"u{8 * size}" if size < 4 else f"b{8 * size}"
 
@@ -75,8 +82,7 @@ def load_global(s: Selector, op: Value) -> Register:
     out = s.new(s.vectors, max(size // 4, 1))
     line = Line(f"global_load_{_load_suffix(size)}", (out,), (address, base),
                 s.generation.volatile if volatility else (), offset)
-    old = None if mask is None else s.temporary(s.words(op.args[2]), s.vectors)
-    s.effect(line, mask=mask, old=old, early=s.generation.replays_loads)
+    _access(s, line, mask, s.words(op.args[2]))
     if volatility:
         s.effect(Line("fence", modifiers=("loads",)))
     return out
@@ -101,10 +107,8 @@ def atomic(s: Selector, op: Value) -> Register | None:
     if order in ("release", "acq_rel"):
         s.effect(*map(fixed_line, rules.release), fence)
     out = s.new(s.vectors, op.type.bits // 32) if op in s.facts.readers else None
-    old = s.constant(s.vectors, [0] * out.count).temp if out and mask is not None else None
     modifiers = generation.returning * bool(out) + rules.modifiers
-    s.effect(Line(name, (out,) if out else (), (address, data, base), modifiers, offset), mask=mask, old=old,
-             early=generation.replays_loads)
+    _access(s, Line(name, (out,) if out else (), (address, data, base), modifiers, offset), mask, (0, 0))
     if order in ("acquire", "acq_rel"):
         s.effect(fence, *map(fixed_line, rules.acquire))
     return out

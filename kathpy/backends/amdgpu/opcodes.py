@@ -71,6 +71,7 @@ s_load_b128                smem    2:s_load_dwordx4 2:s_load_dwordx4 2    2
 s_load_b256                smem    3:s_load_dwordx8 3:s_load_dwordx8 3    3
 v_nop                      vop1    0    0    0    0
 v_mov_b32                  vop1    1    1    1    1
+v_mov_b64                  vop1    56   -    -    -
 v_clz_i32_u32              vop1    45:v_ffbh_u32 57:v_ffbh_u32 57   57
 v_cvt_f32_i32              vop1    5    5    5    5
 v_cvt_f32_u32              vop1    6    6    6    6
@@ -138,6 +139,7 @@ v_div_fixup_f32            vop3    478  351  551  551
 v_lshlrev_b64              vop3    655  767  828  287
 v_lshrrev_b64              vop3    656  768  829  829
 v_ashrrev_i64              vop3    657  769  830  830
+v_lshl_add_u64             vop3    520  -    -    -
 v_ldexp_f64                vop3    644  360  811  811
 v_add_f64                  vop3    640  356  807  258
 v_mul_f64                  vop3    641  357  808  262
@@ -183,7 +185,7 @@ v_pk_mul_f16               vop3p   16   16   16   16
 v_fma_mix_f32              vop3p   32   32   32   32
 v_fma_mixlo_f16            vop3p   33   33   33   33
 v_fma_mixhi_f16            vop3p   34   34   34   34
-v_dot2_f32_f16             vop3p   35   19   19   19
+v_dot2_f32_f16             vop3p   -    19   19   19
 v_accvgpr_read_b32         vop3p   88   -    -    -
 v_accvgpr_write_b32        vop3p   89   -    -    -
 v_wmma_f32_16x16x16_f16    vop3p   -    -    64   64

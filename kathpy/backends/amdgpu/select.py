@@ -53,7 +53,7 @@ class Selector(MachineBuilder):
         self.facts = facts
         self.arguments = Arguments(function)
         self.values: dict[Value, Words] = {}
-        self.paired: set[Value] = set()  # the minima and maxima that have absorbed another
+        self.paired: set[Value] = set()  # the links of a chain that have absorbed the one before
         self.loc = function.loc
         self.mask_type = f"b{generation.wave_size}"
         self.argument_pointer, self.thread_id = self.new(self.scalars, 2), self.new(self.vectors)
@@ -101,6 +101,9 @@ class Selector(MachineBuilder):
     def absorbs(self, op: Value, arg: Value) -> bool:
         """Whether `op` can do the work of its operand without doing it twice, or more often."""
         return self.facts.readers.get(arg) == 1 and arg.block is op.block and not self.is_uniform(arg)
+
+    def may_pair(self, op: Value, arg: Value) -> bool:
+        return self.absorbs(op, arg) and arg not in self.paired
 
     def test(self, condition: Value) -> tuple[Any, ...]:
         """The step of `through_flag` that sets `scc` if a flag is true in any lane."""
