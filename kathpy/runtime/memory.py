@@ -75,6 +75,9 @@ def _from_data_ptr(array: Any) -> Memory:
     owner = array
     while not hasattr(owner, "untyped_storage") and getattr(owner, "base", None) is not None:
         owner = owner.base  # of a reinterpreted tensor
+        if hasattr(owner, "__array_interface__"):
+            memory = _from_numpy(owner)
+            return Memory(address, element_spelling(array.dtype), "cpu", (memory.start, memory.size), memory.writable)
     extent = address, 0
     if hasattr(owner, "untyped_storage"):
         storage = owner.untyped_storage()

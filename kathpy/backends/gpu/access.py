@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 ACCESSES = frozenset(("load", "store", "atomic", "cas"))
 _SECTOR = 32  # bytes that memory moves at once
-_FEW_SECTORS = 32  # for a warp; fewer cost less than a trip through shared memory
+_FEW_SECTORS = 8  # for a warp; fewer cost less than a trip through shared memory
 
 
 def mask_of(op: Value) -> Value | None:
@@ -32,7 +32,8 @@ class Access:
         self.count = op.args[0].type.count
         self.lane_bits = log2(hardware.warp_size)
         self.obstacle = ""  # why the vectors are not wider
-        self.run = self._longest_run(hardware.widest_access if op.kind in ("load", "store") else self.size)
+        has_vectors = op.kind in ("load", "store") or op.attr[0] == "add" and op.type.element in hardware.vector_atomics
+        self.run = self._longest_run(hardware.widest_access if has_vectors else self.size)
         vector = self.run[:max(log2(self.count) - thread_bits, 0)]
         self.layout = spread([bit for bit in self._nearest_first() if bit not in vector], thread_bits)
 
@@ -67,7 +68,8 @@ class Access:
         """The index bits that one instruction of one thread covers."""
         layout = layout or self.layout
         taken = [bit in layout for bit in self.run]
-        return self.run[:taken.index(True)] if True in taken else self.run
+        vector = self.run[:taken.index(True)] if True in taken else self.run
+        return [] if self.op.kind == "atomic" and self.size << len(vector) <= 4 else vector  # not one word of halves
 
     def vector_bytes(self) -> int:
         return self.size << len(self.vector())
@@ -85,7 +87,7 @@ class Access:
     def adopt(self, layout: Layout) -> None:
         """Use `layout`, if that costs less than converting to it. The cache forgives a load half its sectors."""
         allowance = 2 if self.op.kind == "load" else 1
-        if self._sectors(layout) <= max(self._sectors(self.layout) * allowance, _FEW_SECTORS):
+        if self._sectors(layout) <= max(self._sectors(self.layout), _FEW_SECTORS) * allowance:
             self.layout = layout
 
     def describe(self) -> str:

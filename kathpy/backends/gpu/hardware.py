@@ -40,14 +40,15 @@ class MatrixInstruction:
 class Hardware:
     def __init__(self, *, warp_size: int, shared_bytes: int, widest_access: int = 16, max_threads: int = 1024,
                  matrix_instructions: tuple[MatrixInstruction, ...] = (), paired_roundings: tuple[Type, ...] = (),
-                 load_matrix: bool = False, store_matrix: bool = False, async_copies: bool = False,
-                 group_mma: bool = False) -> None:
+                 vector_atomics: tuple[Type, ...] = (), load_matrix: bool = False, store_matrix: bool = False,
+                 async_copies: bool = False, group_mma: bool = False) -> None:
         self.warp_size = warp_size
         self.shared_bytes = shared_bytes  # the most that one program can have
         self.widest_access = widest_access  # in bytes, for one thread
         self.max_threads = max_threads
         self.matrix_instructions = matrix_instructions  # the first that fits a dot is taken; if none does, FMAs
         self.paired_roundings = paired_roundings  # the elements that `round_pair` can make
+        self.vector_atomics = vector_atomics  # the elements that `atomic_global` can add a vector of words to
         # Whether the ops of these names exist. Lowering makes none that does not.
         self.load_matrix = load_matrix
         self.store_matrix = store_matrix

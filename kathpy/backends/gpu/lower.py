@@ -8,7 +8,7 @@ number of elements that a thread holds.
 
 from __future__ import annotations
 
-from kathpy.backends.gpu import dot, memory, reduce, report
+from kathpy.backends.gpu import dot, gather, memory, reduce, report
 from kathpy.backends.gpu.barriers import place_barriers, place_buffers
 from kathpy.backends.gpu.layout import VIEWS, Layout, apply, inverse, log2, mapped, source_bits
 from kathpy.backends.gpu.pipeline import Pipeline
@@ -40,7 +40,7 @@ def lower(function: Function, hardware: Hardware, options: Options) -> Function:
     if threads > hardware.max_threads:
         raise ResourceError(function.loc, f"out of resource: threads, {threads} needed but the limit is "
                             f"{hardware.max_threads}", hint="reduce num_warps")
-    function = prepare(function, hardware, options.fuse_multiply_add)
+    function = prepare(function, hardware, options)
     plan = Plan(function, hardware, log2(threads))
     for value in plan.layouts:
         if value.type.count > _MOST_ELEMENTS * threads:
@@ -186,7 +186,7 @@ class Lowering:
 _LOWERINGS: dict[str, Callable[[Lowering, Value], None]] = {
     "if": Lowering.lower_if, "for": Lowering.lower_for, "while": Lowering.lower_while,
     "load": memory.lower_load, "store": memory.lower_store, "atomic": memory.lower_atomic, "cas": memory.lower_atomic,
-    "reduce": reduce.lower_reduce, "scan": reduce.lower_scan, "gather": reduce.lower_gather,
-    "histogram": reduce.lower_histogram, "dot": dot.lower_dot,
+    "reduce": reduce.lower_reduce, "scan": reduce.lower_scan, "gather": gather.lower_gather,
+    "histogram": gather.lower_histogram, "dot": dot.lower_dot,
     "print": report.lower_print, "assert": report.lower_assert, "asm": report.lower_asm,
 }

@@ -116,8 +116,10 @@ def lower_atomic(lowering: Lowering, op: Value) -> None:
         name = "i64" if element.is_pointer else element.name
         kind, attr = ("cas_global", (element.size, *op.attr)) if is_cas else (
             "atomic_global", (op.attr[0], name, *op.attr[1:]))
-        olds += threads.unpack(b.emit(kind, data[0].type, (address, *data, mask), attr), element, 1)
+        olds += threads.unpack(b.emit(kind, data[0].type, (address, *data, mask), attr), element,
+                               1 << len(access.vector()))
     if is_scalar and sem in ("acquire", "acq_rel"):
         mark(b, Region(None), AFTER_WRITE)
     if op in lowering.plan.uses:
-        lowering.tiles.hold(op, access.layout, from_owners(threads, dict(zip(_firsts(access), olds)), access.layout))
+        offsets = [offset for vector in _vectors(access) for offset in vector]
+        lowering.tiles.hold(op, access.layout, from_owners(threads, dict(zip(offsets, olds)), access.layout))

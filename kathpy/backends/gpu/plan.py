@@ -147,7 +147,7 @@ class Plan:
             elif kind == "dot":
                 self._connect_dot(op)
             elif kind == "gather":
-                self._link(op, op.args[1:])
+                self._link(op, [arg for arg in op.args if arg.type.shape == op.type.shape])
             elif op.args and op.args[0].type.shape and (kind in _WALK_OPERANDS or OPS[kind].meaning is not None):
                 self._counts[op] = op.args[0].type.count
                 self._link(op, op.args)

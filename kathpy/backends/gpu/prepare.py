@@ -1,14 +1,16 @@
 """Rewrite tile BIR into the forms that GPU lowering expects.
 
-    x * y + z              ->  muladd, if nothing else reads the product
-    (p + offsets) + step   ->  (p + step) + offsets, so that a loop keeps one narrow register for each address
-    acc + dot(a, b, 0)     ->  dot(a, b, acc)
-    any dot                ->  one with a 32- or 64-bit accumulator, on operands that a matrix
-                               instruction takes if a cheap step can make them so
+    x * y + z                   ->  muladd, if nothing else reads the product
+    (p + offsets) + step        ->  (p + step) + offsets, so that a loop keeps one narrow register for each address
+    a short loop over gathers   ->  its trips in a row, so that a sort's partners are known
+    acc + dot(a, b, 0)          ->  dot(a, b, acc)
+    any dot                     ->  one with a 32- or 64-bit accumulator, on operands that a matrix
+                                    instruction takes if a cheap step can make them so
 """
 
 from __future__ import annotations
 
+from kathpy.backends.gpu.access import ACCESSES
 from kathpy.backends.gpu.tiling import find_instruction
 from kathpy.bir.prune import prune
 from kathpy.bir.rewrite import Rewriter
@@ -21,31 +23,49 @@ if TYPE_CHECKING:
 
     from kathpy.backends.gpu.hardware import Hardware
     from kathpy.bir.ir import Function, Value
+    from kathpy.options import Options
 
+_MOST_UNROLLED_TRIPS, _MOST_UNROLLED_ELEMENTS = 16, 16  # the second, in one thread
 _TF32_BITS = -1 << 13
 
 
-def prepare(function: Function, hardware: Hardware, fuses: bool) -> Function:
-    return prune(_Prepare(function, hardware, fuses).run())
+def prepare(function: Function, hardware: Hardware, options: Options) -> Function:
+    return prune(_Prepare(function, hardware, options).run())
 
 
 class _Prepare(Rewriter):
-    def __init__(self, old: Function, hardware: Hardware, fuses: bool) -> None:
+    def __init__(self, old: Function, hardware: Hardware, options: Options) -> None:
         super().__init__(old)
         self.hardware = hardware
-        self.fuses = fuses
+        self.fuses = options.fuse_multiply_add
+        self.largest_unrolled = _MOST_UNROLLED_ELEMENTS * options.num_warps * hardware.warp_size
         self.uses: dict[Value, int] = {}
         for op in old.body.walk():
             for arg in op.args:
                 self.uses[arg] = self.uses.get(arg, 0) + 1
 
     def visit(self, op: Value) -> None:
+        if op.kind == "for" and (trips := self.trips_to_unroll(op)):
+            carried = [self.get(arg) for arg in op.args[3:]]
+            for trip in trips:
+                carried = self.inline(op.blocks[0], [self.b.const(op.args[0].type, trip), *carried])
+            self.values.update(zip(op.results, carried))
+            return
         rewrite = _REWRITES.get(op.kind)
         new = rewrite(self, op) if rewrite else None
         if new is None:
             super().visit(op)
         else:
             self.values[op] = new
+
+    def trips_to_unroll(self, loop: Value) -> range:
+        bounds, inside = [self.get(arg) for arg in loop.args[:3]], list(loop.blocks[0].walk())
+        if (any(bound.kind != "const" for bound in bounds) or not bounds[2].attr
+                or any(op.kind in ACCESSES or op.kind in ("dot", "reduce", "scan") for op in inside)
+                or not any(op.kind == "gather" and op.type.count <= self.largest_unrolled for op in inside)):
+            return range(0)
+        trips = range(*(bound.attr for bound in bounds))
+        return range(0) if trips[_MOST_UNROLLED_TRIPS:] else trips
 
     def advance(self, op: Value) -> Value | None:
         pointers, step = map(self.get, op.args)

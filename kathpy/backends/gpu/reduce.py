@@ -1,28 +1,22 @@
-"""Reductions, scans, gathers and histograms: the ops whose threads exchange values.
+"""Reductions and scans.
 
-A reduction or a scan deals with its axis one index bit at a time. A bit in registers costs only the
+Each deals with its axis one index bit at a time. A bit in registers costs only the
 combiner, one in lanes a shuffle, and those in warps one trip through shared memory for them all.
 """
 
 from __future__ import annotations
 
-from kathpy.backends.gpu.barriers import READ, WRITE, mark
 from kathpy.backends.gpu.convert import convert
 from kathpy.backends.gpu.layout import (
     Bits,
     Layout,
     apply,
     axis_bits,
-    bits_between,
-    log2,
     mapped,
-    register_bits,
     without,
 )
-from kathpy.backends.gpu.shared import SharedTile, packed
-from kathpy.backends.gpu.threads import lowered, words_for
 from kathpy.bir.ops import OPS
-from kathpy.bir.types import I1, I32, VOID
+from kathpy.bir.types import I1
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -168,44 +162,3 @@ def lower_scan(lowering: Lowering, op: Value) -> None:
     items = _Scan(lowering, op).run(items, layout, axis_bits(op.args[0].type.shape, op.attr[0]))
     for result, tile in zip(op.results, _unzipped(items)):
         lowering.tiles.hold(result, layout, tile)
-
-
-def _row_major(lowering: Lowering, value: Value) -> SharedTile:
-    element = lowered(value.type)
-    return SharedTile.allocate(lowering.threads, element, packed(bits_between(1, value.type.count), element.size))
-
-
-def lower_gather(lowering: Lowering, op: Value) -> None:
-    b, tiles, (source, indices) = lowering.b, lowering.tiles, op.args
-    tile, home, layout = _row_major(lowering, source), lowering.home(source), lowering.plan.layout(op)
-    written, chosen = tiles.whole(source, home), tiles.whole(indices, layout)
-    mark(b, tile.buffer, WRITE)
-    tile.write(home, written)
-    shape, size = source.type.shape, tile.element.size
-    images = [bit for axis in reversed(range(len(shape)))
-              for bit in ([0] * log2(op.type.shape[axis]) if axis == op.attr else axis_bits(shape, axis))]
-    rows = tile.addresses(mapped(images, layout), [apply(images, offset) for offset in chosen])
-    stride = size * (axis_bits(shape, op.attr) or [0])[0]
-    mark(b, tile.buffer, READ)
-    elements = {}
-    for row, (offset, index) in zip(rows, chosen.items()):
-        address = b.add(b.mul(b.and_(index, shape[op.attr] - 1), stride), row)
-        word = b.emit("load_shared", words_for(tile.element, 1), (address,), size)
-        elements[offset] = lowering.threads.unpack(word, tile.element, 1)[0]
-    tiles.hold(op, layout, elements)
-
-
-def lower_histogram(lowering: Lowering, op: Value) -> None:
-    b, tiles, (source, mask) = lowering.b, lowering.tiles, op.args
-    tile, home, layout = _row_major(lowering, op), lowering.home(source), lowering.plan.layout(op)
-    values, flags = tiles.whole(source, home), tiles.whole(mask, home)
-    registers = register_bits(layout, op.type.count)
-    mark(b, tile.buffer, WRITE)
-    tile.write(layout, tiles.whole(b.const(op.type, 0), layout))
-    mark(b, tile.buffer, WRITE)
-    for offset, value in values.items():
-        wide = value if value.type.bits >= 32 else b.cast("zext", value, I32)
-        counts = b.and_(b.and_(flags[offset], b.ult(wide, op.type.count)), lowering.threads.is_owner(home))
-        b.emit("add_shared", VOID, (b.add(tile.base, b.mul(b.resize(wide, I32), I32.size)), b.const(I32, 1), counts))
-    mark(b, tile.buffer, READ)
-    tiles.hold(op, layout, tile.read(layout, registers))

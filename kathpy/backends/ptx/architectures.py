@@ -32,8 +32,8 @@ _HARDWARE = {
     "sm_80": Hardware(warp_size=32, shared_bytes=163 * 1024, matrix_instructions=_AMPERE_MMA,
                       paired_roundings=(F16, BF16), load_matrix=True, async_copies=True),
     "sm_90a": Hardware(warp_size=32, shared_bytes=227 * 1024, matrix_instructions=_AMPERE_MMA + _FP8_MMA,
-                       paired_roundings=(F16, BF16, F8E4NV, F8E5), load_matrix=True, store_matrix=True,
-                       async_copies=True, group_mma=True),
+                       paired_roundings=(F16, BF16, F8E4NV, F8E5), vector_atomics=(F16, BF16, F32),
+                       load_matrix=True, store_matrix=True, async_copies=True, group_mma=True),
 }
 
 

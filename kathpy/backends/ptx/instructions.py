@@ -98,14 +98,18 @@ def _add_shared(p: Printer, op: Value) -> None:
 @_prints("atomic_global")
 def _atomic(p: Printer, op: Value) -> None:
     operation, element, sem, scope = op.attr
-    address, data, guard = p.address(op.args[0]), p.registers(op.args[1])[0], p.guard(op.args[2])
-    is_half, space = element in ("f16", "bf16"), f"{sem}.{scope}.global"
-    if operation == "add" and element[0] != "i":
+    address, words, guard = p.address(op.args[0]), p.registers(op.args[1]), p.guard(op.args[2])
+    is_half, space = element in ("f16", "bf16") and not op.type.shape, f"{sem}.{scope}.global"
+    olds = p.define(op)
+    old, data = (_braced(olds), _braced(words)) if op.type.shape else (olds[0], words[0])
+    if op.type.shape:
+        p.module.require_version("8.1")
+        action = f"add.v{op.type.count}.f32" if element == "f32" else f"add.noftz.v{op.type.count}.{element}x2"
+    elif operation == "add" and element[0] != "i":
         action = f"add.noftz.{element}" if is_half else f"add.{element}"
     else:
         action = f"{_ATOMICS[operation]}{op.type.bits}"
-    (old,) = p.define(op)
-    p.emit(f"mov.b{op.type.bits} {old}, 0;")
+    p.copy(olds, ["0"] * len(olds), op.type)
     if is_half:
         p.emit(f"{{ .reg .b16 data, old; cvt.u16.u32 data, {data}; mov.b16 old, 0;")
         old, data = "old", "data"
@@ -116,7 +120,7 @@ def _atomic(p: Printer, op: Value) -> None:
     else:
         p.emit(f"{guard}atom.{space}.{action} {old}, {address}, {data};")
     if is_half:
-        p.emit(f"cvt.u32.u16 {p.names[op][0]}, old; }}")
+        p.emit(f"cvt.u32.u16 {olds[0]}, old; }}")
 
 
 def _half_atomic_by_cas(p: Printer, op: Value, cas: str, address: str) -> None:

@@ -36,8 +36,8 @@ def _signature(result: Type, *operands: Type) -> Check:
 
 def _check_atomic(v: Value) -> bool:
     operation, element, _sem, _scope = v.attr
-    return (types_of(v.args) == [PTR, v.type, I1] and operation in ATOMIC_OPERATIONS
-            and v.type is (ELEMENTS[element] if ELEMENTS[element].bits >= 32 else I32))
+    return (types_of(v.args) == [PTR, v.type, I1] and operation in (("add",) if v.type.shape else ATOMIC_OPERATIONS)
+            and v.type.element is (ELEMENTS[element] if ELEMENTS[element].bits >= 32 else I32))
 
 
 def _check_mma(v: Value) -> bool:
@@ -63,7 +63,7 @@ op("shuffle_xor", lambda v: v.type in (I32, F32) and types_of(v.args) == [v.type
 op("load_global", lambda v: types_of(v.args) == [PTR, I1, v.type] and _moves(v.type, v.attr[0]), effect=READS)
 # address, data, mask. attr: bytes
 op("store_global", lambda v: types_of(v.args[::2]) == [PTR, I1] and _moves(v.args[1].type, v.attr), effect=WRITES)
-# Both give the old value, or 0 where the mask is false.
+# Both give the old value, or 0 where the mask is false. The words of a vector are full, and each element is atomic.
 op("atomic_global", _check_atomic, effect=WRITES)  # address, data, mask; attr: (operation, element name, sem, scope)
 op("cas_global", lambda v: v.type in (I32, I64) and types_of(v.args) == [PTR, v.type, v.type, I1],
    effect=WRITES)  # address, expected, new, mask; attr: (bytes, sem, scope)

@@ -36,12 +36,14 @@ class _CopyingExecutor(CudaExecutor):
         self.target = target
 
     def load(self, kernel: CompiledKernel) -> Runner:
-        if invents_addresses(kernel.function):  # there is no telling what to copy
-            return SimulatingExecutor(self.target).load(kernel)
-        launch = super().load(kernel)
+        launch, is_self_contained = super().load(kernel), not invents_addresses(kernel.function)
+        pointers = [position for position, param in enumerate(kernel.function.params) if param.type.is_pointer]
 
         def run(grid: Grid, values: Sequence[Any], arguments: Sequence[Any]) -> None:
             regions, moved = regions_of(kernel.function, arguments), list(values)
+            if not is_self_contained or any(values[at] and at not in regions for at in pointers):
+                # There is no telling what to copy.
+                return SimulatingExecutor(self.target).load(kernel)(grid, values, arguments)
             copies = {region: DeviceArray(self.ordinal, bytes(region.start % _ALIGNMENT) + region.read(), "|u1")
                       for region in set(regions.values())}
             for position, region in regions.items():

@@ -34,7 +34,7 @@ def to_bytes(type: Type, value: Elements, size: int) -> list[bytes]:
 
 
 def from_bytes(type: Type, each: Iterable[bytes]) -> Elements:
-    numbers = decode(type.element, b"".join([data.ljust(type.size, b"\0") for data in each]))
+    numbers = decode(type.element, b"".join([data.ljust(type.size * type.count, b"\0") for data in each]))
     return [numbers[place::type.count] for place in range(type.count)] if type.shape else numbers
 
 
@@ -143,9 +143,10 @@ class Lockstep(Interpreter):
 
     def op_atomic_global(self, op: Value, addresses: Elements, data: Elements, mask: Elements) -> Elements:
         operation, element = op.attr[0], ELEMENTS[op.attr[1]]
-        olds, each = [b""] * len(self.threads), to_bytes(op.type, data, element.size)
+        size = op.type.size * op.type.count if op.type.shape else element.size
+        olds, each = [b""] * len(self.threads), to_bytes(op.type, data, size)
         for thread in self.enabled(mask):
-            old = olds[thread] = self.read_global(addresses[thread], element.size)
+            old = olds[thread] = self.read_global(addresses[thread], size)
             new = decode(element, each[thread])
             if operation != "xchg":
                 new = over_lists(operation, element, element, None)(decode(element, old), new)

@@ -1,0 +1,85 @@
+"""Gathers and histograms. Registers cannot be indexed, so these go through shared memory."""
+
+from __future__ import annotations
+
+from kathpy.backends.gpu.barriers import READ, WRITE, mark
+from kathpy.backends.gpu.layout import apply, axis_bits, bits_between, log2, mapped, register_bits, union
+from kathpy.backends.gpu.shared import SharedTile, packed
+from kathpy.backends.gpu.threads import lowered, words_for
+from kathpy.backends.gpu.tiles import all_offsets
+from kathpy.bir.rules import is_const
+from kathpy.bir.types import I32, VOID
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from kathpy.backends.gpu.lower import Lowering
+    from kathpy.bir.ir import Value
+
+
+def _row_major(lowering: Lowering, value: Value) -> SharedTile:
+    element = lowered(value.type)
+    return SharedTile.allocate(lowering.threads, element, packed(bits_between(1, value.type.count), element.size))
+
+
+def _flipped_bits(op: Value) -> int | None:
+    """If each element comes from the index that differs from its own in some fixed bits: those bits."""
+    source, indices = op.args
+    shape, position = source.type.shape, indices.args[0] if indices.kind == "broadcast" else indices
+    length = shape[op.attr]
+    if position.kind == "xor" and position.args[1].kind == "const":
+        position, flipped = position.args[0], position.args[1].attr % length
+    elif position.kind == "sub" and is_const(position.args[0], length - 1):
+        position, flipped = position.args[1], length - 1
+    else:
+        return None
+    counts_along_axis = (position.type.shape[op.attr] == position.type.count == length
+                         and (position.args[0] if position.kind == "reshape" else position).kind == "iota")
+    return apply(axis_bits(shape, op.attr), flipped) if counts_along_axis and op.type is source.type else None
+
+
+def lower_gather(lowering: Lowering, op: Value) -> None:
+    """The exception is a flip or a step of a sort within one warp, which is at most a shuffle."""
+    threads, flipped, layout = lowering.threads, _flipped_bits(op), lowering.home(op.args[0])
+    if flipped is None or flipped & union(layout[threads.lane_bits:]):
+        return _gather_through_memory(lowering, op)
+    lanes = union(1 << position for position, bit in enumerate(layout) if bit & flipped)
+    offsets = all_offsets(layout, op.type.count)
+    partners = lowering.tiles.get(op.args[0], layout, [offset ^ flipped & ~union(layout) for offset in offsets])
+    lowering.tiles.hold(op, layout, {offset: threads.shuffle("shuffle_xor", x, lanes) if lanes else x
+                                     for offset, x in zip(offsets, partners)})
+
+
+def _gather_through_memory(lowering: Lowering, op: Value) -> None:
+    b, tiles, (source, indices) = lowering.b, lowering.tiles, op.args
+    tile, home, layout = _row_major(lowering, source), lowering.home(source), lowering.plan.layout(op)
+    written, chosen = tiles.whole(source, home), tiles.whole(indices, layout)
+    mark(b, tile.buffer, WRITE)
+    tile.write(home, written)
+    shape, size = source.type.shape, tile.element.size
+    images = [bit for axis in reversed(range(len(shape)))
+              for bit in ([0] * log2(op.type.shape[axis]) if axis == op.attr else axis_bits(shape, axis))]
+    rows = tile.addresses(mapped(images, layout), [apply(images, offset) for offset in chosen])
+    stride = size * (axis_bits(shape, op.attr) or [0])[0]
+    mark(b, tile.buffer, READ)
+    elements = {}
+    for row, (offset, index) in zip(rows, chosen.items()):
+        address = b.add(b.mul(b.and_(index, shape[op.attr] - 1), stride), row)
+        word = b.emit("load_shared", words_for(tile.element, 1), (address,), size)
+        elements[offset] = lowering.threads.unpack(word, tile.element, 1)[0]
+    tiles.hold(op, layout, elements)
+
+
+def lower_histogram(lowering: Lowering, op: Value) -> None:
+    b, tiles, (source, mask) = lowering.b, lowering.tiles, op.args
+    tile, home, layout = _row_major(lowering, op), lowering.home(source), lowering.plan.layout(op)
+    values, flags = tiles.whole(source, home), tiles.whole(mask, home)
+    registers = register_bits(layout, op.type.count)
+    mark(b, tile.buffer, WRITE)
+    tile.write(layout, tiles.whole(b.const(op.type, 0), layout))
+    mark(b, tile.buffer, WRITE)
+    for offset, value in values.items():
+        wide = value if value.type.bits >= 32 else b.cast("zext", value, I32)
+        counts = b.and_(b.and_(flags[offset], b.ult(wide, op.type.count)), lowering.threads.is_owner(home))
+        b.emit("add_shared", VOID, (b.add(tile.base, b.mul(b.resize(wide, I32), I32.size)), b.const(I32, 1), counts))
+    mark(b, tile.buffer, READ)
+    tiles.hold(op, layout, tile.read(layout, registers))
