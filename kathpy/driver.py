@@ -63,7 +63,9 @@ def _expand(function: Function, target: Target, options: Options) -> Function:
 def _expand_for_cpu(function: Function, target: Target, options: Options) -> Function:
     from kathpy.bir.expand.interleave import interleave
     expanded = _expand(function, target, options)
-    return interleave(prune(expanded), target.vector_registers) if options.enabled("interleave") else expanded
+    if not options.enabled("interleave"):
+        return expanded
+    return interleave(prune(expanded), target.vector_registers, operands_in_memory=target.family == "x86")
 
 
 CPU_STAGES: dict[str, Pass] = {"tile": _tile, "carry": _carry, "lower": _lower_for_cpu, "expand": _expand_for_cpu}

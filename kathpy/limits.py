@@ -12,4 +12,5 @@ INLINE_DEPTH = 64
 INTEGER_BITS = 4096  # a compile-time integer
 SEQUENCE_LENGTH = 2**16  # a compile-time string, tuple or list
 PYTHON_STEPS = 500_000  # plain Python evaluated for one constant or list of configs
+PARAMETERS = 1024  # of a kernel that C calls
 VARIANTS = 256  # specialisations of one kernel's open tile sizes

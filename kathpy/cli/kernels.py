@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from kathpy import limits
 from kathpy.backends.host.export import Export, Variant, describe_sizes, unusualness
 from kathpy.bir.ir import Parameter
 from kathpy.cli.settings import options_for
 from kathpy.compat.names import TRITON_VERSION
 from kathpy.errors import CompileError, KathpyError, Location, UsageError
 from kathpy.frontend import signature, source_modules
-from kathpy.frontend.arguments import Known, Runtime
+from kathpy.frontend.arguments import Descriptor, Known, Runtime
 from kathpy.frontend.kernel import build_kernel
 from kathpy.frontend.signature_constants import Constants, defined_value
 from kathpy.frontend.source import Project
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
     from kathpy.cli.flags import Request
     from kathpy.frontend.signature import Argument
     from kathpy.frontend.source import SourceFile
+
+_SLOW_LIMITS = (limits.UNROLLED_STEPS, limits.KERNEL_OPS, limits.PYTHON_STEPS)  # not worth reaching for each size
 
 
 def read_kernels(request: Request) -> tuple[list[Export], list[str]]:
@@ -108,7 +111,26 @@ def _export(name: str, kernel: JitFunction, given: dict[str, Argument], request:
         fixed = {key: argument.value for key, argument in arguments.items() if isinstance(argument, Known)}
         return Variant(function, sizes, {**fixed, **{key: value for key, value in values.items() if key not in sizes}})
 
-    variants, notes = _variants(specialise, constants, request)
+    try:
+        variants, notes = _variants(specialise, constants, request)
+    except CompileError as failure:
+        _mention_inference(failure, kernel, {key: each for key, each in arguments.items() if key not in given})
+        raise
+    notes += [f"{key} is never used, so any value will do" for key in constants.ignored]
+    return Export(name, _c_parameters(kernel, arguments, constants), variants, options, constants.notes + notes)
+
+
+def _mention_inference(failure: CompileError, kernel: JitFunction, arguments: dict[str, Argument]) -> None:
+    """An error about types may come from a guess of ours."""
+    annotated = {parameter.name for parameter in kernel.parameters if parameter.type is not None}
+    guesses = [f"{name}={argument.type.spelling}" for name, argument in arguments.items()
+               if name not in annotated and isinstance(argument, Runtime) and argument.type.spelling != "i32"]
+    if guesses and any(word in failure.message for word in ("fp32", "int32", "float", "pointer")):
+        remark = f"types were inferred ({', '.join(guesses)}, and i32 for the rest); --signature overrides them"
+        failure.hint = f"{failure.hint}\nhint: {remark}" if failure.hint else remark
+
+
+def _c_parameters(kernel: JitFunction, arguments: dict[str, Argument], constants: Constants) -> list[Parameter]:
     parameters = []
     for key in (parameter.name for parameter in kernel.parameters):
         argument = arguments.get(key)
@@ -116,10 +138,11 @@ def _export(name: str, kernel: JitFunction, given: dict[str, Argument], request:
             spelling = argument.type.spelling
             parameters.append(Parameter(key, f"*k{spelling[1:]}" if argument.type.is_const() else spelling,
                                         argument.divisor))
+        elif isinstance(argument, Descriptor):
+            parameters += [Parameter(f"{key}.{field}", each.type.spelling) for field, each in argument.fields().items()]
         elif key in constants.choices or key in constants.ignored:
             parameters.append(Parameter(key, "i32"))
-    notes += [f"{key} is never used, so any value will do" for key in constants.ignored]
-    return Export(name, parameters, variants, options, constants.notes + notes)
+    return parameters
 
 
 def _variants(specialise: Callable[[dict[str, int]], Variant], constants: Constants,
@@ -133,7 +156,8 @@ def _variants(specialise: Callable[[dict[str, int]], Variant], constants: Consta
             variants.append(specialise(sizes))
         except CompileError as failure:
             failures.append((sizes, failure))
-            if not is_ours or len(failures) > 1 and "limit" in failure.message and not variants:
+            was_slow = any(f"limit of {limit} " in failure.message for limit in _SLOW_LIMITS)
+            if not is_ours or was_slow and not variants:
                 break
         if variants and request.shows_one_size:
             break

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from kathpy import limits
 from kathpy.errors import CompileError, UsageError
-from kathpy.frontend.arguments import Known, Runtime
-from kathpy.frontend.dtypes import dtype, float32, int32, int64, pointer_type, str_to_ty, uint64
+from kathpy.frontend.arguments import Descriptor, Known, Runtime
+from kathpy.frontend.dtypes import dtype, float32, int32, int64, pointer_type, str_to_ty, tensor_descriptor_type, uint64
 from kathpy.frontend.signature_uses import find_uses
 
 TYPE_CHECKING = False
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from kathpy.frontend.function import Source
     from kathpy.frontend.signature_flow import Terms, Uses
 
-    Argument = Runtime | Known | None
+    Argument = Runtime | Known | Descriptor | None
 
 _TYPES_HINT = 'write types as Triton does: "*fp16:16, *i64, i32, fp32", or by name: "x_ptr=*bf16, eps=fp32"'
 _LARGEST_DIVISOR = 1 << 30
@@ -40,9 +41,14 @@ def _parse_argument(text: str) -> Argument:
             pass
     spelling, colon, divisor = (part.strip() for part in text.partition(":"))
     try:
-        type = str_to_ty(spelling.replace(" ", "")) if len(spelling) < 32 else None
+        type = str_to_ty(spelling.replace(" ", "")) if len(spelling) < 64 else None
     except (KeyError, ValueError, CompileError):
         type = None
+    if isinstance(type, tensor_descriptor_type) and not colon:
+        lengths = type.block_type.shape
+        if all(length > 0 and not length & length - 1 for length in lengths) and (
+                type.block_type.numel <= limits.TILE_ELEMENTS):
+            return Descriptor(type.block_type.element_ty, lengths)
     if not isinstance(type, dtype):
         raise UsageError(f"--signature has {text!r}, which is not a type or a number", _TYPES_HINT)
     if not colon:
@@ -54,10 +60,18 @@ def _parse_argument(text: str) -> Argument:
     return Runtime(type, promised)
 
 
+def _items(text: str) -> list[str]:
+    """Split at the commas that are not in a descriptor's block shape."""
+    items: list[str] = []
+    for piece in text.strip().removesuffix(",").split(","):
+        items.append(f"{items.pop()},{piece}" if items and items[-1].count("[") > items[-1].count("]") else piece)
+    return [item.strip() for item in items]
+
+
 def parse_signature(texts: Iterable[str]) -> tuple[list[Argument], dict[str, Argument]]:
     """The arguments that `--signature` gives in order, and those that it gives by name. One of the two is empty."""
     ordered, named = [], {}
-    for item in (item.strip() for text in texts for item in text.strip().removesuffix(",").split(",")):
+    for item in (item for text in texts for item in _items(text)):
         name, equals, value = (part.strip() for part in item.partition("="))
         if equals:
             named[name] = _parse_argument(value)
@@ -78,19 +92,25 @@ def name_in_order(kernel: Source, ordered: Sequence[Argument]) -> dict[str, Argu
 
 def infer(kernel: Source, given: dict[str, Argument]) -> tuple[dict[str, Argument], Uses]:
     """The argument for each parameter that is not a constexpr, and the uses that they were inferred from."""
+    if len(kernel.parameters) > limits.PARAMETERS:
+        raise CompileError(kernel.loc, f"{kernel.name} passes the limit of {limits.PARAMETERS} parameters")
     arguments: dict[str, Argument] = {}
     for parameter in kernel.parameters:
         if parameter.kind in ("star", "double-star"):
             raise CompileError(kernel.loc, f"a kernel that C calls cannot take *{parameter.name}", "name each one")
         if parameter.name in given:
             argument = given[parameter.name]
-            is_retyped = isinstance(argument, Known) and parameter.type is not None and not parameter.type.is_ptr()
-            arguments[parameter.name] = Known(parameter.type, argument.value) if is_retyped else argument
+            if isinstance(argument, Known) and parameter.type is not None and not parameter.type.is_ptr():
+                argument = Known(parameter.type, argument.value)
+            arguments[parameter.name] = argument
         elif parameter.type is not None:
             arguments[parameter.name] = Runtime(parameter.type)
-    declared = {name: argument and argument.type for name, argument in arguments.items()}
+    declared = {name: getattr(argument, "type", None) for name, argument in arguments.items()}
     declared.update({parameter.name: None for parameter in kernel.parameters if parameter.is_constexpr})
     uses = find_uses(kernel, declared)
+    for name in sorted(uses.descriptors - set(declared)):
+        raise CompileError(kernel.loc, f"{name} is a tensor descriptor, whose type cannot be inferred",
+                           f'give it as in --signature "{name}=tensordesc<fp16[64, 64]>"')
     types = _Types(uses, declared)
     return {parameter.name: arguments.get(parameter.name, Runtime(types.of(parameter.name, parameter.is_const)))
             for parameter in kernel.parameters if not parameter.is_constexpr}, uses
@@ -108,16 +128,30 @@ class _Types:
         self.elements.update({self._base(terms): int32 for terms in uses.indices})
         self.elements.update({self._base(terms): int64 for terms in uses.pointer_tables})
         self.elements.update(pointers)
+        self.integers = set(uses.integers)
+        self._follow_comparisons(set(pointers))
         self.floats = self._float_scalars(set(declared))
 
     def _base(self, terms: Terms) -> str:
         """Of parameters added into an address: one known to be a pointer, else the first not known to be a number."""
         return min(terms, key=lambda name: (name not in self.pointers, name in self.uses.scalars))
 
+    def _loads_floats(self, loads: Iterable[Terms]) -> bool:
+        return any(self.elements.get(self._base(terms), int32).is_floating() for terms in loads)
+
+    def _follow_comparisons(self, declared: set[str]) -> None:
+        """What is compared with an integer, as a mask's bound is, is an integer too."""
+        pending = self.uses.comparisons
+        while ready := [whole for side, whole in pending if not self._loads_floats(side.loads)]:
+            pending = [(side, whole) for side, whole in pending if self._loads_floats(side.loads)]
+            for whole in ready:
+                self.integers |= whole.names
+                bases = {self._base(terms) for terms in whole.loads} - declared
+                self.elements.update({base: int32 for base in bases if self.elements.get(base) is float32})
+
     def _float_scalars(self, declared: set[str]) -> set[str]:
-        decided = self.uses.integers | set(self.elements) | declared
-        groups = [(names - decided, is_float or any(self.elements.get(self._base(terms), int32).is_floating()
-                                                    for terms in loads))
+        decided = self.integers | set(self.elements) | declared
+        groups = [(names - decided, is_float or self._loads_floats(loads))
                   for names, loads, is_float in self.uses.meetings]
         floats: set[str] = set()
         while True:  # a scalar that meets one of these meets a floating-point value too

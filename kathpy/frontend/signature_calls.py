@@ -26,9 +26,11 @@ def _rule(functions: str, parameters: str = "") -> Callable[[Rule], Rule]:
 
 def call(uses: Uses, name: str, args: list[Flow], keywords: dict[str, Flow]) -> Flow:
     """A method is called as a function of its owner."""
+    if name in ("load", "store") and args[1:] and args[1].items is not None and not args[0].kinds & DESCRIPTOR:
+        uses.descriptors.update(terms[0] for terms in args[0].terms)
     if args and args[0].kinds & DESCRIPTOR and name.startswith(("load", "store", "atomic_", "gather", "scatter")):
         name = "load_tensor_descriptor" if name.startswith(("load", "gather")) else "store_tensor_descriptor"
-    rule, parameters = _RULES.get(name, (_arithmetic, []))
+    rule, parameters = _RULES.get(name, (_no_number if name.startswith("is_") else _arithmetic, []))
     if not parameters:
         return rule(uses, *args, *keywords.values())
     given = {**dict(zip(parameters, args)), **keywords}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import islice
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -78,8 +80,8 @@ def tuple_of(items: Iterable[Flow]) -> Flow:
 def added_terms(x: Flow, y: Flow) -> frozenset[Terms]:
     if not x.terms or not y.terms:
         return x.terms or y.terms
-    lefts, rights = sorted(x.terms)[:_MOST_ALTERNATIVES], sorted(y.terms)[:_MOST_ALTERNATIVES]
-    return frozenset(tuple(dict.fromkeys(left + right)) for left in lefts for right in rights)
+    sums = (tuple(dict.fromkeys(left + right)) for left in sorted(x.terms) for right in sorted(y.terms))
+    return frozenset(islice(sums, _MOST_ALTERNATIVES))
 
 
 class Uses:
@@ -94,6 +96,8 @@ class Uses:
         self.indices: set[Terms] = set()  # what is loaded from these does too
         self.pointer_tables: set[Terms] = set()  # what is loaded from these is cast to a pointer
         self.meetings: set[tuple[frozenset[str], frozenset[Terms], bool]] = set()  # names, loads, whether floats
+        self.comparisons: list[tuple[Flow, Flow]] = []  # a side that is an integer if its loads are, and both sides
+        self.descriptors: set[str] = set()  # made on the host
         self.sizes: set[str] = set()  # reach the shape of a tile
         self.functions: set[str] = set()
         self.types: set[str] = set()

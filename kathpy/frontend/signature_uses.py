@@ -187,7 +187,7 @@ class _Frame:
         if name == "element_ty":
             self.uses.pointers.update(terms[0] for terms in owner.terms if len(terms) == 1)
             return Flow(loads=owner.loads, kinds=owner.kinds)
-        return NOTHING if name in ("shape", "numel") else owner
+        return owner if name in ("T", "value", "scalar") else NOTHING
 
     def value_Subscript(self, node: Any) -> Flow:
         owner, index = self.value(node.value), getattr(node.slice, "value", None)
@@ -250,10 +250,12 @@ class _Frame:
         operands = [self.value(operand) for operand in (node.left, *node.comparators)]
         if not isinstance(node.ops[0], (ast.Is, ast.IsNot, ast.In, ast.NotIn)):
             whole = self.uses.meet(*operands)
-            if any(each.kinds & INDEX and not each.may_be_float for each in operands) or (
-                    self.in_loop_test and not whole.may_be_float):
-                self.uses.number(merge(operands))
+            if self.in_loop_test and not whole.may_be_float:
                 self.uses.integer(whole)
+            elif not whole.kinds & (FLOAT | INEXACT):
+                self.uses.comparisons += [(each, whole) for each in operands if each.kinds & INDEX or each.loads]
+            if whole.kinds & INDEX:
+                self.uses.number(merge(operands))
         return NOTHING
 
     def value_Call(self, node: Any) -> Flow:

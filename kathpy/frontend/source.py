@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import _ast as ast
 import os
+import sys
+import warnings
 
 from kathpy import limits
 from kathpy.errors import CompileError, Location
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 _TRITON = ("triton", "kathpy")
 _IMPORTS = (ast.Import, ast.ImportFrom)
+_TOO_SHORT_TO_OVERFLOW = 20_000
 _PLAIN_BASES = ("object", "Enum", "IntEnum", "StrEnum")  # classes that are only read for their constants
 
 
@@ -283,7 +286,7 @@ class SourceFile(Scope):
         self.origin = _FileOrigin(self, self.lookup)
         try:
             super().__init__(_parse(text, self.origin).body, self)
-        except RecursionError:
+        except (RecursionError, MemoryError):
             raise too_deep(Location(path, 1)) from None
 
     def jit_functions(self) -> dict[str, JitFunction]:
@@ -325,14 +328,22 @@ class SourceFile(Scope):
         return used
 
 
+def _check_depth(text: str) -> None:
+    """Python 3.10 overflows its stack when it hands over a very deep tree. Its symbol table refuses one first."""
+    if sys.version_info < (3, 11) and len(text) > _TOO_SHORT_TO_OVERFLOW:
+        import symtable
+        try:
+            symtable.symtable(text, "<source>", "exec")
+        except SyntaxError as failure:
+            raise CompileError(Location("", failure.lineno or 1, failure.offset or 1), failure.msg) from None
+
+
 def _parse(text: str, origin: Origin) -> Any:
     parser = Origin("<source>", origin.lines, origin.lookup)  # given a real name, Python would read the file again
     try:
-        if "\\" not in text:
-            return parser.parse(text)
-        import warnings
         with warnings.catch_warnings():  # about escapes in strings, which are the launch code's business
             warnings.simplefilter("ignore")
+            _check_depth(text)
             return parser.parse(text)
     except CompileError as failure:
         line, column = (failure.loc.line, max(failure.loc.column, 1)) if failure.loc else (1, 1)

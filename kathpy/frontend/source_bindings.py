@@ -67,15 +67,14 @@ def _changed_in_place(node: Any) -> list[str]:
     return []
 
 
-def _changed_by_call(call: Any, function: Any) -> list[str]:
-    """The globals that a call to one of the file's functions may change."""
+def _effects(function: Any) -> tuple[list[str], bool]:
+    """The globals that one of the file's functions may change, and whether it may change its arguments."""
     nodes = list(walk(function))
     own = {node.arg for node in nodes if isinstance(node, ast.arg)}
     local = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     mutated = {name for node in nodes for name in _changed_in_place(node)}
-    passed = [arg.id for arg in call.args if isinstance(arg, ast.Name)] if mutated & own else []
-    return [*(name for node in nodes if isinstance(node, ast.Global) for name in node.names),
-            *(mutated - own - local), *passed]
+    declared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+    return sorted(declared | mutated - own - local), bool(mutated & own)
 
 
 class Bindings:
@@ -85,6 +84,7 @@ class Bindings:
         self.all: list[Binding] = []
         self.of: dict[str, list[Binding]] = {}
         self._functions: dict[str, Any] = {}
+        self._effects: dict[Any, tuple[list[str], bool]] = {}
         self._add(statements, ())
 
     def _add(self, statements: Sequence[Any], guards: tuple[tuple[Guard, bool], ...]) -> None:
@@ -118,8 +118,15 @@ class Bindings:
                 private.update(walk(node.target))
             elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node not in private:
                 names.append(node.id)
-            elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-                function = self._functions.get(getattr(node.value.func, "id", ""))
-                names += _changed_by_call(node.value, function) if function else []
-            names += _changed_in_place(node)
+            else:
+                names += self._changed_by_call(node) if isinstance(node, ast.Call) else _changed_in_place(node)
         return names
+
+    def _changed_by_call(self, call: Any) -> list[str]:
+        function = self._functions.get(getattr(call.func, "id", ""))
+        if function is None:
+            return _changed_in_place(call)
+        if function not in self._effects:
+            self._effects[function] = _effects(function)
+        changed, changes_arguments = self._effects[function]
+        return changed + [arg.id for arg in call.args if changes_arguments and isinstance(arg, ast.Name)]

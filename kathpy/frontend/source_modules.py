@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 
 from kathpy import limits
 from kathpy.frontend.context import error, pure
@@ -136,9 +137,19 @@ def _product(*sequences: Any, repeat: int = 1) -> list[tuple[Any, ...]]:
     return list(itertools.product(*sequences, repeat=repeat))
 
 
+@pure
+def _getenv(name: str, default: Any = None) -> Any:
+    """A switch that is unset has its default. The values of others never reach the output."""
+    if name in os.environ:
+        raise error(f"the environment variable {name} is set, and compiling does not read it",
+                    "unset it to get the default, or give the value with -D")
+    return default
+
+
 _LIBRARY: dict[str, dict[str, Any]] = {
     "functools": {"cache": unchanged, "lru_cache": unchanged, "partial": _partial},
     "itertools": {"product": _product},
+    "os": {"getenv": _getenv, "environ": Foreign("os.environ", {"get": _getenv})},
     "typing": {"TYPE_CHECKING": False},
 }
 

@@ -106,6 +106,7 @@ def value_of(tmp_path, statements, name="k.py"):
     "try:\n    import torch\n    VALUE = 7\nexcept ImportError:\n    VALUE = 0",
     "try:\n    from triton.language.nowhere import x\n    VALUE = 0\nexcept ImportError:\n    VALUE = 7",
     "import torch\nif torch.cuda.is_available():\n    VALUE = 7",
+    "import os\nVALUE = int(os.environ.get('NOBODY_SETS_THIS', os.getenv('NOR_THIS') or '7'))",
     "FOUR = 4\nclass Sizes:\n    SMALL = 3\n    LARGE = SMALL + FOUR\nVALUE = Sizes.LARGE",
     "from triton.language.math import exp\n@triton.constexpr_function\ndef pick(n):\n    return n + 1\nVALUE = pick(6)",
 ])
@@ -116,6 +117,7 @@ def test_globals_have_the_values_that_an_import_would_give(tmp_path, statements)
 @pytest.mark.parametrize("statements, complaint", [
     ("import torch\nVALUE = 1\nif torch.cuda.is_available():\n    VALUE = 2", "torch.cuda is not known"),
     ("VALUE = 1\ndef change():\n    global VALUE\n    VALUE = 2\nchange()", "`global` is not supported"),
+    ("import os\nVALUE = len(os.getenv('PATH', ''))", "PATH is set, and compiling does not read it"),
     ("VALUE = VALUE + 1", "name 'VALUE' is not defined"),
     ("from missing import VALUE", "missing.VALUE is not known"),
     ("from .missing import VALUE", "no module named '.missing'"),

@@ -54,6 +54,8 @@ CASES = [
     ("float *x, int *a, int *b", "tl.store(x + tl.load(a + tl.load(b)), 1.0)"),
     ("float *x, int *starts", "for j in range(tl.load(starts), tl.load(starts + 1)):\n    tl.store(x + j, 0.0)"),
     ("float *x, int *lengths", "tl.store(x + i, 0.0, mask=i < tl.load(lengths))"),
+    ("float *x, int *starts, int *ends", "at = tl.load(starts) + i\ntl.store(x + at, 0.0, mask=at < tl.load(ends))"),
+    ("float *x, int *rows, int n", "row = tl.load(rows)\ntl.store(x + row, 1 / n, mask=row < n)"),
     ("float *x, int *labels, int skip", "label = tl.load(labels)\nif label != skip:\n    tl.store(x + label, 0.0)"),
     ("float *x, float *bins, float scale", "tl.atomic_add(bins + (tl.load(x + i) * scale).to(tl.int32), 1.0)"),
     ("float *x, float *bins", "tl.atomic_add(bins + tl.floor(tl.load(x + i)).to(tl.int64), 1.0)"),
@@ -65,6 +67,7 @@ CASES = [
     ("int offset, float *x", "tl.store(address(offset * 2, x), 1.0)"),
     ("float *x, int *index, float step", "at, value = both(index, step)\ntl.store(x + at, value)"),
     ("float *x, float *y", "tl.store(x, fetch(y))"),
+    ("float *x", "tl.store(x + 64 // x.dtype.element_ty.primitive_bitwidth + x.dtype.element_ty.is_fp16(), 1.0)"),
     ("float *x, int n, int stride, float bias", """
         p = tl.make_block_ptr(x, (n,), (stride,), (0,), (16,), (0,))
         tl.store(tl.advance(p, (16,)), tl.load(p, boundary_check=(0,)) + bias)"""),
@@ -94,6 +97,19 @@ def test_numbers_and_none_leave_the_signature(tmp_path):
         tl.static_assert(bias is None)
         tl.store(x + i * stride.to(tl.int64), scale, mask=i < n)""", signature="*bf16:16, None, 2, 0.5, i64")
     assert found == "void *x, int64_t n"
+
+
+def test_a_host_descriptor_is_passed_as_its_fields(tmp_path):
+    body = "d.store([0, 0], d.load([n, 0]))"
+    assert parameters(tmp_path, "d, n", body, signature="tensordesc<i8[4, 16]>, i32") == (
+        "int8_t *d_base, int d_shape_0, int d_shape_1, int64_t d_strides_0, int64_t d_strides_1, int n")
+    with pytest.raises(kathpy.CompileError, match='--signature "d=tensordesc<'):
+        parameters(tmp_path, "d, n", body)
+
+
+def test_an_error_about_types_says_which_were_inferred(tmp_path):
+    with pytest.raises(kathpy.CompileError, match=r"types were inferred \(x=\*fp32, and i32"):
+        parameters(tmp_path, "x", "a = tl.load(x + i[:, None] + i)\ntl.dot(a, a.to(tl.float16))")
 
 
 @pytest.mark.parametrize("signature, complaint", [
