@@ -126,6 +126,23 @@ def test_loop_ends_when_its_last_step_would_wrap(arch):
     assert_like_interpreter(arch, [(over_buffers("wrap", body), pack(I32, [2**31 - 10, 4]), 4)])
 
 
+def test_entry_test_is_dropped_only_from_loops_that_must_run():
+    rng = random.Random(6)
+
+    def bound(b, x, depth):
+        if not depth:
+            return rng.choice([x, x, *[b.const(I32, number) for number in (0, 1, 7, -1, 2**31 - 1)]])
+        kind, y, z = rng.choice(("add", "or", "umin", "smin", "smax", "")), *[bound(b, x, depth - 1) for _ in "yz"]
+        return b.binary(kind, y, z) if kind else b.select(b.slt(x, 0), y, z)
+
+    def body(b, source, out):
+        for index in range(300):
+            x, step = b.load(I32, b.ptradd(source, 4 * (index % 4))), rng.choice((1, -1)) << 40
+            start, stop = (b.cast("sext", bound(b, x, rng.randrange(3)), I64) for _ in range(2))
+            b.loop(start, stop, step, (), lambda counter, at=index: b.store(b.ptradd(out, 8 * at), counter))
+    assert_like_interpreter("x86-64", [(over_buffers("entered", body), pack(I32, [0, -3, 5, 2**31 - 1]), 2400)])
+
+
 @pytest.mark.parametrize("arch", CPU_ARCHS)
 def test_long_chain_of_foldable_ops_does_not_recurse(arch):
     def body(b, source, out):

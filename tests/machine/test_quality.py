@@ -77,6 +77,13 @@ def test_sums_stay_in_their_registers_through_an_unrolled_trip():
     assert "movaps" not in mnemonics(hot_loop(function("sums", [PTR], body), "x86-64"))
 
 
+def test_loop_that_must_run_has_no_entry_test():
+    def body(b, out, last):
+        extent = b.add(b.cast("sext", b.or_(b.binary("umin", last, 127), 15), I64), 1)
+        b.loop(0, extent, 8, (), lambda index: b.store(b.ptradd(out, index), index))
+    assert load(function("rows", [PTR, I32], body), "x86-64").assembly.count("\tj") == 1
+
+
 def mapping(arch, change):
     vector = vector_of(arch)
 

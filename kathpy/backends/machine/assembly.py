@@ -82,9 +82,12 @@ class Assembly:
             if observe:
                 commented = printer(selected, allocation, number, comments=True).function(flat)
                 observe("allocate", "\n".join([f"{name}:", *commented, ""]))
+            body = printer(selected, allocation, number)
+            body.function(flat)
+            if self.options.line_info:  # code with no line of its own must not take the line before it
+                lines.append("\t.text" if body.position else '\t.section .text.support, "ax", @progbits')
             lines += ["", "\t.p2align 4", f"\t{_BINDINGS[self.functions[function.name]]} {name}",
-                      f"\t.type {name}, @function", f"{name}:", "\t.cfi_startproc",
-                      *printer(selected, allocation, number).function(flat),
+                      f"\t.type {name}, @function", f"{name}:", "\t.cfi_startproc", *body.lines,
                       "\t.cfi_endproc", f"\t.size {name}, .-{name}"]
         files = [f"\t.file {number} {string_literal(file.encode('utf-8', 'surrogateescape'))}"
                  for file, number in self.files.items()]

@@ -292,10 +292,10 @@ class Selector:
         start, stop, step = map(self._widened, op.args[:3])
         initial = [self.carried(value) for value in (*op.args[3:], start)]
         params = self._bind(op.results, body.params[1:]) + self._bind([counter], body.params[:1])
-        low, high = (stop, start) if step.kind == "const" and step.attr < 0 else (start, stop)
-        bounds = (counter, stop) if low is start else (stop, counter)
+        descends = step.kind == "const" and step.attr < 0
+        bounds, (low, high) = ((stop, counter), op.args[1::-1]) if descends else ((counter, stop), op.args[:2])
         head, test = self._nested(_EMPTY, lambda: self.test(Value("slt", I1, bounds, block=_EMPTY)))
-        entered = low.kind == high.kind == "const" and low.attr < high.attr
+        entered = _extremes(low)[1] < _extremes(high)[0]
         block = self._block(body, Value("add", I64, (counter, step)))
         self.code.append(Loop(params, initial, head, test, block, entered))
 
@@ -309,6 +309,27 @@ class Selector:
 
 _EMPTY = ir.Block()
 _CONTROL = {"if": Selector._if, "for": Selector._for, "while": Selector._while}
+
+
+def _extremes(value: Value, depth: int = 6) -> tuple[int, int]:
+    """Signed bounds of an integer, as far as the last few ops that made it show."""
+    kind, limit = value.kind, 1 << value.type.bits - 1
+    if kind == "const":
+        return value.attr, value.attr
+    if depth and kind in ("sext", "add", "or", "umin", "smin", "smax", "select") and value.args[-1].type.bits > 1:
+        known = [_extremes(arg, depth - 1) for arg in value.args[-2:]]
+        lows, highs = zip(*known)
+        if kind in ("sext", "select"):
+            return min(lows), max(highs)
+        if kind in ("smin", "smax"):
+            return (min(lows), min(highs)) if kind == "smin" else (max(lows), max(highs))
+        if kind == "umin" and lows[1] >= 0:
+            return 0, highs[1]
+        if kind == "add" and -limit <= sum(lows) and sum(highs) < limit:
+            return sum(lows), sum(highs)
+        if kind == "or" and min(lows) >= 0:
+            return max(lows), (1 << max(highs).bit_length()) - 1
+    return -limit, limit - 1
 
 
 def is_negation(op: Value) -> bool:

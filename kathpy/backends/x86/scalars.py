@@ -28,6 +28,7 @@ def _address_of(text: str, size: int) -> Form:
     return sized(f"lea# {text}, {{out.r}}", size)
 
 
+_FROM_BYTE = Form("movzbl {a.b}, {out.l}", memory="a")
 _SCALED = {2: "({a.q},{a.q})", 3: "({a.q},{a.q},2)", 4: "(,{a.q},4)", 5: "({a.q},{a.q},4)", 8: "(,{a.q},8)",
            9: "({a.q},{a.q},8)"}
 
@@ -66,7 +67,6 @@ def _offset_pointer(s: X86Selector, op: Value) -> Temp:
 
 @handles("hint")
 @handles("trunc", where=lambda level, result, operand: result is I32)
-@handles("zext", where=lambda level, result, operand: (operand, result) == (I1, I32))
 @handles("bitcast", where=lambda level, result, operand: result.shape or result.is_float == operand.is_float)
 def _same_register(s: X86Selector, op: Value) -> Temp:
     return s.get(op.args[0])
@@ -74,7 +74,7 @@ def _same_register(s: X86Selector, op: Value) -> Temp:
 
 @handles("zext", where=lambda level, result, operand: operand is I1)
 def _widen_flag(s: X86Selector, op: Value) -> Temp:
-    return s.emit(s.isa.regular("zext", op.type, I32), s.new(op.type), s.get(op.args[0]))
+    return s.emit(_FROM_BYTE, s.new(op.type), s.get(op.args[0]))
 
 
 def to_vector(s: X86Selector, general: Temp, bits: int) -> Temp:
@@ -93,7 +93,7 @@ def _change_bank(s: X86Selector, op: Value) -> Temp:
 @memoized
 def _float_equality(name: str, equal: bool) -> Form:
     flags = ("sete {out.b}; setnp {out2.b}; andb" if equal else "setne {out.b}; setp {out2.b}; orb")
-    return Form(name + " {b.x}, {a.x}; " + flags + " {out2.b}, {out.b}; movzbl {out.b}, {out.l}", memory="b")
+    return Form(name + " {b.x}, {a.x}; " + flags + " {out2.b}, {out.b}", memory="b")
 
 
 @handles("eq", "ne", where=lambda level, result, operand: result is I1 and operand.is_float)
@@ -105,7 +105,7 @@ def _compare_floats(s: X86Selector, op: Value) -> Temp:
 
 @memoized
 def _setting(test: Form) -> Form:
-    return Form(f"{test.template}; set{test.note} {{out.b}}; movzbl {{out.b}}, {{out.l}}", memory=test.memory)
+    return Form(f"{test.template}; set{test.note} {{out.b}}", memory=test.memory)
 
 
 @handles(*COMPARISONS, where=lambda level, result, operand: result is I1 and operand is not I1)

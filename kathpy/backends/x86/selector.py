@@ -1,7 +1,7 @@
 """How values sit in x86 registers, and what an instruction can absorb: addresses, loads and comparisons.
 
 The upper half of an `i32`'s register, and the lanes past a short vector's, hold anything. A flag is 0 or 1 in
-32 bits. Before AVX-512 a mask is a vector with the lanes of the comparison that made it, 32 or 64 bits wide,
+the low byte. Before AVX-512 a mask is a vector with the lanes of the comparison that made it, 32 or 64 bits wide,
 and is converted where the other width is wanted.
 """
 
@@ -202,7 +202,7 @@ class X86Selector(Selector):
         condition = condition.args[0] if negated else condition
         if sets_flags(condition) and self.is_near(condition):
             return self.compare(condition, negated)
-        return Instruction(_test("testl {a.l}, {a.l}", 4, "e" if negated else "ne"), (), (self.get(condition),),
+        return Instruction(_test("testb {a.b}, {a.b}", 4, "e" if negated else "ne"), (), (self.get(condition),),
                            None, self.loc)
 
     def compare(self, op: Value, negated: bool = False) -> Instruction:
