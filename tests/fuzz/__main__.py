@@ -45,7 +45,7 @@ def fuzz(options, worker):
                      *(shrink(case, setting, worker.run) if wanted else (case, failure)))
         else:
             kernels += 1
-            if kernels % 500 == 0 or kernels == options.count:
+            if kernels % 100 == 0 or kernels == options.count:
                 print(f"{kernels} kernels, seeds {options.seed} to {seed - 1}", flush=True)
                 print("".join(f"  {count:7} {' '.join(key)}\n" for key, count in sorted(counts.items())), flush=True)
     return bool(shrunk)

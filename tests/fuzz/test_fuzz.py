@@ -32,7 +32,7 @@ def test_random_kernels_agree_with_the_interpreter(arch, worker):
     need_target(arch)
 
     # Hypothesis would shrink a seed to no purpose, so `shrink` works on the source instead.
-    @settings(max_examples=4 if TARGETS[arch].is_gpu else 20, phases=[Phase.generate])
+    @settings(max_examples={"amdgpu": 3, "ptx": 12}.get(TARGETS[arch].family, 20), phases=[Phase.generate])
     @given(st.integers(0, 2**32))
     def agrees(seed):
         rng = random.Random(f"{arch} {seed}")
