@@ -121,7 +121,7 @@ class _Scout:
         program = next((value for value in inputs if value.kind == "program_id" and value.attr == 0), None)
         loop = self.plan.order.owner.get(access.block)
         if loop is None:
-            return program and Stream(access, program, None)
+            return Stream(access, program, None) if program else None
         if loop.kind != "for" or loop.blocks[0].params[0] not in inputs:
             return None
         if len(long_axes(access.args[0].type.shape)) == 1:

@@ -146,8 +146,7 @@ class Access:
                         steps.get(self.axis, context.zero), count,
                         one if down == NO_AXIS else b.select(b.eq(count, 0), 0, height),
                         buffer.strides[down], steps.get(down, context.zero))
-            other = self.other
-            b.branch(is_set, lambda: action(found), other and (lambda: self._fill(found, lambda _: other)))
+            b.branch(is_set, lambda: action(found), lambda: self._pad(found))
             return count
 
         def by_rows(row: Index) -> None:
@@ -212,6 +211,11 @@ class Access:
                 b.store(target, vector)
 
         b.loop(0, run.count, side, (), lambda column: b.loop(0, run.height, side, (), lambda row: block(row, column)))
+
+    def _pad(self, run: Run) -> None:
+        other = self.other
+        if other is not None:
+            self._fill(run, lambda _: other)
 
     def _fill(self, run: Run, value_at: Callable[[Value], Value]) -> None:
         """This may overshoot by most of a vector, into elements that are written later or into padding."""
