@@ -283,6 +283,7 @@ class Frame(KernelExpressions):
         before = self._snapshot({name: True for name in names if name not in own})
         carried = {name: value for name, value in before.items() if names[name] and not isinstance(value, Unbound)}
         changed: dict[str, Any] = {}
+        dropped: dict[str, Unbound] = {}  # cannot be carried, which matters only if something reads them
 
         def run_body(params: Sequence[Value], only_test: bool = False) -> list[Value]:
             self._restore(before)
@@ -303,10 +304,11 @@ class Frame(KernelExpressions):
             if not changed:
                 break
             before.update(changed)
-            carried = {name: before[name] for name in carried if not isinstance(before[name], Unbound)}
+            dropped.update({name: value for name, value in changed.items() if isinstance(value, Unbound)})
+            carried = {name: before[name] for name in carried if name not in dropped}
             changed.clear()
         results = emit()
-        self.variables.update(dict.fromkeys(names, _IN_LOOP))
+        self.variables.update(dict.fromkeys(names, _IN_LOOP), **dropped)
         own_results = len(results) - len(initial)
         self.variables.update(zip(carried, with_handles(tuple(carried.values()), iter(results[own_results:]))))
         return results

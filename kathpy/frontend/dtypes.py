@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from kathpy import limits
 from kathpy.bir import types
 from kathpy.bir.numbers import FORMATS
 from kathpy.frontend.constants import Choice, unwrap
@@ -150,6 +151,8 @@ class pointer_type(dtype):
         name = f"{'const_' if const else ''}pointer<{element}>"
         self = _INTERNED.get(name)
         if self is None:
+            if name.count("<") > limits.NESTING:
+                raise error(f"a pointer type passes the nesting limit of {limits.NESTING} levels")
             self = object.__new__(cls)
             self.name, self.spelling, self.element_ty, self.const = name, f"*{element.spelling}", element, bool(const)
             self.bir = types.pointer_to(element.scalar.bir if element.scalar.primitive_bitwidth > 1 else types.I8)
@@ -210,7 +213,7 @@ class block_type(dtype):
         return block_type(element_ty, self.shape)
 
 
-class _Described:
+class Described:
     """A type that only describes: two are equal when their attributes are."""
 
     __kathpy_pure__ = True
@@ -225,12 +228,12 @@ class _Described:
         return f"{type(self).__name__}[{', '.join(str(value) for value in vars(self).values() if value is not None)}]"
 
 
-class constexpr_type(_Described):
+class constexpr_type(Described):
     def __init__(self, value: Any) -> None:
         self.value = unwrap(value)
 
 
-class tuple_type(_Described):
+class tuple_type(Described):
     def __init__(self, types: Iterable[Any], fields: Iterable[str] | None = None) -> None:
         self.types = tuple(types)
         self.fields = tuple(fields) if fields else None
@@ -242,7 +245,7 @@ class tuple_type(_Described):
         return self.types[index]
 
 
-class tensor_descriptor_type(_Described):
+class tensor_descriptor_type(Described):
     def __init__(self, block: block_type, shape_type: object = None, strides_type: object = None) -> None:
         self.block_type = block
 

@@ -103,7 +103,7 @@ class Python(Expressions):
 
     def run_Assert(self, node: Any) -> None:
         if not self.value(node.test):
-            message = f": {self.value(node.msg)}" if node.msg else ""
+            message = f": {self.sized(self.value(node.msg))}" if node.msg else ""
             self.at(node)
             raise error(f"assertion failed{message}")
 

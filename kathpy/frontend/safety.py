@@ -11,6 +11,7 @@ import operator
 from kathpy import limits
 from kathpy.frontend.constants import constexpr
 from kathpy.frontend.context import error, pure
+from kathpy.frontend.dtypes import Described
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -61,6 +62,8 @@ def weight(value: Any) -> int:
             pending += [*item, *item.values()] if isinstance(item, dict) else item
         elif isinstance(item, constexpr):
             pending.append(item.value)
+        elif isinstance(item, (slice, Described)):
+            pending.append((item.start, item.stop, item.step) if isinstance(item, slice) else vars(item))
         if total > limits.SEQUENCE_LENGTH:
             raise _too_long()
     return total
@@ -137,8 +140,10 @@ def is_pure(function: Any) -> bool:
 
 
 def check_call(function: Any, args: list[Any]) -> None:
-    """Refuse the two safe methods whose result can be as long as the product of their arguments."""
+    """Bound the safe methods whose work does not follow from the size of their arguments alone."""
     owner = getattr(function, "__self__", None)
+    if isinstance(owner, list) and function.__name__ == "sort":
+        weight(owner)
     if isinstance(owner, str) and function.__name__ in ("join", "replace") and args:
         if len(owner) * len(args[-1 if function.__name__ == "join" else 1]) > 16 * limits.SEQUENCE_LENGTH:
             raise _too_long()

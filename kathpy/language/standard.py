@@ -8,7 +8,7 @@ grow with the tile.
 from __future__ import annotations
 
 from kathpy.bir.types import I32
-from kathpy.frontend.builtins.arithmetic import where
+from kathpy.frontend.builtins.arithmetic import add, mul, where
 from kathpy.frontend.builtins.maths import exp, fdiv, maximum, minimum
 from kathpy.frontend.builtins.reduce import argmax, argmin, cumprod, cumsum, max, min, reduce_or, sum, xor_sum
 from kathpy.frontend.builtins.shapes import gather, indices, interleave, ravel, squeeze, unsqueeze, zeros, zeros_like
@@ -35,9 +35,7 @@ def _is_power_of_two(i: Any) -> bool:
     return int(i).bit_count() == 1
 
 
-_sum_combine = builtin(lambda a, b: a + b)
-_prod_combine = builtin(lambda a, b: a * b)
-_elementwise_max, _elementwise_min = maximum, minimum
+_sum_combine, _prod_combine, _elementwise_max, _elementwise_min = add, mul, maximum, minimum
 
 
 @method
@@ -61,7 +59,7 @@ def softmax(x: Any, dim: int | None = None, keep_dims: bool | None = None, ieee_
 @builtin
 def swizzle2d(i: Any, j: Any, size_i: Any, size_j: Any, size_g: Any) -> tuple[tensor, tensor]:
     """Renumber row-major positions so that they run down the columns of each band of `size_g` rows."""
-    position, per_band = i * size_j + j, size_g * size_j
+    position, per_band = add(mul(i, size_j), j), mul(size_g, size_j)
     top, within = position // per_band * size_g, position % per_band
     height = minimum(size_i - top, size_g)
     return top + within % height, within // height
