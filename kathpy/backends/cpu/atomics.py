@@ -8,10 +8,11 @@ enough: with `scope="sys"`, and in a kernel whose other atomics might reach the 
 
 from __future__ import annotations
 
+from kathpy.backends.cpu.access import Access
 from kathpy.backends.cpu.axes import NO_AXIS
 from kathpy.backends.cpu.linear import NotLinear
 from kathpy.backends.cpu.nests import each_element
-from kathpy.backends.cpu.staging import Access, Run
+from kathpy.backends.cpu.staging import Run, each_run
 from kathpy.backends.cpu.views import lane_type
 from kathpy.backends.host import launch
 from kathpy.bir.types import I32, I64, PTR
@@ -97,7 +98,7 @@ def _add_runs(context: Context, op: Value) -> bool:
 
         b.repeat([context.zero], lambda done: b.slt(done, count), add_piece)
 
-    access.each_run(data, context.zero, False, add_run)
+    each_run(access, data, context.zero, False, add_run)
     return True
 
 

@@ -7,10 +7,12 @@ may be both: its head in place, and its ragged tail in scratch.
 
 from __future__ import annotations
 
+from kathpy.backends.cpu.access import Access
 from kathpy.backends.cpu.axes import NO_AXIS, long_axes
 from kathpy.backends.cpu.linear import NotLinear
 from kathpy.backends.cpu.nests import copy_tile, write_tile
-from kathpy.backends.cpu.staging import Access
+from kathpy.backends.cpu.scatter import copy_elements
+from kathpy.backends.cpu.staging import copy_runs
 from kathpy.backends.cpu.views import View
 from kathpy.bir.rules import is_const
 from kathpy.bir.types import I1, I64
@@ -64,11 +66,11 @@ def _describe(obstacle: NotLinear) -> str:
     return what.get(op.kind, f"the `{op.kind}`") + (f" on line {op.loc.line}" if op.loc else "")
 
 
-def _copy_elements(access: Access, buffer: View, obstacle: NotLinear) -> None:
+def _copy_slowly(access: Access, buffer: View, obstacle: NotLinear) -> None:
     op = access.op
     reason = "" if obstacle.args[0] is op else f", because its address or mask depends on {_describe(obstacle)}"
     access.context.note(op, f"{op.kind}: one element at a time{reason}")
-    access.copy_elements(buffer)
+    copy_elements(access, buffer)
 
 
 def _either(access: Access, block: _Block | None, buffer: View, spans: bool) -> tuple[View, Value, Value]:
@@ -92,7 +94,7 @@ def lower_load(context: Context, op: Value) -> View:
     try:
         block = _find_block(access)
     except NotLinear as obstacle:
-        _copy_elements(access, buffer, obstacle)
+        _copy_slowly(access, buffer, obstacle)
         return buffer
     must_copy = op in context.plan.copied or op.attr == "volatile"
     spans = access.has_spans and not must_copy and op not in context.plan.read_whole
@@ -102,7 +104,7 @@ def lower_load(context: Context, op: Value) -> View:
         if must_copy and block is not None:
             copy_tile(context, op.type, access.need, block.view, buffer)
 
-    context.b.branch(is_staged, lambda: access.copy_runs(buffer, start, block is not None), copy_block, "unlikely")
+    context.b.branch(is_staged, lambda: copy_runs(access, buffer, start, block is not None), copy_block, "unlikely")
     return buffer if must_copy else view
 
 
@@ -113,13 +115,13 @@ def lower_store(context: Context, op: Value) -> None:
         block = _find_block(access)
     except NotLinear as obstacle:
         write_tile(context, data, access.need, buffer)
-        return _copy_elements(access, buffer, obstacle)
+        return _copy_slowly(access, buffer, obstacle)
     for leaf, aligned in context.plan.leaves(data).items():
         if block is not None and leaf.kind == "load" and leaf not in context.plan.copied:
             block.usable = b.and_(block.usable, _may_overwrite(access, block.view, leaf, aligned))
     view, is_staged, start = _either(access, block, buffer, access.has_spans)
     write_tile(context, data, access.need, view)
-    b.branch(is_staged, lambda: access.copy_runs(buffer, start, block is not None), None, "unlikely")
+    b.branch(is_staged, lambda: copy_runs(access, buffer, start, block is not None), None, "unlikely")
 
 
 def _may_overwrite(access: Access, target: View, load: Value, aligned: bool) -> Value:

@@ -10,6 +10,7 @@ from kathpy.backends.cpu.axes import NO_AXIS, is_uniform, replaced
 from kathpy.backends.cpu.combine import Combiner
 from kathpy.backends.cpu.nests import INDEPENDENT, Nest
 from kathpy.backends.cpu.views import lane_type
+from kathpy.bir.rules import is_const
 from kathpy.bir.types import INTS
 
 TYPE_CHECKING = False
@@ -138,7 +139,7 @@ class _Reduction:
 
     def deliver(self, index: Index, results: State) -> None:
         limit = self.context.plan.demand.tails.get(self.op)
-        if limit is not None and self.nest.extents[self.axis].kind != "const":
+        if limit is not None and not is_const(self.nest.extents[self.axis], self.shape[self.axis]):
             results = [self.with_tail(results[0], limit)]
         if not self.outputs:
             self.context.scalars.update(zip(self.op.results, results))
