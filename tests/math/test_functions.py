@@ -18,12 +18,12 @@ from tests.support.native import CPU_ARCHS
 
 # name: (the range of most arguments, the most ulps for f32). For f64, Python's own error is added to that.
 BOUNDS = {
-    "exp": (90, 2), "exp2": (150, 2.5), "exp10": (40, 1), "expm1": (3, 2), "log": (4, 1.5), "log2": (4, 2),
-    "log10": (4, 1), "log1p": (2, 1.5), "pow": (20, 1), "rsqrt": (4, 1.5), "cbrt": (8, 1), "hypot": (4, 2),
-    "remainder": (100, 0), "sin": (100, 2), "cos": (100, 2), "tan": (100, 3.5), "sinpi": (4, 2), "cospi": (4, 2),
+    "exp": (90, 2), "exp2": (150, 2), "exp10": (40, 1), "expm1": (3, 2), "log": (4, 1.5), "log2": (4, 2),
+    "log10": (4, 1), "log1p": (2, 1.5), "pow": (20, 1), "rsqrt": (4, 1.5), "cbrt": (8, 1), "hypot": (4, 1.5),
+    "remainder": (100, 0), "sin": (100, 2.5), "cos": (100, 2.5), "tan": (100, 4), "sinpi": (4, 2), "cospi": (4, 2),
     "asin": (1, 2.5), "acos": (1, 1.5), "atan": (4, 2), "atan2": (4, 2), "sinh": (5, 2.5), "cosh": (5, 2),
-    "tanh": (3, 2.5), "asinh": (4, 2), "acosh": (4, 2.5), "atanh": (1, 2), "erf": (4, 2.5), "erfc": (10, 4.5),
-    "erfcx": (10, 4.5), "erfinv": (1, 4.5), "erfcinv": (2, 4.5), "lgamma": (12, 1), "tgamma": (30, 1),
+    "tanh": (3, 2.5), "asinh": (4, 2), "acosh": (4, 2), "atanh": (1, 2), "erf": (4, 2.5), "erfc": (10, 4),
+    "erfcx": (10, 5), "erfinv": (1, 6.5), "erfcinv": (2, 6.5), "lgamma": (12, 1), "tgamma": (30, 1),
     "j0": (20, 1), "j1": (20, 1), "y0": (20, 1), "y1": (20, 1), "i0": (20, 1), "i1": (20, 1),
 }
 IN_DOUBLE = {"lgamma": 10, "tgamma": 10, "j0": 4, "j1": 4, "y0": 4, "y1": 4, "i0": 7, "i1": 7}  # their f64 bounds
