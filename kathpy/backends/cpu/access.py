@@ -29,6 +29,8 @@ class Access:
         self.axis = inner_axis(self.shape)
         self.need = context.plan.demand.of(op, len(self.shape))
         self.extents = context.extents(self.shape, self.need)
+        self.origin = (context.zero,) * len(self.shape)
+        self.long_extents = {axis: self.extents[axis] for axis in long_axes(self.shape)}
         length = self.shape[self.axis] if self.shape else 1
         self.fill_lanes = min(context.lanes(self.type.bits), length) if length > 4 else 1
         self.has_spans = len(long_axes(self.shape)) == 1 and self.type.count > context.chunk

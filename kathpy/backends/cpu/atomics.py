@@ -70,7 +70,7 @@ def _add_runs(context: Context, op: Value) -> bool:
     if access.axis == NO_AXIS or data is None or not data.is_consecutive(access.axis):
         return False
     try:
-        access.analyse((context.zero,) * len(access.shape), {access.axis: access.extents[access.axis]})
+        access.analyse(access.origin, {access.axis: access.extents[access.axis]})
     except NotLinear:
         return False
     element, size = op.type.element, op.type.size

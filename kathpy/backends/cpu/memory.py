@@ -36,13 +36,12 @@ class _Block:
 def _find_block(access: Access) -> _Block | None:
     """Raises NotLinear unless rows can at least be copied in runs."""
     context, b, axis, op = access.context, access.context.b, access.axis, access.op
-    origin = (context.zero,) * len(access.shape)
     if axis == NO_AXIS or not context.options.enabled("runs"):
         raise NotLinear(op)
     try:
-        box, steps, is_set = access.analyse(origin, {k: access.extents[k] for k in long_axes(access.shape)})
+        box, steps, is_set = access.analyse(access.origin, access.long_extents)
     except NotLinear as obstacle:
-        access.expect_divisors(access.analyse(origin, {axis: access.extents[axis]})[0])
+        access.expect_divisors(access.analyse(access.origin, {axis: access.extents[axis]})[0])
         context.note(op, f"{op.kind}: row by row through scratch, because rows depend on {_describe(obstacle)}")
         return None
     access.expect_divisors(box)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from kathpy.backends.cpu.elements import Elements
+from kathpy.backends.cpu.linear import Box, NotLinear
 from kathpy.backends.cpu.nests import Nest
 from kathpy.backends.cpu.views import lane_type, spread
-from kathpy.bir.types import PTR
+from kathpy.bir.types import I1, PTR
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,28 +20,44 @@ _COSTLY_ADDRESS = 12  # instructions, from which addresses are first computed by
 
 
 def copy_elements(access: Access, buffer: View) -> None:
+    access.context.b.branch(_is_all_set(access), lambda: _copy(access, buffer, None),
+                            lambda: _copy(access, buffer, access.mask))
+
+
+def _is_all_set(access: Access) -> Value:
+    """Whether the mask is plainly true everywhere, as a bound on the index is in all but the last program."""
+    context, b = access.context, access.context.b
+    if access.mask is None or access.type.count <= context.chunk or not context.options.enabled("runs"):
+        return b.const(I1, 0)
+    box = Box(context, access.shape, access.origin, access.long_extents)
+    try:
+        box.steps(access.mask, box.whole())
+    except NotLinear:
+        return b.const(I1, 0)
+    return b.and_(b.and_(box.holds, box.first(access.mask, box.whole())), b.eq(box.limit, access.extents[access.axis]))
+
+
+def _copy(access: Access, buffer: View, mask: Value | None) -> None:
     """A masked-off element goes to or from a spare slot, which spares a branch on data."""
     context, b = access.context, access.context.b
     elements, element = Elements(context), lane_type(access.type.element)
     spare = context.reserve(8)
-    if access.other is not None:
+    if mask is not None and access.other is not None:
         b.store(spare, access.other)
 
     def address_at(get: Callable[[Value], Value]) -> Value:
         address = get(access.pointer)
-        if access.mask is None:
-            return address
-        return b.select(get(access.mask), address, spread(b, spare, address.type.count))
+        return address if mask is None else b.select(get(mask), address, spread(b, spare, address.type.count))
 
-    nest = Nest(context, access.shape, access.need, [access.pointer, access.mask or access.pointer], most_vectors=2)
-    addresses = context.dense(access.pointer.type) if nest.lanes >= 4 and nest.cost >= _COSTLY_ADDRESS else None
+    vectors = Nest(context, access.shape, access.need, [access.pointer, mask or access.pointer], most_vectors=2)
+    addresses = context.dense(access.pointer.type) if vectors.lanes >= 4 and vectors.cost >= _COSTLY_ADDRESS else None
     if addresses is not None:
-        nest.each(lambda index: nest.put(addresses, index, address_at(lambda tile: nest.get(tile, index))))
+        vectors.each(lambda index: vectors.put(addresses, index, address_at(lambda tile: vectors.get(tile, index))))
 
     def copy(index: Index) -> None:
         address = (address_at(lambda tile: elements.at(tile, index)) if addresses is None
                    else b.load(PTR, addresses.address(b, index)))
         access.move(element, buffer.address(b, index), address)
 
-    nest = Nest(context, access.shape, access.need, [], most_lanes=1, most_vectors=1 if addresses is None else 4)
-    nest.each(copy)
+    is_short = addresses is not None or vectors.cost < _COSTLY_ADDRESS // 2
+    Nest(context, access.shape, access.need, [], most_lanes=1, most_vectors=4 if is_short else 1).each(copy)
