@@ -108,11 +108,9 @@ def broadcast_to(input: Any, *shape: Any) -> tensor:
 
 
 @method
-def reshape(input: Any, *shape: Any, can_reorder: bool = False, **named: Any) -> tensor:
+def reshape(input: Any, *shape: Any, can_reorder: bool = False) -> tensor:
     """The same elements in row-major order."""
-    if named and (shape or list(named) != ["shape"]):
-        raise error(f"tl.reshape has no parameter '{next(iter(named))}'")
-    x, new = to_tensor(input), static_shape(_spread(shape or tuple(named.values())), "tl.reshape")
+    x, new = to_tensor(input), static_shape(_spread(shape), "tl.reshape")
     if x.handle.type.shaped(new).count != x.numel:
         raise error(f"cannot reshape {list(x.shape)} to {list(new)}: the number of elements differs")
     return semantics.reshape(x, new)
@@ -179,10 +177,8 @@ def _index(x: tensor, index: Any) -> tensor:
 
 
 @method
-def permute(input: Any, *dims: Any, **named: Any) -> tensor:
-    if named and (dims or list(named) != ["dims"]):
-        raise error(f"tl.permute has no parameter '{next(iter(named))}'")
-    x, given = to_tensor(input), static_ints(_spread(dims or tuple(named.values())), "each axis of tl.permute")
+def permute(input: Any, *dims: Any) -> tensor:
+    x, given = to_tensor(input), static_ints(_spread(dims), "each axis of tl.permute")
     rank = len(x.shape)
     order = tuple([axis + rank if axis < 0 else axis for axis in given])
     if sorted(order) != list(range(rank)):
