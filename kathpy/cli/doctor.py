@@ -65,7 +65,7 @@ def _tools_for(target: Target) -> list[_Tool]:
     if target.family == "riscv":
         return [*tools, _Tool("QEMU", toolchain.which("qemu-riscv64"), "sudo apt-get install qemu-user")]
     bochs = importlib.util.find_spec("bochscpu")
-    return [*tools, _Tool("Bochs", bochs and bochs.origin, "pip install bochscpu-python==0.3.1")]
+    return [*tools, _Tool("Bochs", bochs.origin if bochs else None, "pip install bochscpu-python==0.3.1")]
 
 
 def _add(x: Any, y: Any, out: Any) -> Any:

@@ -12,6 +12,7 @@ from kathpy.bir.module import Module
 from kathpy.bir.text import Printer, print_function, print_module
 from kathpy.cli.saved_bir import annotate
 from kathpy.errors import Location, UsageError
+from kathpy.options import Options
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,6 +53,20 @@ def _with_source(function: Function) -> str:
     return "".join(f"{line}\n" for line in printer.lines)
 
 
+def _spell_out_lines(assembly: str, source: dict[tuple[str, int], str]) -> str:
+    """Turn each `.loc` directive into the comment that the other listings have."""
+    files, lines = {}, []
+    for text in assembly.splitlines():
+        directive, *words = text.split(None, 2) or [""]
+        if directive == ".file" and len(words) == 2:
+            files[words[0]] = words[1].strip('"')
+        elif directive == ".loc":
+            file, line = files[words[0]], int(words[1].split()[0])
+            text = f"    // {file}:{line}: {source.get((file, line), '').strip()}"
+        lines.append(f"{text}\n")
+    return "".join(lines)
+
+
 def listings(export: Export, target: Target) -> dict[str, str]:
     """One variant after each stage, for reading."""
     texts: dict[str, str] = {}
@@ -61,7 +76,8 @@ def listings(export: Export, target: Target) -> dict[str, str]:
 
     module = Module([_lower(export, target, "expand", observe)])
     if target.is_gpu:
-        texts["assembly"] = driver.assemble(module, target, export.options)
+        assembly = driver.assemble(module, target, Options(**{**vars(export.options), "line_info": True}))
+        texts["assembly"] = _spell_out_lines(assembly, source_lines(export))
     else:
         driver.back_end(target).assemble(module, target, export.options, texts.__setitem__)
     return texts

@@ -97,7 +97,7 @@ class Constants:
         self._names = [parameter.name for parameter in kernel.parameters if parameter.is_constexpr]
         self._defined = defined
         failure = self._read_decorators()
-        configured = self.config.all_kwargs() if self.config else {}
+        configured: dict[str, Any] = self.config.all_kwargs() if self.config else {}
         defaults = {parameter.name: parameter for parameter in kernel.parameters if parameter.has_default}
         unset = [name for name in self._names if name not in {**defined, **sizes, **self._rules, **configured}]
         if failure:

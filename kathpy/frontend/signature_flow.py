@@ -45,7 +45,7 @@ class Flow:
         return bool(self.loads or self.kinds & (FLOAT | INEXACT))
 
     def key(self) -> tuple[object, ...]:
-        items = self.items and tuple(item.key() for item in self.items)
+        items = tuple(item.key() for item in self.items or ())
         return self.names, self.terms, self.loads, self.kinds, items, id(self.thing)
 
     def with_kinds(self, kinds: int) -> Flow:

@@ -33,6 +33,12 @@ _TOO_SHORT_TO_OVERFLOW = 20_000
 _PLAIN_BASES = ("object", "Enum", "IntEnum", "StrEnum")  # classes that are only read for their constants
 
 
+class Package(Namespace):
+    def __init__(self, name: str, find: Callable[[str], Any], folder: str) -> None:
+        super().__init__(name, find)
+        self._folder = folder
+
+
 class Project:
     """The files of one compilation, and what `import triton` gives them."""
 
@@ -52,21 +58,21 @@ class Project:
 
     def import_module(self, name: str, level: int, importer: str) -> Any:
         first, *rest = name.split(".")
+        module: Any
         if level:
-            folder = os.path.join(os.path.dirname(importer), *[os.pardir] * (level - 1))
-            module, rest = self._package(folder, "." * level), [first, *rest] if first else []
+            module = self._package(os.path.join(os.path.dirname(importer), *[os.pardir] * (level - 1)), "." * level)
+            rest = [first, *rest] if first else []
         elif first in _TRITON:
-            module = self.triton
-            if rest[-1:] == ["jit"]:
+            if rest[-1:] == ["jit"]:  # the module, not the function of the same name
                 return Foreign(name, {"jit": jit, "constexpr_function": unchanged})
+            module = self.triton
         else:
-            found = (self._module_in(folder, first) for folder in self._search_path)
-            module = next(filter(None, found), None)
+            module = next(filter(None, (self._module_in(folder, first) for folder in self._search_path)), None)
             if module is None:
                 return source_modules.library_module(name)
         for part in rest:
-            folder = vars(module).get("folder")
-            module = self._module_in(folder, part) if folder is not None else getattr(module, part, None)
+            is_package = isinstance(module, Package)
+            module = self._module_in(module._folder, part) if is_package else getattr(module, part, None)
             if module is None:
                 raise error(f"there is no module named '{'.' * level}{name}'")
         return module
@@ -90,9 +96,7 @@ class Project:
                     raise
                 return submodule
 
-        package = Namespace(name, find)
-        vars(package)["folder"] = folder
-        return package
+        return Package(name, find, folder)
 
 
 def _search_path(path: str) -> list[str]:
@@ -184,7 +188,8 @@ class Scope:
         if isinstance(guard.node, ast.If):
             return python.guarded(lambda: bool(python.value(guard.node.test)))
         try:
-            python.execute([node for node in guard.node.body if _imports_triton(node) or getattr(node, "level", 0)])
+            python.execute([node for node in guard.node.body
+                            if _imports_triton(node) or isinstance(node, ast.ImportFrom) and node.level])
         except CompileError:
             return False
         return True

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterator, Sequence
     from typing import Any
 
+    Guards = tuple[tuple["Guard", bool], ...]
+
 EVERY_NAME = "*"
 _MUTATORS = frozenset("append extend insert pop remove reverse sort clear update setdefault add discard".split())
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -35,7 +37,7 @@ class Binding:
 
     __slots__ = ("node", "position", "guards")
 
-    def __init__(self, node: Any, position: int, guards: tuple[tuple[Guard, bool], ...]) -> None:
+    def __init__(self, node: Any, position: int, guards: Guards) -> None:
         self.node = node
         self.position = position
         self.guards = guards
@@ -87,15 +89,13 @@ class Bindings:
         self._effects: dict[Any, tuple[list[str], bool]] = {}
         self._add(statements, ())
 
-    def _add(self, statements: Sequence[Any], guards: tuple[tuple[Guard, bool], ...]) -> None:
+    def _add(self, statements: Sequence[Any], guards: Guards) -> None:
         for node in statements:
-            if isinstance(node, (ast.If, ast.Try)):
-                guard = Guard(node, len(self.all))
-                is_try = isinstance(node, ast.Try)
-                self._add(node.body + node.orelse if is_try else node.body, (*guards, (guard, True)))
-                otherwise = [line for handler in node.handlers[:1] for line in handler.body] if is_try else node.orelse
-                self._add(otherwise, (*guards, (guard, False)))
-                self._add(node.finalbody if is_try else (), guards)
+            if isinstance(node, ast.If):
+                self._add_either(node, node.body, node.orelse, guards)
+            elif isinstance(node, ast.Try):
+                self._add_either(node, node.body + node.orelse, node.handlers[0].body if node.handlers else [], guards)
+                self._add(node.finalbody, guards)
             elif isinstance(node, ast.With):
                 self._add(node.body, guards)
             else:
@@ -103,6 +103,11 @@ class Bindings:
                 self.all.append(binding)
                 for name in dict.fromkeys(self._names(node)):
                     self.of.setdefault(name, []).append(binding)
+
+    def _add_either(self, node: Any, first: Sequence[Any], second: Sequence[Any], guards: Guards) -> None:
+        guard = Guard(node, len(self.all))
+        self._add(first, (*guards, (guard, True)))
+        self._add(second, (*guards, (guard, False)))
 
     def _names(self, statement: Any) -> list[str]:
         if isinstance(statement, _DEFINITIONS):
@@ -112,7 +117,8 @@ class Bindings:
             return [imported_name(statement, alias) for alias in statement.names]
         if isinstance(statement, ast.AnnAssign) and statement.value is None:
             return []
-        names, private = [], set()
+        names: list[str] = []
+        private: set[Any] = set()  # the variables of comprehensions
         for node in walk(statement):
             if isinstance(node, ast.comprehension):
                 private.update(walk(node.target))

@@ -80,6 +80,12 @@ def test_stages():
     assert "addps" in succeed("--stage", "allocate", "--march", "x86-64", "k.py").out
 
 
+@pytest.mark.parametrize("target", ["--nvidia-ptx", "--amdgpu"])
+def test_gpu_listings_show_the_source_and_the_chosen_size(target):
+    assert " k.py:8: tl.store(out + offsets" in succeed(target, "--stage", "assembly", "k.py").out
+    assert succeed(target, "k.py", "--sizes", "BLOCK=128,256").out.startswith("// add is shown for BLOCK=256;")
+
+
 def test_dump_and_debug_variables(monkeypatch, tmp_path):
     monkeypatch.setenv("KATHPY_DUMP", "carry,lower")
     err = succeed("--ir", "--cpu", "k.py").err

@@ -1,7 +1,8 @@
 """The thread pool, in lane BIR so that every CPU target shares it. `launch.RUN_JOB` is its one weak symbol.
 
 The caller owns the pool for a launch. It opens a gate and starts on the programs alone, so a small
-launch wakes nobody. Workers are summoned when the launch is worth it, which is known in one of three ways:
+launch wakes nobody but, after a pause, the watcher. Workers are summoned when the launch is worth it,
+which is known in one of three ways:
 
     before it starts, from what this kernel's programs cost last time;
     between the caller's chunks, from what they cost now;
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 # Times, in nanoseconds.
 WORTH_SHARING = 25_000  # work left, below which a worker would arrive too late to help
+WORTH_WAKING_ALL = 400_000  # below this, that would cost the caller more than it gains
 WARM_UP = 4_000  # programs timed earlier than this in a launch mostly measure cache misses
 QUICK_CHUNK = 50_000
 SPIN = 50_000  # before a thread that waits goes to sleep
@@ -55,12 +57,14 @@ NEXT = Field(_STATE, 128, I64)  # the first program not yet claimed
 BELL = Field(_STATE, 192, I32)  # idle workers wait for it to change
 SLEEPERS = Field(_STATE, 196, I32)
 WATCHED = Field(_STATE, 200, I32)
+ALL_WOKEN = Field(_STATE, 204, I32)
 _STATE_BYTES = 256
 
 # The gate holds three flags, and above them counts the workers inside.
 OPEN, SUMMONED, OWNER_SLEEPS, WORKER = 1, 2, 4, 8
 
-_RING, _SUMMON, _WORK, _WORKER = (f"kathpy.{name}" for name in ("ring", "summon", "work", "worker"))
+_RING, _WAKE_ALL, _SUMMON = "kathpy.ring", "kathpy.wake_all", "kathpy.summon"
+_WORK, _WORKER = "kathpy.work", "kathpy.worker"
 
 
 def _ring(b: Routine, count: Value) -> None:
@@ -76,14 +80,22 @@ def _ring(b: Routine, count: Value) -> None:
     b.when(b.slt(b.read(STARTED), count), lambda: b.until(start_one))
 
 
-def _summon(b: Routine) -> None:
-    """Ask for all the workers that the open launch can use, once."""
-    useful = b.resize(b.smin(b.resize(b.read(THREADS), I64), b.read(TOTAL)), I32)
-    b.when(b.not_(b.has_bit(b.update("or", GATE, SUMMONED), SUMMONED)), lambda: b.call(_RING, b.sub(useful, 1)))
+def _wake_all(b: Routine) -> None:
+    """Ring for all the workers that the launch can use, unless someone has."""
+    def ring() -> None:
+        b.call(_RING, b.sub(b.resize(b.smin(b.resize(b.read(THREADS), I64), b.read(TOTAL)), I32), 1))
+
+    b.when(b.eq(b.update("xchg", ALL_WOKEN, 1), 0), ring)
 
 
-def _is_worth_sharing(b: Routine, cost: Value, count: Value) -> Value:
-    return b.slt(WORTH_SHARING, b.mul(b.smin(cost, WORTH_SHARING + 1), b.smin(count, WORTH_SHARING + 1)))
+def _summon(b: Routine, cost: Value, count: Value) -> None:
+    """Call for help if `count` programs are worth it. Unless they are long, one worker is left to wake the others."""
+    def call() -> None:
+        b.update("or", GATE, SUMMONED)
+        b.when(b.slt(time, WORTH_WAKING_ALL), lambda: b.call(_RING, b.i32(1)), lambda: b.call(_WAKE_ALL))
+
+    time = b.mul(b.smin(cost, WORTH_WAKING_ALL), b.smin(count, WORTH_WAKING_ALL))
+    b.when(b.and_(b.slt(WORTH_SHARING, time), b.not_(b.has_bit(b.read(GATE), SUMMONED))), call)
 
 
 def _work(b: Routine, job: Value, scratch: Value) -> Value:
@@ -95,9 +107,7 @@ def _work(b: Routine, job: Value, scratch: Value) -> Value:
         time = b.sub(after, before)
         each = b.binary("udiv", time, size)
         left = b.sub(total, b.add(first, size))
-        is_alone = b.not_(b.has_bit(b.read(GATE), SUMMONED))
-        is_long = b.and_(b.slt(WARM_UP, b.sub(after, b.read(BEGAN))), _is_worth_sharing(b, each, left))
-        b.when(b.and_(is_alone, is_long), lambda: b.call(_SUMMON))
+        b.when(b.slt(WARM_UP, b.sub(after, b.read(BEGAN))), lambda: b.call(_SUMMON, each, left))
         wanted = b.select(b.slt(time, QUICK_CHUNK), b.add(size, size), b.lshr(size, 1))
         return [*claim(wanted), b.smax(largest, size), b.select(b.sle(largest, size), each, cost)]
 
@@ -120,11 +130,12 @@ def _help(b: Routine, own_arena: Value, served: Value) -> Sequence[Value]:
     """Go in through the gate, work if it is still open, and leave. Gives the arena, and the launch served."""
     def work() -> list[Value]:
         job = b.read(JOB)
-        b.call(_SUMMON)
+        b.call(_WAKE_ALL)  # in case the first call was for the launch before
         fitted = arena.fit(b, own_arena, job)
         b.when(b.ne(fitted, 0), lambda: b.call(_WORK, job, arena.scratch_in(b, fitted)))
         return [fitted, b.read(BEGAN)]
 
+    b.call(_WAKE_ALL)  # outside the gate, so that the caller never waits for it
     kept = b.branch(b.has_bit(b.update("add", GATE, WORKER), OPEN), work, lambda: [own_arena, served])
     is_awaited = b.eq(b.and_(b.update("add", GATE, -WORKER), ~SUMMONED), WORKER | OWNER_SLEEPS)
     b.when(is_awaited, lambda: system.wake(b, GATE, b.i32(1)))
@@ -207,7 +218,8 @@ def _share(b: Routine, job: Value, scratch: Value, total: Value) -> None:
     b.write(NEXT, 0)
     b.write(BEGAN, b.smax(system.now(b), b.add(b.read(BEGAN), 1)))
     b.update("or", GATE, OPEN)
-    b.when(_is_worth_sharing(b, b.load(I64, cost), total), lambda: b.call(_SUMMON))
+    b.update("xchg", ALL_WOKEN, 0)
+    b.call(_SUMMON, b.load(I64, cost), total)
     is_unseen = b.and_(b.not_(b.has_bit(b.read(GATE), SUMMONED)), b.eq(b.read(WATCHED), 0))
     b.when(is_unseen, lambda: b.call(_RING, b.i32(1)))
     measured = b.call(_WORK, job, scratch, returns=I64)
@@ -244,7 +256,8 @@ def pool_module(target: Target) -> Module:
         define(target, _WORK, [("job", PTR), ("scratch", PTR)], _work),
         programs.range_function(target),
         define(target, _WORKER, [("unused", PTR)], _worker),
-        define(target, _SUMMON, [], _summon),
+        define(target, _SUMMON, [("cost", I64), ("count", I64)], _summon),
+        define(target, _WAKE_ALL, [], _wake_all),
         define(target, _RING, [("count", I32)], _ring),
         define(target, system.CLOCK, [], system.nanoseconds),
     ]

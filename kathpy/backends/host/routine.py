@@ -64,10 +64,11 @@ class Routine(Builder):
 
     # Control flow, for bodies that give at most one value
 
-    def when(self, condition: Value, then: Callable[[], object]) -> None:
-        def arm() -> None:
-            then()
-        self.branch(condition, arm)
+    def when(self, condition: Value, then: Callable[[], object], otherwise: Callable[[], object] = tuple) -> None:
+        def run(arm: Callable[[], object]) -> None:
+            arm()
+
+        self.branch(condition, lambda: run(then), lambda: run(otherwise))
 
     def either(self, condition: Value, then: Callable[[], Value], otherwise: Callable[[], Value]) -> Value:
         return self.branch(condition, lambda: (then(),), lambda: (otherwise(),))[0]
