@@ -14,7 +14,7 @@ from kathpy.frontend.arguments import Descriptor, Known, Runtime
 from kathpy.frontend.constants import constexpr
 from kathpy.frontend.dtypes import dtype, pointer_type, str_to_ty
 from kathpy.frontend.function import Source
-from kathpy.runtime.errors import ArgumentError
+from kathpy.runtime.errors import ArgumentError, IntegerRangeError
 from kathpy.runtime.memory import Memory, describe, is_instance, protocol_of
 from kathpy.runtime.wrappers import TensorDescriptor
 
@@ -84,6 +84,20 @@ def _read_numpy(array: Any, values: list[Any]) -> Hashable:
     return "numpy", array.dtype
 
 
+def _read_buffer(array: Any, values: list[Any]) -> Hashable:
+    view = memoryview(array)
+    try:
+        values.append(addressof(c_char.from_buffer(view)))
+    except (TypeError, ValueError):
+        return _read_array(array, values)
+    return "buffer", view.format
+
+
+def _read_data_ptr(array: Any, values: list[Any]) -> Hashable:
+    values.append(array.data_ptr())
+    return "data_ptr", str(array.dtype), str(getattr(array, "device", ""))
+
+
 def _read_array(array: Any, values: list[Any]) -> Hashable:
     memory = describe(array)
     values.append(memory.address)
@@ -120,11 +134,17 @@ def _read_other(thing: Any, values: list[Any]) -> Hashable:
     return (_read_descriptor if isinstance(thing, TensorDescriptor) else _read_array)(thing, values)
 
 
+# By name, so that no library is imported.
+_QUICK_READERS: dict[str, Reader] = {
+    "torch.Tensor": _read_torch, "numpy.ndarray": _read_numpy, "array.array": _read_buffer, "mmap.mmap": _read_buffer,
+    "builtins.bytearray": _read_buffer, "builtins.memoryview": _read_buffer, "_ctypes.Array": _read_buffer}
+
+
 class _Readers(dict[type, "Reader"]):
     def __missing__(self, kind: type) -> Reader:
-        library = {(base.__module__, base.__name__) for base in kind.__mro__}
-        return self.setdefault(kind, _read_torch if ("torch", "Tensor") in library
-                               else _read_numpy if ("numpy", "ndarray") in library else _read_other)
+        known = (_QUICK_READERS.get(f"{base.__module__}.{base.__name__}") for base in kind.__mro__)
+        fallback = _read_data_ptr if callable(getattr(kind, "data_ptr", None)) else _read_other
+        return self.setdefault(kind, next(filter(None, known), fallback))
 
 
 READERS = _Readers({int: _read_int, bool: _read_bool_or_float, float: _read_bool_or_float, tuple: _read_tuple,
@@ -151,8 +171,8 @@ class Checker:
         self.kernel_name = kernel_name
         self.arrays: list[tuple[str, Any, Memory]] = []
 
-    def refuse(self, name: str, reason: str, hint: str = "") -> ArgumentError:
-        return ArgumentError(f"{self.kernel_name}: argument {name!r}: {reason}", hint)
+    def refuse(self, name: str, reason: str, hint: str = "", kind: type[ArgumentError] = ArgumentError) -> Exception:
+        return kind(f"{self.kernel_name}: argument {name!r}: {reason}", hint)
 
     def check(self, name: str, thing: Any, declared: dtype | None = None) -> None:
         """Refuse an argument that kernels cannot take, and note the arrays in it."""
@@ -166,9 +186,9 @@ class Checker:
             if isinstance(thing, float) and declared is not None and not declared.bir.is_float:
                 raise self.refuse(name, f"it is declared {declared}, and cannot be the float {thing}")
             if isinstance(thing, int) and not -2**63 <= thing < 2**64:
-                raise self.refuse(name, "the integer does not fit in 64 bits")
+                raise self.refuse(name, "the integer does not fit in 64 bits", kind=IntegerRangeError)
             if declared is not None and declared.bir.is_int and declared.bir.bits < 64 and not -2**31 <= thing < 2**32:
-                raise self.refuse(name, f"it is declared {declared}, which cannot hold {thing}")
+                raise self.refuse(name, f"it is declared {declared}, which cannot hold {thing}", kind=IntegerRangeError)
         elif not isinstance(thing, _CONSTANTS):
             self._check_array(name, thing, declared)
 

@@ -35,6 +35,7 @@ _SECONDS_PER_CONFIG = 0.02
 _MOST_RUNS = 25
 _CLEARLY_SLOWER = 2.0
 _QUIET_SECONDS = 1.0  # before the progress line appears
+_DTYPE_NAMES: dict[object, str] = {}
 _NEVER = [float("inf")] * 3
 
 _tuning = RLock()  # two threads tuning at once would time each other
@@ -151,11 +152,14 @@ class Autotuner(Decorated):
 
     def _key(self, named: Named) -> Hashable:
         key = [named[name] for name in self.keys if name in named]
-        arrays = [value for name, value in named.items() if hasattr(value, "dtype") and name in self.arg_names]
-        key += [str(array.dtype) for array in arrays]
-        if arrays and not getattr(arrays[0], "is_cpu", True):
-            key.append(str(arrays[0].device))
-        return tuple(tuple(part) if type(part) is list else part for part in key)
+        array = None
+        for value in named.values():
+            if type(value) is not int and (dtype := getattr(value, "dtype", None)) is not None:
+                key.append(_DTYPE_NAMES.get(dtype) or _DTYPE_NAMES.setdefault(dtype, str(dtype)))
+                array = value
+        if array is not None and not getattr(array, "is_cpu", True):
+            key.append(str(array.device))
+        return tuple([tuple(part) if type(part) is list else part for part in key])
 
     def _with_config(self, config: Config, kwargs: Named) -> Named:
         if not kwargs.keys().isdisjoint(config.kwargs):

@@ -6,7 +6,7 @@ from operator import itemgetter
 
 from kathpy.frontend.function import NO_DEFAULT
 from kathpy.options import Options
-from kathpy.runtime.errors import ArgumentError, UnknownKeywordError
+from kathpy.runtime.errors import ArgumentError, OptionError, UnknownKeywordError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def picker(positions: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]
 class CallForm:
     """A count of positional arguments and a list of keywords. It reads `(*args, *kwargs.values(), *defaults)`."""
 
-    __slots__ = ("names", "defaults", "variables", "constants")
+    __slots__ = ("count", "names", "defaults", "variables", "constants")
 
     def __init__(self, kernel_name: str, parameters: Sequence[Param], count: int, keywords: Sequence[str]) -> None:
         known = {parameter.name: parameter for parameter in parameters}
@@ -57,6 +57,7 @@ class CallForm:
         if missing:
             raise ArgumentError(f"{kernel_name} is missing the argument{'s' * (len(missing) > 1)} {', '.join(missing)}")
         self.names = names = names + [parameter.name for parameter in absent]
+        self.count = count
         self.defaults = tuple(parameter.default for parameter in absent)
         self.variables = picker([names.index(name) for name in known if not known[name].is_constexpr])
         self.constants = picker([position for position, name in enumerate(names)
@@ -68,9 +69,9 @@ def launch_options(kernel_name: str, named: Mapping[str, Any], settings: Setting
     given = {name: getattr(named[name], "value", named[name]) for name in OPTIONS if named.get(name) is not None}
     warps, stages = given.get("num_warps", 4), given.get("num_stages", 3)
     if not hasattr(warps, "__index__") or warps < 1 or warps & warps - 1:
-        raise ArgumentError(f"{kernel_name}: num_warps must be a power of two, not {warps!r}")
+        raise OptionError(f"{kernel_name}: num_warps must be a power of 2, not {warps!r}")
     if not hasattr(stages, "__index__") or stages < 0:
-        raise ArgumentError(f"{kernel_name}: num_stages must be a count, not {stages!r}")
+        raise OptionError(f"{kernel_name}: num_stages must be a count, not {stages!r}")
     return Options(num_warps=int(warps), num_stages=int(stages), prints=settings.prints, line_info=settings.debug,
                    fuse_multiply_add=bool(given.get("enable_fp_fusion", settings.fuse)), verify=settings.verify,
                    asserts=bool(given.get("debug", debug)) or settings.debug, disabled=settings.disabled)

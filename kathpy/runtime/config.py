@@ -25,8 +25,11 @@ class Config:
         self.pre_hook = pre_hook
 
     def all_kwargs(self) -> dict[str, Any]:
-        fields = vars(self)
-        return {**self.kwargs, **{name: fields[name] for name in _OPTIONS if fields[name] is not None}}
+        merged = dict(self.kwargs)
+        for name in _OPTIONS:
+            if (value := getattr(self, name)) is not None:
+                merged[name] = value
+        return merged
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Config) and (self.all_kwargs(), self.pre_hook) == (other.all_kwargs(), other.pre_hook)

@@ -13,6 +13,14 @@ class UnknownKeywordError(ArgumentError, KeyError):
     """A keyword that is neither a parameter nor a launch option. Triton raises KeyError."""
 
 
+class OptionError(ArgumentError, AssertionError):
+    """A launch option with a wrong value. Triton asserts."""
+
+
+class IntegerRangeError(ArgumentError, OverflowError):
+    """An integer that its parameter cannot hold."""
+
+
 class LaunchError(KathpyError, RuntimeError):
     """A kernel that failed while it ran, or could not be started."""
 

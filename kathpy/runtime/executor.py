@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     # and the objects that those came from. Raises LaunchError if the kernel fails.
     Runner = Callable[[Grid, Sequence[Any], Sequence[Any]], None]
 
+OUT_OF_RANGE = (OverflowError, struct.error)
+
 
 class Executor:
     name = ""  # part of the cache key: executors of one name build the same files for a target
@@ -61,19 +63,30 @@ def slot_format(function: Function) -> str:
     return "".join("f4x" if p.type is F32 else "d" if p.type is F64 else "q" for p in function.params)
 
 
-def pack_slots(function: Function, leading: int = 0) -> Callable[..., bytes]:
-    """A function from `leading` integers, then the parameters' values, to their 8-byte slots."""
+def slot_packers(function: Function, leading: int = 0) -> tuple[Callable[..., bytes], Callable[..., bytes]]:
+    """Two functions from `leading` integers, then the parameters' values, to their 8-byte slots.
+
+    The first is quick, but raises one of OUT_OF_RANGE for a number that has to wrap or overflow.
+    """
     types = [I64] * leading + [I64 if param.type.is_pointer else param.type for param in function.params]
-    pack_in_range = struct.Struct("<" + "q" * leading + slot_format(function)).pack
 
     def pack_any(*values: Any) -> bytes:
         return b"".join(to_bits(normalise(value, type), type).to_bytes(8, "little")
                         for value, type in zip(values, types))
 
+    if any(type.is_float and type.bits < 32 for type in types):
+        return pack_any, pack_any
+    return struct.Struct("<" + "q" * leading + slot_format(function)).pack, pack_any
+
+
+def pack_slots(function: Function, leading: int = 0) -> Callable[..., bytes]:
+    """`slot_packers` as one function."""
+    pack_in_range, pack_any = slot_packers(function, leading)
+
     def pack(*values: Any) -> bytes:
         try:
             return pack_in_range(*values)
-        except (OverflowError, struct.error):
+        except OUT_OF_RANGE:
             return pack_any(*values)
 
-    return pack_any if any(type.is_float and type.bits < 32 for type in types) else pack
+    return pack

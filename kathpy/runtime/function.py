@@ -1,14 +1,17 @@
 """`@jit`, and the launch `kernel[grid](...)`.
 
 A warm launch reads each argument once, looks the kinds up in a dict, and calls the runner that it finds.
-Everything else, from checking the arguments to compiling, happens only when that look-up fails.
+Everything else, from checking the arguments to compiling, happens only when that look-up fails. A launch
+like the one before it skips even the look-up; see `shortcut`.
 """
 
 from __future__ import annotations
 
 from time import perf_counter
+from types import MethodType, SimpleNamespace
 
 from kathpy import driver
+from kathpy.frontend.arguments import Known, Runtime
 from kathpy.frontend.function import NO_DEFAULT, ConstexprFunction, LiveSource
 from kathpy.runtime import profile, reach, select, settings
 from kathpy.runtime.arguments import DIVISOR, READERS, Checker, freeze, leaves, specialise
@@ -17,7 +20,8 @@ from kathpy.runtime.errors import ArgumentError
 from kathpy.runtime.grid import checked_grid
 from kathpy.runtime.kernel import CompiledKernel, Signature, lock
 from kathpy.runtime.launch import compile_observers, observers
-from kathpy.runtime.wrappers import MockTensor
+from kathpy.runtime.shortcut import write_shortcut
+from kathpy.runtime.wrappers import MockTensor, TensorDescriptor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,17 +70,27 @@ class KernelParam:
 class _Variant:
     """What launches with one combination of kinds run. A GPU has one of these for each pattern of alignment."""
 
-    __slots__ = ("kernel", "take", "is_flat", "by_alignment")
+    __slots__ = ("kernel", "take", "is_flat", "is_nested", "by_alignment", "shortcut")
 
-    def __init__(self, kernel: CompiledKernel, is_flat: bool) -> None:
+    def __init__(self, kernel: CompiledKernel, arguments: Sequence[Any]) -> None:
         self.kernel = kernel
         self.take = None if kernel.taken is None else picker(kernel.taken)
-        self.is_flat = is_flat  # each argument is one number
+        self.is_nested = any(isinstance(argument, (tuple, TensorDescriptor)) for argument in arguments)
+        self.is_flat = not self.is_nested and len(leaves(arguments)) == len(arguments)  # each is one number
+        self.shortcut: Callable[..., CompiledKernel] | None = None
         self.by_alignment: dict[Hashable, _Variant] | None = {} if kernel.executor.uses_divisors else None
 
 
 def _alignment(values: Sequence[Any]) -> Hashable:
     return tuple([not value % DIVISOR for value in values])
+
+
+def _as_triton_describes(arguments: dict[str, Any]) -> SimpleNamespace:
+    """A specialisation, for the `repr` that names it."""
+    return SimpleNamespace(
+        signature={name: a.type.spelling if isinstance(a, Runtime) else "constexpr" for name, a in arguments.items()},
+        constants={name: a.value if isinstance(a, Known) else a for name, a in arguments.items()
+                   if not isinstance(a, Runtime)})
 
 
 class JITFunction(LiveSource, KernelInterface):
@@ -109,15 +123,29 @@ class JITFunction(LiveSource, KernelInterface):
         self._variants: dict[Hashable, _Variant] = {}
         self._kernels: dict[Hashable, CompiledKernel] = {}
         self._bindings: dict[Hashable, reach.Binding] = {"edits": (_edits.get, "count", _edits["count"])}
+        self._shortcut: Callable[..., CompiledKernel] | None = None
 
     def notice_rebinding(self) -> None:
         for read, where, thing in self._bindings.values():
             if read(where) is not thing:
                 return self.forget()
 
+    def __getitem__(self, grid: Any) -> Callable[..., CompiledKernel]:
+        if grid is None or self.pre_run_hooks or getattr(self.run, "__func__", None) is not _OWN_RUN:
+            return super().__getitem__(grid)
+        return MethodType(self._shortcut or self._enter, grid)
+
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> CompiledKernel:
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
+        shortcut = None if warmup else self._shortcut
+        return shortcut(grid, *args, **kwargs) if shortcut else self._launch(grid, args, kwargs, warmup)
+
+    def _enter(self, grid: Any, /, *args: Any, **kwargs: Any) -> CompiledKernel:
+        shortcut = self._shortcut
+        return shortcut(grid, *args, **kwargs) if shortcut else self._launch(grid, args, kwargs)
+
+    def _launch(self, grid: Any, args: Sequence[Any], kwargs: dict[str, Any], warmup: bool = False) -> CompiledKernel:
         self.notice_rebinding()
         form = self._forms.get((len(args), *kwargs)) or self._add_form(len(args), kwargs)
         given = (*args, *kwargs.values(), *form.defaults)
@@ -134,6 +162,7 @@ class JITFunction(LiveSource, KernelInterface):
         variant = self._variants.get(key)
         if variant is not None and variant.by_alignment is not None:
             variant = variant.by_alignment.get(_alignment(values))
+        is_repeat = variant is not None
         if variant is None:
             variant = self._add_variant(key, values, dict(zip(form.names, given)), current)
         kernel = variant.kernel
@@ -145,8 +174,12 @@ class JITFunction(LiveSource, KernelInterface):
             values, arguments = variant.take(values), variant.take(arguments)
         if observers or current.profile:
             kernel.dispatch(grid, values, arguments, current.profile)
-        else:
-            kernel.runner(grid, values, arguments)
+            return kernel
+        if is_repeat and variant.shortcut is None and not variant.is_nested:
+            bindings = list(self._bindings.values())
+            variant.shortcut = write_shortcut(kernel, form, given, values, current, bindings, self._launch)
+        self._shortcut = variant.shortcut
+        kernel.runner(grid, values, arguments)
         return kernel
 
     def _add_form(self, count: int, keywords: Iterable[str]) -> CallForm:
@@ -177,7 +210,7 @@ class JITFunction(LiveSource, KernelInterface):
         outermost = [named[self.params[position].name] for position in variable]
         objects = leaves(outermost)
         checker.check_writes(kernel.function, [objects[position] for position in taken])
-        variant = _Variant(kernel, list(map(id, objects)) == list(map(id, outermost)))
+        variant = _Variant(kernel, outermost)
         if repeatable:
             first = self._variants.setdefault(key, variant)
             if first.by_alignment is not None:
@@ -197,6 +230,8 @@ class JITFunction(LiveSource, KernelInterface):
                 with driver.compiling(), reach.Recorder(arguments.values()) as reads:
                     function = build_kernel(self, arguments, executor.target, options,
                                             on_attribute=reads.note_attribute)
+                    if self._repr:
+                        function.name = self._repr(_as_triton_describes(arguments))
                     kernel = CompiledKernel(function, executor, options, Signature(self, variable))
                 if current.profile:
                     profile.note_compile(current.profile, kernel, perf_counter() - start)
@@ -262,6 +297,9 @@ class JITFunction(LiveSource, KernelInterface):
 
     def __repr__(self) -> str:
         return f"JITFunction({self.__module__}:{self.__qualname__})"
+
+
+_OWN_RUN = JITFunction.run  # profilers and tests replace it, and must then see every launch
 
 
 def jit(fn: Callable[..., Any] | None = None, *, version: object = None,

@@ -16,6 +16,8 @@ _LIMIT = 2**31  # program ids are int32
 
 
 def checked_grid(kernel_name: str, grid: Any) -> Grid:
+    if type(grid) is tuple and len(grid) == 1 and type(grid[0]) is int and 0 <= grid[0] < _LIMIT:
+        return grid[0], 1, 1
     try:
         rank = len(grid)
         x = index(grid[0])

@@ -11,7 +11,7 @@ from kathpy.errors import ToolchainError
 from kathpy.options import Options
 from kathpy.runtime import cache
 from kathpy.runtime.errors import LaunchError
-from kathpy.runtime.executor import Executor, pack_slots
+from kathpy.runtime.executor import OUT_OF_RANGE, Executor, slot_packers
 from kathpy.runtime.select import CPU_SHARED_MEMORY
 from kathpy.target import find_target, host_archs
 
@@ -46,11 +46,15 @@ class NativeExecutor(Executor):
         # Triton's users divide by these two to size their grids.
         kernel.metadata.shared = min(max(scratch_bytes, 1), CPU_SHARED_MEMORY)
         kernel.metadata.n_regs = self.target.vector_registers
-        pack, run_job = pack_slots(kernel.function, leading=(launch.LAUNCH + launch.PARAMETERS) // launch.SLOT), _pool()
+        pack, pack_any = slot_packers(kernel.function, leading=(launch.LAUNCH + launch.PARAMETERS) // launch.SLOT)
+        run_job = _pool()
 
         def run(grid: Grid, values: Sequence[Any], arguments: Sequence[Any]) -> None:
-            # The pool writes the status slot, which is safe because nobody else has seen these bytes.
-            status = run_job(pack(program, scratch_bytes, waits, *grid, 0, *values))
+            try:
+                job = pack(program, scratch_bytes, waits, *grid, 0, *values)
+            except OUT_OF_RANGE:
+                job = pack_any(program, scratch_bytes, waits, *grid, 0, *values)
+            status = run_job(job)  # writes the status slot, which is safe because nobody else has seen these bytes
             if status:
                 raise failure(name, status, grid, scratch_bytes)
 

@@ -24,7 +24,8 @@ if TYPE_CHECKING:
     from kathpy.runtime.autotune import Decorated
     from kathpy.runtime.function import JITFunction
 
-_REMADE = ("_forms", "_variants", "_kernels", "_bindings", "_tree", "_origin", "_parameters", "__globals__")
+_REMADE = ("_forms", "_variants", "_kernels", "_bindings", "_shortcut", "_tree", "_origin", "_parameters",
+           "__globals__")
 
 
 def _find(module: str, qualified_name: str, depth: int) -> Any:

@@ -14,6 +14,7 @@ _FALSE = ("0", "false", "off", "no", "n")
 
 # A miss in `os.environ` costs a microsecond, so launches look in the dict behind it.
 _variables = getattr(os.environ, "_data", os.environ)
+_present = _variables.keys()
 _keys = tuple(map(getattr(os.environ, "encodekey", str), _WATCHED))
 
 
@@ -32,9 +33,12 @@ def _names(value: str) -> frozenset[str]:
 
 
 class Settings:
-    __slots__ = ("target", "interpret", "check", "debug", "prints", "profile", "verify", "disabled", "fuse")
+    __slots__ = ("target", "interpret", "check", "debug", "prints", "profile", "verify", "disabled", "fuse",
+                 "_set", "_unset")
 
     def __init__(self) -> None:
+        self._set = tuple((key, _variables[key]) for key in _keys if key in _variables)
+        self._unset = tuple(key for key in _keys if key not in _variables)
         self.target = text("KATHPY_TARGET")
         self.interpret = flag("KATHPY_INTERPRET", "TRITON_INTERPRET")
         self.check = flag("KATHPY_CHECK")
@@ -47,11 +51,21 @@ class Settings:
         for name in sorted(self.disabled - OPTIMISATIONS.keys()):
             raise UsageError(f"KATHPY_DISABLE_PASSES names {name!r}", hint=f"choose from {', '.join(OPTIMISATIONS)}")
 
+    def is_current(self) -> bool:
+        for key, value in self._set:
+            if _variables.get(key) != value:
+                return False
+        return _present.isdisjoint(self._unset)
+
 
 _seen: dict[tuple[object, ...], Settings] = {}
+_latest: Settings | None = None
 
 
 def current() -> Settings:
     """The same object for as long as the variables keep their values, and again when they return to them."""
-    values = tuple(map(_variables.get, _keys))
-    return _seen.get(values) or _seen.setdefault(values, Settings())
+    global _latest
+    if _latest is None or not _latest.is_current():
+        values = tuple(map(_variables.get, _keys))
+        _latest = _seen.get(values) or _seen.setdefault(values, Settings())
+    return _latest

@@ -1,0 +1,94 @@
+"""KATHPY_PROFILE, KATHPY_DEBUG, KATHPY_DUMP, observers, and kernels' names for profilers."""
+
+import csv
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import kathpy
+import kathpy.language as tl
+from kathpy.bir.parse import parse_module
+from kathpy.runtime import launch, select
+from tests.runtime.kernels import add, doubled, floats
+from tests.runtime.stand_in import python, write
+from tests.support.tools import need
+
+
+def test_the_profile_counts_calls_and_is_safe_in_a_spreadsheet(tmp_path):
+    python(write(tmp_path / "script.py", """
+        import os
+        import kathpy, kathpy.language as tl
+        from tests.runtime.kernels import *
+
+        for n in (1, 20, 30):
+            doubled(add, n)
+        hostile = kathpy.jit(put.fn)
+        hostile.name = hostile.tree.name = "=cmd|' /C calc'!A0"
+        hostile[(1,)](floats([0]), 2.0)
+        os.chdir("/")
+    """), cwd=tmp_path, KATHPY_PROFILE="times.csv")
+    with open(tmp_path / "times.csv") as file:
+        rows = {row["kernel"]: row for row in csv.DictReader(file)}
+    assert set(rows) == {"add", "'=cmd|' /C calc'!A0"}
+    row = rows["add"]
+    assert (row["calls"], row["specialisations"]) == ("3", "2") and "kernels.py:" in row["source"]
+    assert 0 < float(row["min_us"]) <= float(row["mean_us"]) <= float(row["max_us"]) and float(row["compile_ms"]) > 0
+
+
+def test_debug_enables_asserts_and_keeps_every_stage(monkeypatch, capfd, tmp_path):
+    @kathpy.jit
+    def kernel(p):
+        tl.device_assert(tl.load(p) > 0, "p must be positive")
+
+    kernel[(1,)](floats([-1]))
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setenv("KATHPY_DEBUG", "1")
+    with pytest.raises(kathpy.LaunchError, match="p must be positive"):
+        kernel[(1,)](floats([-1]))
+    kernel[(1,)](floats([1]))
+    folder = Path(capfd.readouterr().err.splitlines()[0].rpartition(" are in ")[2])
+    assert {"0-tile.bir", "kernel.asm", "kernel.so"} <= {path.name for path in folder.iterdir()}
+    assert len([parse_module(path.read_text()) for path in folder.glob("*.bir")]) >= 4
+
+
+def test_dump_bypasses_both_caches(monkeypatch, capfd):
+    doubled(add, 5)
+    monkeypatch.setenv("KATHPY_DUMP", "lower")
+    doubled(add, 5)
+    assert "add after lower" in capfd.readouterr().err
+
+
+def test_an_unknown_pass_is_refused(monkeypatch):
+    monkeypatch.setenv("KATHPY_DISABLE_PASSES", "carry,speed")
+    with pytest.raises(kathpy.UsageError, match="'speed'"):
+        doubled(add, 5)
+
+
+def test_an_observer_can_replay_a_launch_elsewhere():
+    seen, x = [], floats([1])
+
+    def twice(one):
+        seen.append((one.kernel.name, one.grid, one.arguments))
+        one.run()
+        one.on(select.cpu_executor("interpreter")).run()
+
+    stop = launch.observe(twice)
+    try:
+        add[(1,)](x, x, x, 1)
+    finally:
+        stop()
+    assert x[0] == 4 and seen == [("add", (1, 1, 1), (x, x, x))]
+
+
+def test_a_kernel_is_a_named_and_sized_symbol_in_a_mapped_file(tmp_path):
+    """That is all that `perf report` needs to name it."""
+    @kathpy.jit
+    def easily_found(p):
+        tl.store(p, 914.0)
+
+    easily_found[(1,)](floats([0]))
+    path = next(line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines() if "easily_found" in line)
+    symbols = subprocess.run([need("nm"), "-S", path], capture_output=True, text=True, check=True).stdout
+    _, size, kind, _ = next(line.split() for line in symbols.splitlines() if "easily_found" in line)
+    assert int(size, 16) > 0 and kind == "T"
