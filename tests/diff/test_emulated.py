@@ -1,5 +1,6 @@
 """KATHPY_TARGET: launches on targets that this machine may not be."""
 
+import importlib.util
 from array import array
 
 import pytest
@@ -9,6 +10,7 @@ import kathpy.language as tl
 from kathpy.runtime import emulated
 from kathpy.runtime.emulated import machines
 from kathpy.target import TARGETS, host_archs
+from tests.runtime.stand_in import ROOT, python
 from tests.support.native import CPU_ARCHS, load
 from tests.support.tools import need_target
 
@@ -66,6 +68,30 @@ def test_prints_and_asserts_need_no_c_library(target, capsys):
         for operand, texts in enumerate([["-1.500000", "2.000000"], ["-6", "8"]]) for index, text in enumerate(texts)]
     with pytest.raises(kathpy.LaunchError, match=r"test_emulated.py:\d+: Assertion `too large` failed"):
         report[(1,)](array("f", [-1.5, 2]), 0.0)
+
+
+@pytest.mark.parametrize("target", CPU_ARCHS, indirect=True)
+def test_conversions_that_bochs_alone_would_round_wrongly(target):
+    @kathpy.jit
+    def convert(integers, floats):
+        i = tl.arange(0, 2)
+        tl.store(floats + i, tl.load(floats + i).to(tl.float16))
+        tl.store(floats + 2 + i, tl.load(integers + i))
+
+    floats = array("f", [2**-25, 1.5 * 2**-25, 0, 0])
+    convert[(1,)](array("I", [2**31 + 129, 2**31 + 128]), floats)
+    assert list(floats) == [0, 2**-24, 2**31 + 256, 2**31]
+
+
+@pytest.mark.parametrize("arch", [arch for arch in CPU_ARCHS if arch not in host_archs()[-1:]])
+def test_the_stress_cases(arch):
+    """The suite itself runs them on this machine's best target."""
+    if not importlib.util.find_spec("torch"):
+        pytest.skip("the cases need torch")
+    need_target(arch)
+    done = python("-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/cases", cwd=ROOT, timeout=600,
+                  KATHPY_TARGET=arch)
+    assert " passed" in done.stdout and "skipped" not in done.stdout
 
 
 @pytest.mark.skipif("rv64gcv" in host_archs(), reason="the hardware decides")

@@ -14,6 +14,7 @@ from kathpy.bir.ir import Function, Parameter, Value
 from kathpy.bir.module import Module
 from kathpy.bir.types import PTR, VOID
 from kathpy.runtime.emulated import printing
+from kathpy.runtime.emulated.errata import avoid_bochs_errata
 from kathpy.runtime.emulated.machine import PAGE, Image
 from kathpy.runtime.emulated.machines import machine_for
 from kathpy.runtime.emulated.storage import invents_addresses, regions_of
@@ -43,10 +44,14 @@ class GuestExecutor(Executor):
         machine_for(target, vector_bits)
 
     def build(self, function: Function, options: Options) -> dict[str, bytes]:
-        program = driver.lower(function, self.target, options, last="lower")
+        program, variables = printing.without_libc(driver.lower(function, self.target, options, last="lower"))
+        if self.target.family == "x86":
+            program = avoid_bochs_errata(program)
+        program = driver.lower(program, self.target, options, first="expand")
         program.name = launch.program_symbol(function.name)
-        module = printing.without_libc(Module([program, _grid_loop(program.name)]))
-        assembly = driver.assemble(driver.expand_host_code(module, self.target, options), self.target, options)
+        module = driver.expand_host_code(Module([_grid_loop(program.name)], variables), self.target, options)
+        module.functions.append(program)
+        assembly = driver.assemble(module, self.target, options)
         return {"kernel.elf": toolchain.executable(assembly, self.target, _ENTRY),
                 "kernel.asm": assembly.encode("utf-8", "surrogateescape"),
                 "kernel.job": str(program.attrs["scratch_bytes"]).encode()}

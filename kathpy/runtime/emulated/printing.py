@@ -11,8 +11,8 @@ import struct
 import sys
 
 from kathpy.backends.host.report import REPORTING_FUNCTIONS
-from kathpy.bir.ir import Value
-from kathpy.bir.module import Module, Variable
+from kathpy.bir.ir import Function, Value
+from kathpy.bir.module import Variable
 from kathpy.bir.prune import prune
 from kathpy.bir.rewrite import Rewriter
 from kathpy.bir.types import I32, I64, PTR
@@ -27,11 +27,11 @@ def _is_report(op: Value) -> bool:
     return op.kind == "call" and op.args[0].kind == "symbol" and op.args[0].attr in REPORTING_FUNCTIONS
 
 
-def without_libc(module: Module) -> Module:
-    if not any(_is_report(op) for function in module.functions for op in function.body.walk()):
-        return module
-    return Module([prune(_LogReports(function).run()) for function in module.functions],
-                  [*module.variables, Variable(_CURSOR, 16, linkage="global")])
+def without_libc(program: Function) -> tuple[Function, list[Variable]]:
+    """A lowered program that logs instead of printing, and the variables that it needs for that."""
+    if not any(map(_is_report, program.body.walk())):
+        return program, []
+    return prune(_LogReports(program).run()), [Variable(_CURSOR, 16, linkage="global")]
 
 
 class _LogReports(Rewriter):
