@@ -11,6 +11,7 @@ from functools import partial
 
 from kathpy.bir.mathlib import directed
 from kathpy.bir.mathlib.exact import INF, frexp, is_finite, ldexp, round_away
+from kathpy.bir.mathlib.exponential import long_exp
 from kathpy.bir.mathlib.number import Number, copysign, where
 from kathpy.bir.ops.maths import FUNCTIONS
 from kathpy.bir.types import F32, F64, I32, I64, INTS
@@ -47,7 +48,7 @@ def _normal_distribution(x: Number) -> Number:
     """In the tail, erfc would magnify the rounding of `x / sqrt(2)`, so the exponential is taken of `x` itself."""
     size = abs(x).at_most(40)
     square = directed.unfused(size * size)
-    decay = (square * -0.5).op("exp") * (1 - 0.5 * size.op("fma", size, -square))
+    decay = long_exp(square * -0.5, size.op("fma", size, -square) * -0.5)
     tail = (size * ROOT_HALF).op("erfcx") * 0.5 * decay
     return where(x < 0, tail, 1 - tail)
 
