@@ -39,7 +39,11 @@ def read_kernels(request: Request) -> tuple[list[Export], list[str]]:
         if len(kernels) > 1:
             raise UsageError(f"--signature in order needs a single kernel, but there are {', '.join(kernels)}",
                              "pick one with --kernel, or give the types by name, as in x_ptr=*fp16")
-        named = signature.name_in_order(next(iter(kernels.values())), ordered)
+        (kernel,) = kernels.values()
+        named = signature.name_in_order(kernel, ordered)
+        for name in (parameter.name for parameter in kernel.parameters if parameter.is_constexpr):
+            if isinstance(fixed := named.pop(name, None), Known):
+                request.defines.setdefault(name, repr(fixed.value))
     _check_names(request, named, kernels.values())
     exports = [_export(name, kernel, named, request) for name, kernel in kernels.items()]
     exports[-1].notes += notes

@@ -83,7 +83,11 @@ def parse_signature(texts: Iterable[str]) -> tuple[list[Argument], dict[str, Arg
 
 
 def name_in_order(kernel: Source, ordered: Sequence[Argument]) -> dict[str, Argument]:
+    """As for Triton's own compiler, the list may also give every constexpr a number."""
     names = [parameter.name for parameter in kernel.parameters if not parameter.is_constexpr]
+    if len(ordered) == len(kernel.parameters) and all(
+            isinstance(each, Known) for each, parameter in zip(ordered, kernel.parameters) if parameter.is_constexpr):
+        names = [parameter.name for parameter in kernel.parameters]
     if len(ordered) != len(names):
         raise UsageError(f"--signature gives {len(ordered)} types, but {kernel.name} has {len(names)} run-time "
                          f"parameters: {', '.join(names)}", "give constexprs with -D, or only some types, by name")

@@ -16,6 +16,7 @@ from kathpy import limits
 from kathpy.errors import CompileError, Location
 from kathpy.frontend import source_modules
 from kathpy.frontend.context import error
+from kathpy.frontend.parameters import parameters_of_tree
 from kathpy.frontend.python import Python, PythonFunction
 from kathpy.frontend.source_bindings import EVERY_NAME, Binding, Bindings, Guard, imported_name, walk
 from kathpy.frontend.source_modules import Foreign, JitFunction, Namespace, autotune, heuristics, jit, unchanged
@@ -212,6 +213,8 @@ class Scope:
         if isinstance(node, ast.Import) and alias:
             return {name: python.origin.import_module(alias.name if alias.asname else name)}
         module = python.origin.import_module(node.module or "", node.level)
+        if alias and isinstance(module, Foreign) and alias.name in ("triton", "tl"):  # a library's own re-export
+            return {name: python.origin.import_module("triton" if alias.name == "triton" else "triton.language")}
         if alias:
             return {name: python.attribute(module, alias.name)}
         exported = getattr(module, "__all__", None)
@@ -225,7 +228,7 @@ class Scope:
                       for decorator, kind in zip(node.decorator_list, kinds) if kind is not jit]
             keywords = getattr(node.decorator_list[kinds.index(jit)], "keywords", ())
             debug = any(keyword.arg == "debug" and python.evaluate(keyword.value) for keyword in keywords)
-            return JitFunction(node, self.file.origin, others, debug)
+            return JitFunction(node, self.file.origin, others, debug, parameters_of_tree(node, python.evaluate))
         for decorator, kind in zip(node.decorator_list, kinds):
             if kind is not unchanged and dotted_name(decorator) != "staticmethod":
                 python.at(decorator)

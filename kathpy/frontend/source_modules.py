@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
+    from kathpy.frontend.parameters import Param
     from kathpy.frontend.syntax import Origin
     from kathpy.target import Target
 
@@ -59,8 +60,9 @@ class JitFunction(Source):
     """A jit function, and its other decorators from the outermost in. Those are evaluated only for a kernel."""
 
     def __init__(self, tree: Any, origin: Origin, decorators: Sequence[Callable[[], Any]] = (),
-                 debug: bool = False) -> None:
+                 debug: bool = False, parameters: list[Param] | None = None) -> None:
         super().__init__(tree, origin)
+        self._parameters = parameters  # whose defaults see the globals as they stood at the `def`
         self.decorators = list(decorators)
         self.debug = debug
 
@@ -96,7 +98,8 @@ class _Decorator:
     def __call__(self, kernel: Any) -> JitFunction:
         if not isinstance(kernel, JitFunction):
             raise error(f"triton.{type(self).__name__} must be applied to a jit function")
-        return JitFunction(kernel.tree, kernel.origin, [lambda: self, *kernel.decorators], kernel.debug)
+        return JitFunction(kernel.tree, kernel.origin, [lambda: self, *kernel.decorators], kernel.debug,
+                           kernel.parameters)
 
 
 @pure

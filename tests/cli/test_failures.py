@@ -94,6 +94,13 @@ def test_a_missing_assembler_names_its_package(monkeypatch, target, package):
     assert status == 1 and f"apt-get install {package}" in err
 
 
+def test_text_outputs_need_neither_linux_nor_its_tools(monkeypatch):
+    monkeypatch.setattr("kathpy.target._host_archs", [])
+    monkeypatch.setenv("PATH", "/nowhere")
+    assert "addps" in succeed("--cpu", "-S", "--freestanding", "k.py").out
+    assert "binutils-x86-64-linux-gnu" in kathpy("--cpu", "--freestanding", "k.py", "-o", "k.o").err
+
+
 def fake_assembler(monkeypatch, script):
     path = write(pathlib.Path("bin/as").absolute(), script, prelude="#!/bin/sh\n")
     path.chmod(0o755)

@@ -45,6 +45,7 @@ SAVED = {
                 .replace("@triton.", "@").encode(),
     "star": TEXT.replace("import triton.language as tl", "from triton.language import *").replace("tl.", "").encode(),
     "kathpy": TEXT.replace("import triton\nimport triton", "import kathpy as triton\nimport kathpy").encode(),
+    "passed on": TEXT.replace("import triton\nimport triton.language as tl", "from lib.gpu import tl, triton").encode(),
     "called decorator": (TEXT.replace("@triton.jit\n", "") + "填充 = triton.jit(填充)\n").encode(),
 }
 
@@ -112,6 +113,17 @@ def value_of(tmp_path, statements, name="k.py"):
 ])
 def test_globals_have_the_values_that_an_import_would_give(tmp_path, statements):
     assert value_of(tmp_path, statements) == 7
+
+
+def test_a_default_is_the_value_at_the_def_and_a_global_the_last_value(tmp_path):
+    source = write(tmp_path / "k.py", """
+        N = tl.constexpr(1)
+        @triton.jit
+        def k(x, FIRST: tl.constexpr = N):
+            tl.store(x, 10 * FIRST + N)
+        N = tl.constexpr(2)
+        """)
+    assert "store %x, 12.0" in kathpy.compile(source, ir=True).text
 
 
 @pytest.mark.parametrize("statements, complaint", [

@@ -99,6 +99,11 @@ def test_numbers_and_none_leave_the_signature(tmp_path):
     assert found == "void *x, int64_t n"
 
 
+def test_an_ordered_signature_may_give_the_constexprs_too(tmp_path):
+    body = "tl.static_assert(B == 8)\ntl.store(x + tl.arange(0, B), n)"
+    assert parameters(tmp_path, "x, B: tl.constexpr, n", body, signature="*i32, 8, i32") == "int *x, int n"
+
+
 def test_a_host_descriptor_is_passed_as_its_fields(tmp_path):
     body = "d.store([0, 0], d.load([n, 0]))"
     assert parameters(tmp_path, "d, n", body, signature="tensordesc<i8[4, 16]>, i32") == (
