@@ -40,15 +40,19 @@ class Known(_Argument):
 
 
 class Descriptor(_Argument):
-    """A tensor descriptor made on the host."""
+    """A tensor descriptor made on the host. `divisors`, if given, has one for each of its `fields`."""
 
-    def __init__(self, element: dtype, block_shape: Iterable[int], padding: str = "zero") -> None:
+    def __init__(self, element: dtype, block_shape: Iterable[int], padding: str = "zero",
+                 divisors: Iterable[int] = ()) -> None:
         self.element = element
         self.block_shape = tuple(block_shape)
         self.padding = padding
+        self.divisors = tuple(divisors)
 
     def fields(self) -> dict[str, Runtime]:
         """The parameters that it is passed as."""
         axes = range(len(self.block_shape))
-        return {"base": Runtime(pointer_type(self.element)), **{f"shape.{axis}": Runtime(int32) for axis in axes},
-                **{f"strides.{axis}": Runtime(int64) for axis in axes}}
+        types = {"base": pointer_type(self.element), **{f"shape.{axis}": int32 for axis in axes},
+                 **{f"strides.{axis}": int64 for axis in axes}}
+        divisors = self.divisors or (1,) * len(types)
+        return {name: Runtime(type, divisor) for (name, type), divisor in zip(types.items(), divisors, strict=True)}

@@ -53,7 +53,7 @@ def sigmoid(x: Any) -> tensor:
 def softmax(x: Any, dim: int | None = None, keep_dims: bool | None = None, ieee_rounding: bool = False) -> tensor:
     axis = static_axis(0 if dim is None else dim, len(_to_tensor(x).shape), "tl.softmax")
     weights = exp(x - max(x, axis, keep_dims=True))
-    return fdiv(weights, sum(weights, axis, keep_dims=True))
+    return fdiv(weights, sum(weights, axis, keep_dims=True), ieee_rounding)
 
 
 @builtin

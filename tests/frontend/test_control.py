@@ -160,10 +160,11 @@ def test_library_reductions_combine_with_one_op(name, kind):
 
 
 def test_parameters_are_the_run_time_leaves_in_order():
-    function = build(as_kernel("pass", "t, one, B, d"), B=4, one=Known(tl.int32, 1), d=Descriptor(tl.int8, [16]),
+    function = build(as_kernel("pass", "t, one, B, d"), B=4, one=Known(tl.int32, 1),
+                     d=Descriptor(tl.int8, [16], divisors=(16, 1, 1)),
                      t=(Runtime(tl.uint64, 16), None, (Runtime(tl.pointer_type(tl.int1)),)))
     assert [(p.name, p.spelling, p.divisor) for p in function.parameters] == [
-        ("t.0", "u64", 16), ("t.2.0", "*i1", 1), ("d.base", "*i8", 1), ("d.shape.0", "i32", 1),
+        ("t.0", "u64", 16), ("t.2.0", "*i1", 1), ("d.base", "*i8", 16), ("d.shape.0", "i32", 1),
         ("d.strides.0", "i64", 1)]
 
 

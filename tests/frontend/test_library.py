@@ -133,6 +133,19 @@ keep(tl.load(p + tl.arange(0, 16)))
     assert values(body) == [[5, 6, 7, 0], [2, 3, 0, 0, 0, 0, 0, 0], [9, 9, 9, *range(4, 17)]]
 
 
+@pytest.mark.parametrize("arch, promises", [("sm_80", [16, 4, 4]), ("x86-64", [])])
+def test_descriptor_promises_its_alignment_to_a_gpu(arch, promises):
+    body = "tl.make_tensor_descriptor(p, [n, n], [n * 3, 1], [4, 4]).store([n, n + 1], 0.0)"
+    assert [op.attr[1][0] for op in build(as_kernel(body), arch).body.walk() if op.kind == "hint"] == promises
+
+
+@pytest.mark.parametrize("call, attr", [("tl.div_rn(1.0, x)", "exact"), ("tl.fdiv(1, x, True)", "exact"),
+                                        ("1 / x", None)])
+def test_division_says_when_it_must_be_exact(call, attr):
+    function = build(as_kernel(f"x = tl.load(p)\ntl.store(p, {call})"))
+    assert [op.attr for op in function.body.walk() if op.kind == "div"] == [attr]
+
+
 def test_descriptor_takes_the_minimum_of_half_floats():
     body = """
     q = p.to(tl.pointer_type(tl.float16))

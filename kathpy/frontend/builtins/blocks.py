@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from kathpy.frontend.builtins import atomics
 from kathpy.frontend.builtins.arithmetic import where
-from kathpy.frontend.builtins.memory import SelfAddressed, as_pointer, load, padding, store
+from kathpy.frontend.builtins.memory import SelfAddressed, as_pointer, load, multiple_of, padding, store
 from kathpy.frontend.builtins.shapes import indices
-from kathpy.frontend.context import builder, builtin, error
+from kathpy.frontend.context import builder, builtin, current, error
 from kathpy.frontend.dtypes import block_type, dtype, int1, int32, int64, pointer_type, tensor_descriptor_type
 from kathpy.frontend.semantics import broadcast_to, cast, static_ints, static_shape, to_tensor
 from kathpy.frontend.tensor import Composite, describe, static, tensor
@@ -98,6 +98,13 @@ def advance(base: Any, offsets: Any) -> block_pointer:
     return base.advance(offsets)
 
 
+def _aligned(x: tensor, element: dtype) -> tensor:
+    """A descriptor's contract: its base, its strides and its last offset each come to a multiple of 16 bytes."""
+    if not current().target.is_gpu:
+        return x
+    return multiple_of(tensor(x.handle, x.dtype), 16 if x.dtype.pointer else 16 // element.bir.size)
+
+
 def _reduction(name: str) -> Any:
     def function(self: tensor_descriptor, offsets: Any, value: Any) -> None:
         pointers, mask = self._block_at(offsets)
@@ -113,8 +120,8 @@ def _reduction(name: str) -> Any:
 def _swap_until_extreme(name: str, pointers: tensor, value: tensor, mask: Any) -> None:
     """The 16-bit minimum or maximum that only descriptors have. A masked-off element swaps a value for itself."""
     def improves(old: Any) -> tensor:
-        current = tensor(old, value.dtype)
-        return mask & (value < current if name == "min" else value > current)
+        held = tensor(old, value.dtype)
+        return mask & (value < held if name == "min" else value > held)
 
     def attempt(old: Any) -> Any:
         expected = tensor(old, value.dtype)
@@ -130,10 +137,11 @@ class tensor_descriptor(Composite):
 
     def __init__(self, base: tensor, shape: Any, strides: Any, block: Any, padding_option: Any) -> None:
         block = static_shape(block, "a tensor descriptor")
-        self.base = base
-        self.shape = _scalars(shape, len(block), "lengths", int32)
-        self.strides = _scalars(strides, len(block), "strides")
         self.block_type = block_type(base.dtype.element_ty, block)
+        self.base = _aligned(base, self.dtype)
+        self.shape = _scalars(shape, len(block), "lengths", int32)
+        strides = _scalars(strides, len(block), "strides")
+        self.strides = (*[_aligned(stride, self.dtype) for stride in strides[:-1]], *strides[-1:])
         self._padding = to_tensor(padding(padding_option, self.dtype)).to(self.dtype)
 
     @property
@@ -152,15 +160,18 @@ class tensor_descriptor(Composite):
         lengths = [cast(length, int64) for length in self.shape]
         return _locate(self.base, lengths, self.strides, positions, range(len(positions)))
 
+    def _positions_at(self, offsets: Any) -> list[tensor]:
+        *leading, last = _scalars(offsets, len(self.shape), "offsets")
+        return _positions([*leading, _aligned(last, self.dtype)], self.block_shape)
+
     def _block_at(self, offsets: Any) -> tuple[tensor, Any]:
-        return self._at(_positions(_scalars(offsets, len(self.shape), "offsets"), self.block_shape))
+        return self._at(self._positions_at(offsets))
 
     def _rows_at(self, rows: Any, column: Any) -> tuple[tensor, Any]:
         rows = to_tensor(rows)
         if self.block_shape[:-1] != (1,) or len(rows.shape) != 1 or not rows.dtype.integer:
             raise error("gather and scatter need a descriptor with block shape [1, N] and a vector of row numbers")
-        _, columns = _positions(_scalars((0, column), 2, "offsets"), self.block_shape)
-        return self._at([cast(rows, int64)[:, None], columns])
+        return self._at([cast(rows, int64)[:, None], self._positions_at((0, column))[1]])
 
     def _fitted(self, value: Any, shape: Shape) -> tensor:
         value = to_tensor(value)

@@ -8,7 +8,7 @@ from kathpy.frontend.builtins.arithmetic import apply, where
 from kathpy.frontend.constants import PropagateNan
 from kathpy.frontend.context import builder, builtin, error
 from kathpy.frontend.dtypes import dtype, float32, float64, int32, int64, uint32, uint64
-from kathpy.frontend.semantics import to_tensor, unify, unify_pair, widen_bfloat16
+from kathpy.frontend.semantics import static_flag, to_tensor, unify, unify_pair, widen_bfloat16
 from kathpy.frontend.tensor import describe, is_dynamic, method, tensor
 
 TYPE_CHECKING = False
@@ -62,13 +62,16 @@ def umulhi(x: Any, y: Any) -> tensor:
 @builtin
 def fdiv(x: Any, y: Any, ieee_rounding: bool = False, approx: bool = False) -> tensor:
     """Division that keeps narrow floats narrow."""
-    return apply("tl.fdiv", ("", "", "div"), *unify_pair(x, y))
+    x, y = unify_pair(x, y)
+    if not x.dtype.floating:
+        raise error(f"tl.fdiv takes floats, not {x.dtype}", "write x / y")
+    rounding = "exact" if static_flag(ieee_rounding, "ieee_rounding") else None
+    return tensor(builder().emit("div", x.handle.type, (x.handle, y.handle), rounding), x.dtype)
 
 
 @builtin
 def div_rn(x: Any, y: Any) -> tensor:
-    x, y = unify_pair(*_require("div_rn", (float32,), x, y))
-    return tensor(builder().div(x.handle, y.handle), float32)
+    return fdiv(*_require("div_rn", (float32,), x, y), ieee_rounding=True)
 
 
 @builtin
