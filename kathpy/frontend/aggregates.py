@@ -44,7 +44,7 @@ class Aggregate(Composite):
             raise error(f"{self.description} has no field '{name}'")
         if id(self) not in _under_construction:
             raise error(f"cannot assign to '{name}': an aggregate is immutable",
-                        "make a changed copy with triton.aggregate_replace")
+                        "make a changed copy with tl.aggregate_replace")
         value = unwrap(value)
         if self._fields[name].is_constexpr:
             value = constexpr(static(value))  # as the host and foreign builtins expect it
