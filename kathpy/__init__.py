@@ -11,6 +11,19 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from kathpy import language, runtime, testing
+    from kathpy.compat.compiler import compile
+    from kathpy.compat.install import install
+    from kathpy.errors import CompileError, KathpyError, ToolchainError, UsageError
+    from kathpy.frontend.aggregates import aggregate
+    from kathpy.runtime.autotune import autotune, heuristics
+    from kathpy.runtime.config import Config
+    from kathpy.runtime.errors import ArgumentError, CheckError, LaunchError, UndefinedValueWarning
+    from kathpy.runtime.function import JITFunction, KernelInterface, constexpr_function, jit
+    from kathpy.runtime.kernel import CompiledKernel
+    from kathpy.runtime.sizes import cdiv, next_power_of_2
+    from kathpy.runtime.wrappers import MockTensor, TensorDescriptor, TensorWrapper, reinterpret
+
 __version__ = "0.1.0"
 
 _HOMES = {
@@ -20,7 +33,7 @@ _HOMES = {
     "runtime.config": "Config",
     "runtime.sizes": "cdiv next_power_of_2",
     "runtime.wrappers": "TensorDescriptor TensorWrapper MockTensor reinterpret",
-    "runtime.errors": "ArgumentError LaunchError",
+    "runtime.errors": "ArgumentError CheckError LaunchError UndefinedValueWarning",
     "frontend.aggregates": "aggregate",
     "errors": "KathpyError CompileError ToolchainError UsageError",
     "compat.install": "install",
@@ -28,7 +41,10 @@ _HOMES = {
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 _SUBMODULES = ("language", "runtime", "testing")
-__all__ = sorted([*_HOME_OF, *_SUBMODULES])
+__all__ = ["ArgumentError", "CheckError", "CompileError", "CompiledKernel", "Config", "JITFunction", "KathpyError",
+           "KernelInterface", "LaunchError", "MockTensor", "TensorDescriptor", "TensorWrapper", "ToolchainError",
+           "UndefinedValueWarning", "UsageError", "aggregate", "autotune", "cdiv", "compile", "constexpr_function",
+           "heuristics", "install", "jit", "language", "next_power_of_2", "reinterpret", "runtime", "testing"]
 
 
 def _load(module: str) -> Any:

@@ -90,7 +90,8 @@ def _executor(target: GPUTarget | None, current: settings.Settings) -> Executor:
     if target is None:
         return select.executor_for(select.default_device(), current)
     if target.backend == "cpu":
-        return select.cpu_executor(str(target.arch) if target.arch in TARGETS else current.target)
+        is_other = target.arch in TARGETS and target.arch != find_target("native").arch
+        return select.cpu_executor(str(target.arch)) if is_other else select.executor_for("cpu", current)
     if target.backend not in ("cuda", "hip"):
         raise UsageError(f"unknown backend {target.backend!r}", hint="choose from cpu, cuda, hip")
     arch = target.arch if isinstance(target.arch, str) else "sm_90a" if target.arch == 90 else "sm_80"

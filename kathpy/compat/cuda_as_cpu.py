@@ -82,7 +82,7 @@ class Event:
     wait = synchronize
 
 
-class Stream(contextlib.nullcontext):  # type: ignore[type-arg]
+class Stream(contextlib.nullcontext):
     cuda_stream, device = 0, _CPU
     query = Event.query
     synchronize = wait_event = wait_stream = Event.synchronize

@@ -120,7 +120,8 @@ class runtime_knobs(base_knobs):
     debug = _Knob("TRITON_DEBUG", ours="KATHPY_DEBUG")
     override_arch = None
     launch_enter_hook, launch_exit_hook = HookChain(), HookChain()
-    jit_cache_hook = jit_post_compile_hook = None
+    jit_cache_hook: Callable[..., object] | None = None
+    jit_post_compile_hook: Callable[..., object] | None = None
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
@@ -149,9 +150,13 @@ class language_knobs(base_knobs):
     fp32_default = _Knob("TRITON_F32_DEFAULT", None)
 
 
+class nvidia_knobs(base_knobs):
+    ptxas = SimpleNamespace(path="", version="12.8")  # the GPU's driver assembles our PTX
+
+
 runtime, cache, compilation = runtime_knobs(), cache_knobs(), compilation_knobs()
 autotuning, language = autotuning_knobs(), language_knobs()
-build, nvidia, amd, proton = base_knobs(), base_knobs(), base_knobs(), base_knobs()
+build, nvidia, amd, proton = base_knobs(), nvidia_knobs(), base_knobs(), base_knobs()
 launch.compile_observers.append(_call_compile_hooks)
 
 

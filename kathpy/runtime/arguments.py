@@ -31,7 +31,7 @@ DIVISOR = 16
 _CONSTANTS = (type(None), str, constexpr, dtype, Source)
 
 
-def freeze(constant: Any) -> Hashable:
+def freeze(constant: Any) -> Any:
     """A key that tells apart constants which Python finds equal, such as 1, 1.0 and True, or 0.0 and -0.0."""
     kind = type(constant)
     if kind is int or kind is str or constant is None:
@@ -68,7 +68,7 @@ def _read_int(number: int, values: list[Any]) -> Hashable:
 
 def _read_bool_or_float(number: float, values: list[Any]) -> Hashable:
     values.append(number)
-    return type(number)
+    return type(number).__name__
 
 
 def _read_torch(tensor: Any, values: list[Any]) -> Hashable:
@@ -111,7 +111,13 @@ def _read_tuple(items: tuple[Any, ...], values: list[Any]) -> Hashable:
 def _read_descriptor(descriptor: TensorDescriptor, values: list[Any]) -> Hashable:
     kind = READERS[type(descriptor.base)](descriptor.base, values)
     values += map(index, (*descriptor.shape, *descriptor.strides))
-    return kind, descriptor.padding, *descriptor.block_shape
+    return kind, descriptor.padding, *descriptor.block_shape, *_descriptor_divisors(descriptor)
+
+
+def _descriptor_divisors(descriptor: TensorDescriptor) -> list[int]:
+    """Of its lengths and strides. Rows are often aligned to 16 bytes without being a multiple of 16 elements."""
+    numbers = [1] * (len(descriptor.shape) - 1) + [*map(index, (descriptor.shape[-1], *descriptor.strides))]
+    return [min(number & -number or DIVISOR, DIVISOR) for number in numbers]
 
 
 def _as_number(thing: Any) -> Any:
@@ -246,7 +252,9 @@ def specialise(thing: Any, passed: list[bool], declared: dtype | None = None, *,
         return type(thing)(*items) if hasattr(thing, "_fields") else tuple(items)
     if isinstance(thing, TensorDescriptor):
         passed += [True] * (1 + 2 * len(thing.shape))
-        return Descriptor(str_to_ty(describe(thing.base).spelling[1:]), tuple(thing.block_shape), thing.padding)
+        base = describe(thing.base)
+        aligned = [1 if base.address % DIVISOR else DIVISOR, *_descriptor_divisors(thing)]
+        return Descriptor(str_to_ty(base.spelling[1:]), thing.block_shape, thing.padding, aligned if divisors else ())
     if isinstance(thing, (bool, float)):
         kind, number = declared or str_to_ty("fp32" if isinstance(thing, float) else "i1"), 1
     elif isinstance(thing, int):

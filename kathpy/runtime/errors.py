@@ -25,5 +25,13 @@ class LaunchError(KathpyError, RuntimeError):
     """A kernel that failed while it ran, or could not be started."""
 
 
+class CheckError(LaunchError):
+    """An access that `KATHPY_CHECK` stopped."""
+
+
+class UndefinedValueWarning(RuntimeWarning):
+    """A stored value that came from the masked-off part of a load without `other`."""
+
+
 class AutotunerError(KathpyError):
     """Pruning that leaves nothing to try."""

@@ -1,7 +1,7 @@
 """The seam between the JIT and whatever runs kernels: this CPU, a GPU, an emulator or the interpreter.
 
 The JIT hands an executor a tile function, keeps the files that it builds in the cache, and calls the
-runner that it loads. An executor never sees source, and the JIT never sees machine code.
+runner that it loads. The JIT never sees machine code.
 """
 
 from __future__ import annotations
@@ -14,10 +14,11 @@ from kathpy.bir.types import F32, F64, I64
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Mapping, Sequence
     from typing import Any
 
     from kathpy.bir.ir import Function
+    from kathpy.frontend.function import Source
     from kathpy.options import Options
     from kathpy.runtime.kernel import CompiledKernel
     from kathpy.target import Target
@@ -38,6 +39,13 @@ class Executor:
 
     def __init__(self, target: Target) -> None:
         self.target = target
+
+    def build_kernel(self, source: Source, arguments: Mapping[str, Any], options: Options,
+                     on_attribute: Callable[[object, str, object], None]) -> Function:
+        """Run the frontend. Only the debugging executors change how."""
+        from kathpy.frontend.kernel import build_kernel
+
+        return build_kernel(source, arguments, self.target, options, on_attribute)
 
     def build(self, function: Function, options: Options) -> dict[str, bytes]:
         """The files that `load` needs, by name. Nothing is cached if there are none."""

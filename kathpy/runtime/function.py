@@ -196,7 +196,7 @@ class JITFunction(LiveSource, KernelInterface):
     def _add_variant(self, key: Hashable, values: list[Any], named: dict[str, Any], current: Settings) -> _Variant:
         checker = self._check(named)
         device, repeatable = checker.device()
-        executor = select.executor_for(device or select.default_device(), current)
+        executor = select.executor_for(device or select.default_device(), current, bool(self.interpret))
         passed: list[bool] = []
         arguments = {param.name: named[param.name] if param.is_constexpr else specialise(
             named[param.name], passed, param.type, is_const=param.is_const, ones=not param.do_not_specialize,
@@ -220,16 +220,13 @@ class JITFunction(LiveSource, KernelInterface):
     def compile_for(self, arguments: dict[str, Any], variable: Sequence[int], executor: Executor, options: Options,
                     current: Settings) -> CompiledKernel:
         """The kernel for arguments in the frontend's terms, of which those at `variable` are passed at launch."""
-        from kathpy.frontend.kernel import build_kernel
-
         key = executor, current, options.key(), *map(freeze, arguments.values())
         with lock:
             kernel = self._kernels.get(key)
             if kernel is None:
                 start = perf_counter()
                 with driver.compiling(), reach.Recorder(arguments.values()) as reads:
-                    function = build_kernel(self, arguments, executor.target, options,
-                                            on_attribute=reads.note_attribute)
+                    function = executor.build_kernel(self, arguments, options, reads.note_attribute)
                     if self._repr:
                         function.name = self._repr(_as_triton_describes(arguments))
                     kernel = CompiledKernel(function, executor, options, Signature(self, variable))

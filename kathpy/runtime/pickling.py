@@ -144,5 +144,5 @@ def _fill_jit_function(function: JITFunction, state: dict[str, Any]) -> None:
 
 def reduce_decorated(kernel: Decorated) -> tuple[Any, ...]:
     """What tuning found stays behind, since it holds for this machine."""
-    fresh = {"cache": {}, "configs_timings": {}} if hasattr(kernel, "cache") else {}
+    fresh: dict[str, Any] = {"cache": {}, "configs_timings": {}} if hasattr(kernel, "cache") else {}
     return _by_name(kernel, kernel.base_fn) or (_blank, (type(kernel),), _pack({**vars(kernel), **fresh}, {}))

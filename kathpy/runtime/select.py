@@ -52,7 +52,11 @@ def default_device() -> str:
     return f"cuda:{torch.cuda.current_device()}" if torch and not prefers_cpu and torch_has_gpu(torch) else "cpu"
 
 
-def executor_for(device: str, settings: Settings) -> Executor:
+def executor_for(device: str, settings: Settings, interpret: bool = False) -> Executor:
+    if interpret or settings.interpret or settings.check:
+        from kathpy.runtime import debug
+
+        return debug.executor(device, settings, interpret or settings.interpret)
     if device == "cpu":
         return cpu_executor(settings.target)
     if device not in _executors:

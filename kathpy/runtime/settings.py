@@ -41,7 +41,7 @@ class Settings:
         self._unset = tuple(key for key in _keys if key not in _variables)
         self.target = text("KATHPY_TARGET")
         self.interpret = flag("KATHPY_INTERPRET", "TRITON_INTERPRET")
-        self.check = flag("KATHPY_CHECK")
+        self.check = _names(text("KATHPY_CHECK").lower()) if flag("KATHPY_CHECK") else frozenset()
         self.debug = flag("KATHPY_DEBUG", "TRITON_DEBUG")
         self.prints = flag("KATHPY_DEVICE_PRINT", "TRITON_DEVICE_PRINT", default=True)
         self.profile = text("KATHPY_PROFILE")
