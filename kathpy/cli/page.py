@@ -69,7 +69,7 @@ def _source_rows(index: int, path: str, notes: Sequence[tuple[str, int, int, str
     for file, line, _, text in notes:
         if file == path:
             remarks.setdefault(line, []).append(text)
-    lines = read_text(path, limits.BIR_FILE_BYTES).split("\n")
+    lines = read_text(path, limits.BIR_FILE_BYTES).removesuffix("\n").split("\n")
     return "".join(_row(text, f"{index}-{number}", number=number)
                    + "".join(_row(remark, f"{index}-{number}", "note") for remark in remarks.get(number, ()))
                    for number, text in enumerate(lines, 1))

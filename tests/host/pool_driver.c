@@ -58,6 +58,7 @@ static void count_workers(void) {
     check_visits(1, 1, 1);
     CHECK(threads_made == 0);
     for (int i = 0; i < 3; i++) check_visits(1000000, 1, 1);
+    usleep(50000);  /* a worker may still be starting the others */
     printf("%d\n", threads_made);
 }
 

@@ -5,6 +5,9 @@ from array import array
 
 import pytest
 
+from kathpy import driver
+from kathpy.options import Options
+from kathpy.target import find_target
 from tests.support.commands import ADD, RISCV_CPU, check, kathpy, link, run, succeed, write
 from tests.support.tools import need
 
@@ -91,6 +94,12 @@ def test_assembly_text_builds_the_same_object(tmp_path):
     (tmp_path / "k.s").write_text(succeed("--cpu", "-S", source).out)
     check(need("as"), tmp_path / "k.s", "-o", tmp_path / "assembled.o")
     assert (tmp_path / "direct.o").read_bytes() == (tmp_path / "assembled.o").read_bytes()
+
+
+def test_the_pool_is_baseline_code_whatever_the_level(tmp_path):
+    """Objects for different levels share whichever copy the linker keeps."""
+    (tmp_path / "pool.s").write_text(driver.build_pool(find_target("x86-64-v4"), Options()))
+    check(need("as"), "-march=generic64", tmp_path / "pool.s", "-o", tmp_path / "pool.o")
 
 
 BARE_KERNEL = """

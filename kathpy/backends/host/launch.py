@@ -23,6 +23,7 @@ SLOT = 8
 
 # Byte offsets in a job.
 PROGRAM, SCRATCH_BYTES, WAITS, LAUNCH = 0, 8, 16, 24
+ALONE = 2  # in place of whether they wait: run the programs in order, on the caller's thread
 
 # Byte offsets in a launch.
 GRID = (0, 8, 16)
@@ -45,6 +46,7 @@ LOCKS, LOCK_BYTES = 256, 64
 VERSION = "v1"
 RUN_JOB = f"__kathpy_run_job_{VERSION}"
 NO_SCRATCH, BAD_GRID = 1, 2
+QUIET = "stopped"  # an assert with this message and no location fails the launch without printing
 
 
 def parameter_offset(index: int) -> int:

@@ -240,7 +240,8 @@ def _run_job(b: Routine, job: Value) -> Value:
             programs.run_range(b, job, scratch, 0, total)
 
         scratch = arena.scratch_in(b, own_arena)
-        is_owner = b.either(b.and_(b.slt(1, total), b.slt(1, b.read(THREADS))),
+        may_share = b.and_(b.slt(1, total), b.ne(b.load(I64, b.ptradd(job, launch.WAITS)), launch.ALONE))
+        is_owner = b.either(b.and_(may_share, b.slt(1, b.read(THREADS))),
                             lambda: b.eq(b.update("xchg", OWNER, 1), 0), lambda: b.const(I1, 0))
         b.branch(is_owner, lambda: _share(b, job, scratch, total), run_alone)
         arena.give_back(b, own_arena)

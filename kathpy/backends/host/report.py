@@ -6,7 +6,7 @@ Lowering walks the tile, and calls these with one element at a time.
 
 from __future__ import annotations
 
-from kathpy.backends.host.launch import STATUS
+from kathpy.backends.host.launch import QUIET, STATUS
 from kathpy.bir.types import F32, F64, I32, I64, INTS, PTR, VOID
 
 TYPE_CHECKING = False
@@ -79,6 +79,8 @@ def emit_failure(b: Builder, launch: Value, program_ids: Sequence[Value], op: Va
     message = text(b, f"{place}Assertion `{op.attr}` failed".replace("\n", "\\n"))
     status = b.ptradd(launch, STATUS)
     earlier = b.emit("cas", I64, (status, b.const(I64, 0), b.cast("bitcast", message, I64)), ("acq_rel", "sys"))
+    if op.attr == QUIET and op.loc is None:
+        return
     element = f" at index ({', '.join('%u' for _ in indices)})" if indices else ""
     positions = [b.resize(index, I32) for index in indices]
     b.branch(b.eq(earlier, 0), lambda: print_error(b, f"%s in program (%u, %u, %u){element}",
