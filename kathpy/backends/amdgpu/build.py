@@ -217,9 +217,8 @@ class MachineBuilder:
             words.reverse()
         is_short = format == "vop1" or format == "vop2" and is_vector(words[1]) and not words[1].modifier
         takes_literal = is_short or generation.has_long_literals and format != "vop3p"
-        room, scalars = 1 if name in _ONE_SCALAR else generation.scalar_operands, []
-        if name.startswith("v_div_fmas"):
-            scalars.append(self.vcc)
+        room = 1 if name in _ONE_SCALAR else generation.scalar_operands
+        scalars: list[Word] = []
         for index in reversed(range(len(words))):
             word = given = words[index]
             if type(word) is int:

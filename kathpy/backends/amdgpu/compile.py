@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from kathpy.options import Options
     from kathpy.target import Target
 
+_MOST_VECTORS = 256  # that an instruction can name
 _MOST_SCRATCH_BYTES = 2**17 - 16  # of one thread, in every generation
 
 
@@ -55,7 +56,7 @@ def compile_unit(functions: Sequence[Function], target: Target, options: Options
 
 def _compile(function: Function, facts: Facts, generation: Generation, options: Options) -> Kernel:
     budget, kept_back = generation.vector_registers(function.attrs["threads"]), 0
-    available = min(budget, 256)
+    available = min(budget, _MOST_VECTORS)
     while True:
         selector = Selector(function, facts, generation, available - kept_back)
         allocation = allocate(schedule(selector.run()), [selector.scalars, selector.vectors])

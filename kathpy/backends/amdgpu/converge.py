@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from kathpy.bir.ir import Block, Function, Value
 
 _MASK_POSITIONS = {"load_global": 1, "store_global": 2, "atomic_global": 2, "cas_global": 3, "store_shared": 2,
-                   "add_shared": 2, "fail": 0}
+                   "add_shared": 2, "any": 0}
 
 
 def converge(function: Function, facts: Facts) -> Function:

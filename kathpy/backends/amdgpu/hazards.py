@@ -93,7 +93,7 @@ def _scalar_rewritten(state: tuple[int, int, int], line: Line, result: list[Line
 def _obligations(line: Line) -> list[tuple[str, int, int]]:
     """What must not follow a line of CDNA code too soon: (a use, of these registers, for so many wait states)."""
     writes = line.writes
-    if line.format == "mfma":  # all of ours take four passes, but that of f32, which takes eight on other hardware
+    if line.format == "mfma":  # that of f32 takes eight passes, and the others four
         result, addend, reuse = (10, 8, 7) if line.name.endswith("x4_f32") else (7, 5, 3)
         return [("any", writes, result), ("other addend", writes, addend),
                 ("vector write", register_set(line.ins[2:]), reuse)]
@@ -107,16 +107,15 @@ def _obligations(line: Line) -> list[tuple[str, int, int]]:
     elif line.name.startswith(_TRANSCENDENTAL):
         found = [("plain read", writes, 1)]
     else:
-        found = [("vector read", writes, 1), ("vector write", writes, 1)] if "_mixhi" in line.name else []
+        works_on_halves = line.format == "vop3p" and "accvgpr" not in line.name
+        found = [("vector read", writes, 1), ("vector write", writes, 1)] if works_on_halves else []
     return [*found, ("dpp", writes, 2), ("matrix read", writes, 2), ("lane read", writes, 1)]
 
 
 def _uses(line: Line) -> dict[str, int]:
     reads, writes = line.reads, line.writes
     if line.format == "mfma":
-        factors = register_set(line.ins[:2])
-        return {"any": factors, "matrix read": reads, "other addend": register_set(line.ins[2:]), "vector read": reads,
-                "plain read": reads, "vector write": 0}
+        return {"any": register_set(line.ins[:2]), "matrix read": reads, "other addend": register_set(line.ins[2:])}
     if line.format not in VECTOR_ALU:
         return {} if line.format.startswith("s") and line.format != "scratch" else {
             "any": reads | writes, "memory read": reads, "vector write": writes}

@@ -29,7 +29,7 @@ class Arguments:
         self.entries: list[dict[str, Any]] = []  # as the metadata lists them
         self.size = 0
         # As the caller passes them, before `expand` widened any.
-        self.types = [*map(named, function.attrs.get("parameter_types", ()))] or [x.type for x in function.params]
+        self.types = [named(name) for name in function.attrs["parameter_types"]]
         for parameter, type in zip(function.parameters, self.types):
             kind = {".value_kind": "global_buffer", ".address_space": "global"} if type.is_pointer else {}
             self._add({".name": parameter.name, ".value_kind": "by_value", **kind},

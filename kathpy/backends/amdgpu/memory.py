@@ -19,7 +19,8 @@ _LARGEST_SHARED_OFFSET = 0xFFFF
 
 def _scalar_base(s: Selector, pointer: Value) -> tuple[Words, Word] | None:
     """A pointer as a base that all lanes share and an unsigned 32-bit offset, if it is such a sum."""
-    uniform, varying, pending = [], [], [pointer]
+    varying: list[Value] = []
+    uniform, pending = [], [pointer]
     while pending and len(varying) < 2:
         term = pending.pop()
         if s.is_uniform(term):

@@ -1,7 +1,7 @@
 """Every instruction that the back end emits: its format, and its opcode in each generation.
 
 Rows go by RDNA 3's names. A generation that spells one differently has its name after the opcode, and
-one that lacks it has a dash. A test has LLVM assemble every entry to the bytes that `encode` gives.
+one that lacks it has a dash. A test has LLVM disassemble every entry back to its name.
 """
 
 from __future__ import annotations

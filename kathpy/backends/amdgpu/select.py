@@ -9,10 +9,10 @@ from __future__ import annotations
 
 from kathpy.backends.amdgpu.build import EFFECT, Body, MachineBuilder, is_vector, words_of
 from kathpy.backends.amdgpu.kernel import BLOCK_COUNTS, Arguments
-from kathpy.backends.amdgpu.lines import ALL_ONES, INLINE_FLOATS, TRAP_REGISTERS, VECTORS, Line, Register
+from kathpy.backends.amdgpu.lines import ALL_ONES, TRAP_REGISTERS, VECTORS, Line, Register
 from kathpy.backends.machine.code import Bank, Block, Branch, Form, Instruction, Loop, Temp
 from kathpy.bir.ir import Value
-from kathpy.bir.numbers import round_float, to_bits
+from kathpy.bir.numbers import to_bits
 from kathpy.bir.types import F32, I1, I32, Type
 from kathpy.errors import CompileError
 
@@ -88,12 +88,14 @@ class Selector(MachineBuilder):
         """A scalar of any width as one operand."""
         if value.type.bits < 64:
             return self.word(value)
-        if value.kind == "const" and value.type.is_float:
-            single = to_bits(round_float(value.attr, F32), F32)
-            if single == 0 == to_bits(value.attr, value.type) or INLINE_FLOATS.get(single) == str(value.attr)[:5]:
-                return single
-            return self.shared.setdefault(value, self.constant(self.scalars, self.words(value)))
-        return self.pair(self.words(value))
+        if not value.type.is_float:
+            return self.pair(self.words(value))
+        if value.kind != "const":
+            words = self.words(value)
+            return self.group(words, self.vectors if any(map(is_vector, words)) else self.scalars)
+        if abs(value.attr) in (0.5, 1, 2, 4) or self.words(value) == (0, 0):
+            return to_bits(value.attr, F32)
+        return self.shared.setdefault(value, self.constant(self.scalars, self.words(value)))
 
     def is_uniform(self, value: Value) -> bool:
         return value not in self.facts.varying

@@ -141,7 +141,7 @@ def _prepare(kernel: Kernel, instruction: Instruction) -> tuple[Callable[[Bundle
 def arithmetic(kernel: Kernel, *instructions: Instruction) -> Step:
     """One instruction, or the two of a dual issue, which both read before either writes."""
     computations, writer_lists = zip(*[_prepare(kernel, instruction) for instruction in instructions])
-    writers = sum(writer_lists, [])
+    writers = [write for each in writer_lists for write in each]
     first, last = computations[0], computations[-1]
 
     def step(waves: Bundle) -> None:

@@ -75,7 +75,7 @@ def _set_up(kernel: Kernel, bundle: Bundle, grid: Grid, threads: int, first_grou
         if 1 in kernel.id_axes or 2 in kernel.id_axes:
             bundle.registers[TRAP_REGISTERS + 7] = ids[1] | ids[2] * (2 in kernel.id_axes) << 16
     else:
-        system = [ids[axis] for axis in kernel.id_axes]
+        system: list[object] = [ids[axis] for axis in kernel.id_axes]
         system += [np.uint32(SCRATCH_WAVE_OFFSET)] * (kernel.has_scratch and kernel.has_scratch_buffer)
         bundle.registers[kernel.user_registers:kernel.user_registers + len(system)] = system
     thread_ids = (bundle.wave.astype(np.uint32) - 1) * kernel.wave_size + np.arange(kernel.wave_size, dtype=np.uint32)

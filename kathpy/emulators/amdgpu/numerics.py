@@ -54,8 +54,12 @@ def flush(x: Array) -> Array:
 
 
 def estimate(x: Array) -> Array:
-    """The f64 reciprocal and root instructions give about as many bits as an f32 has."""
-    return pick(np.isnan(x), x, (_bits(x) >> 29 << 29).view(np.float64))
+    """The f64 reciprocal and root instructions give about as many bits as an f32 has.
+
+    The last bit says whether any were lost. Without it, AMD's own division would misround 1 / (2 - ulp).
+    """
+    kept = _bits(x) >> 29 << 29
+    return pick(np.isnan(x), x, (kept | (kept != _bits(x))).view(np.float64))
 
 
 def rounded_once(function: Any) -> Any:

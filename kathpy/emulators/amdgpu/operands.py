@@ -36,7 +36,7 @@ def register_bits(operand: str) -> int:
 
 def constant(operand: str, kind: str = "u32") -> Array:
     """The bits of a constant, for an instruction that reads it as `kind`."""
-    bits = 64 if kind.endswith("64") else 32
+    bits, operand = 64 if kind.endswith("64") else 32, operand.removeprefix("lit(").rstrip(")")
     if operand in ("null", "off"):
         value = 0
     elif re.fullmatch(r"-?\d+\.\d+", operand):
