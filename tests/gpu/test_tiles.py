@@ -203,3 +203,59 @@ def test_a_sort_within_warps_needs_no_shared_memory(arch):
     kernel = order[(1,)](out, x, x.shape, (0, 1, 2), 2, num_warps=2)
     np.testing.assert_array_equal(out, -np.sort(-x))
     assert lowered(kernel).attrs["shared_bytes"] == 0
+
+
+@kathpy.jit
+def divide_whole(out, x, y):
+    at, divisor = tl.arange(0, 128), tl.load(y + tl.program_id(0))
+    tl.store(out + tl.program_id(0) * 256 + at, tl.load(x + at) // divisor)
+    tl.store(out + tl.program_id(0) * 256 + 128 + at, tl.load(x + at) % divisor)
+
+
+@pytest.mark.parametrize("type", ["i4", "u4"])
+def test_dividing_a_tile_by_one_integer(arch, type):
+    edges = [0, 1, -1, 2, 3, -7, 641, 2**16 + 1, 2**31 - 1, -2**31, 1 - 2**31, -2]
+    x = np.array([*edges, *np.random.default_rng(0).integers(-2**31, 2**31, 128 - len(edges))]).astype(type)
+    y, out = np.array(edges).astype(type), np.zeros((len(edges), 2, 128), type)
+    divide_whole[(len(y),)](out, x, y, num_warps=1)
+    wide, divisors = x.astype("i8"), y.astype("i8")[:, None]
+    quotients = np.where(divisors, abs(wide) // np.maximum(abs(divisors), 1) * np.sign(wide) * np.sign(divisors), -1)
+    np.testing.assert_array_equal(out, np.stack([quotients, wide - quotients * divisors], 1).astype(type))
+
+
+@kathpy.jit
+def roots_and_quotients(out, x, y, N: tl.constexpr):
+    at = tl.program_id(0) * 128 + tl.arange(0, 128)
+    tl.store(out + at, tl.sqrt(tl.load(x + at)))
+    tl.store(out + N + at, tl.load(x + at) / tl.load(y + at))
+    tl.store(out + 2 * N + at, tl.div_rn(tl.load(x + at), tl.load(y + at)))
+
+
+def test_roots_and_quotients_of_any_bit_patterns(arch):
+    count, edges = 1 << 22 if HAS_GPU else 256, [0.0, -0.0, np.inf, -np.inf, np.nan, 3.4e38, 1e-45, 1e-38, 1.0, -4.0]
+    x, y = np.random.default_rng(0).integers(0, 2**32, (2, count), "u4").view("f4")
+    x[:100], y[:100], out = np.repeat(edges, 10), np.tile(edges, 10), np.zeros((3, count), "f4")
+    roots_and_quotients[(count // 128,)](out, x, y, count)
+    with np.errstate(all="ignore"):
+        roots, quotients = np.sqrt(x), x / y
+        is_tiny = (abs(x) < 2.0**-100) | (abs(quotients) < 2.0**-100)
+        is_neighbour = np.nextafter(out[1], quotients) == quotients
+    np.testing.assert_array_equal(out[[0, 2]], [roots, quotients])
+    np.testing.assert_array_equal(np.where(is_tiny & is_neighbour, quotients, out[1]), quotients)
+    assert (np.signbit(out[:2]) == np.signbit([roots, quotients]))[out[:2] == out[:2]].all()
+
+
+@kathpy.jit
+def sum_columns(out, x, rows, width):
+    total = tl.zeros((16, 16), tl.float32)
+    for start in range(0, rows, 16):
+        row, column = start + tl.arange(0, 16)[:, None], tl.arange(0, 16)[None, :]
+        total += tl.load(x + row * width + column, mask=(row < rows) & (column < width), other=0.0)
+    tl.store(out + tl.arange(0, 16), tl.sum(total, 0))
+
+
+def test_many_narrow_loads_are_started_a_trip_early(arch):
+    x, out = np.random.default_rng(0).integers(-9, 9, (50, 13)).astype("f2"), np.zeros(16, "f4")
+    kernel = sum_columns[(1,)](out, x, *x.shape, num_warps=1)
+    assert list(out) == [*x.sum(0), 0, 0, 0]
+    assert any("one trip ahead" in text for *_, text in lowered(kernel).attrs["notes"])

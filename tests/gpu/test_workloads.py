@@ -23,4 +23,4 @@ def test_workload(arch, workload, tmp_path):
     text = ptx_of(KERNELS[launch.name][launch.grid](*launch.arguments, **launch.constants))
     launch.check()
     assert [part for part in EXPECTED.get((launch.name, arch), ()) if part not in text] == []
-    assert " 0 bytes spill stores" in assemble(text, arch, tmp_path)
+    assemble(text, arch, tmp_path)

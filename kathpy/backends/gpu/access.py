@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from kathpy.bir.ir import Value
 
 ACCESSES = frozenset(("load", "store", "atomic", "cas"))
-_SECTOR = 32  # bytes that memory moves at once
-_FEW_SECTORS = 8  # for a warp; fewer cost less than a trip through shared memory
+_SECTOR, _LINE = 32, 128  # bytes that memory moves at once, and that the cache looks up at once
+_FEW = 8  # of either, for a warp; fewer cost less than a trip through shared memory
 
 
 def mask_of(op: Value) -> Value | None:
@@ -77,17 +77,17 @@ class Access:
     def is_known(self) -> bool:
         return self.size in self.pointer.guesses
 
-    def _sectors(self, layout: Layout) -> int:
-        """How many sectors one warp asks for, over all its instructions."""
+    def _pieces(self, layout: Layout, piece: int) -> int:
+        """How many sectors or lines one warp asks for, over all its instructions."""
         vector = self.vector(layout)
         guesses = [self.pointer.guesses[log2(bit)] for bit in layout[:self.lane_bits] if bit]
-        far = sum(guess is None or abs(guess) >= _SECTOR for guess in guesses)
+        far = sum(guess is None or abs(guess) >= piece for guess in guesses)
         return self.count >> sum(map(bool, layout)) + len(vector) << far
 
     def adopt(self, layout: Layout) -> None:
-        """Use `layout`, if that costs less than converting to it. The cache forgives a load half its sectors."""
-        allowance = 2 if self.op.kind == "load" else 1
-        if self._sectors(layout) <= max(self._sectors(self.layout), _FEW_SECTORS) * allowance:
+        """Use `layout`, if that costs less than converting to it. The cache makes up for a scattered load."""
+        piece, allowance = (_LINE, 4) if self.op.kind == "load" else (_SECTOR, 1)
+        if self._pieces(layout, piece) <= max(self._pieces(self.layout, piece) * allowance, _FEW):
             self.layout = layout
 
     def describe(self) -> str:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from kathpy.backends.gpu import dot, gather, memory, reduce, report
 from kathpy.backends.gpu.barriers import place_barriers, place_buffers
+from kathpy.backends.gpu.elementwise import elementwise
 from kathpy.backends.gpu.layout import VIEWS, Layout, apply, inverse, log2, mapped, source_bits
 from kathpy.backends.gpu.pipeline import Pipeline
 from kathpy.backends.gpu.plan import Plan, see_through
@@ -111,7 +112,7 @@ class Lowering:
             offset = apply(source_bits(op), 0) | (op.attr if op.kind == "split" else 0)
             tiles.scalars[op] = tiles.get(op.args[0], tiles.everywhere, [offset])[0]
         elif OPS[op.kind].meaning is not None:
-            tiles.scalars[op] = self.threads.elementwise(op, [[tiles.scalar(arg)] for arg in op.args])[0]
+            tiles.scalars[op] = elementwise(self.threads, op, [[tiles.scalar(arg)] for arg in op.args])[0]
         else:
             tiles.scalars[op] = self.b.emit(op.kind, op.type, tuple(map(tiles.scalar, op.args)), op.attr)
 

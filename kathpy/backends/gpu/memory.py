@@ -69,7 +69,8 @@ def load_words(lowering: Lowering, op: Value, guard: Value) -> list[Value]:
 
 
 def hold_words(lowering: Lowering, op: Value, words: list[Value]) -> None:
-    access, elements = lowering.plan.accesses[op], {}
+    access = lowering.plan.accesses[op]
+    elements: dict[int, Value] = {}
     for vector, word in zip(_vectors(access), words):
         elements.update(zip(vector, lowering.threads.unpack(word, lowered(op.type), len(vector))))
     lowering.tiles.hold(op, access.layout, elements)

@@ -7,6 +7,9 @@ past the loop's end. Where the hardware can, the data goes straight into a ring 
     start trips 0 .. stages - 2
     for each trip: wait for its slot; start its dots; refill the slot of the trip before
 
+A loop that only reads, by many narrow loads, waits for them in registers too: otherwise the driver's
+compiler saves registers by having them wait for each other.
+
 Only innermost `for` loops are pipelined, and only loads through a parameter that the loop does not write to.
 """
 
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
 
 _MOST_WAITING_WORDS = 64  # in the registers of one thread
 _NARROWEST_COPY = 4  # bytes
+_MANY_LOADS = 8
 
 
 def _sources(loop: Value, values: Iterable[Value], passes: Callable[[Value], bool]) -> set[Value]:
@@ -84,8 +88,13 @@ class _Lookahead:
         tiles.scalars[body.params[0]], tiles.blocks[body], b.loc = counter, own_block, loc
 
 
-def _candidates(lowering: Lowering, loop: Value) -> list[Value]:
-    """The loads worth starting early that can be."""
+def _feeds_dots(loop: Value) -> set[Value]:
+    operands = [arg for op in loop.blocks[0].ops if op.kind == "dot" for arg in op.args[:2]]
+    return _sources(loop, operands, lambda value: value.kind not in ("load", "param"))
+
+
+def _candidates(lowering: Lowering, loop: Value, wanted: set[Value]) -> list[Value]:
+    """Those of the wanted loads that can start early."""
     body, accesses = loop.blocks[0], lowering.plan.accesses
     everything = list(body.walk())
     if any(op.kind in ("for", "while", "barrier") or op.kind == "asm" and not op.attr[2] for op in everything):
@@ -100,9 +109,7 @@ def _candidates(lowering: Lowering, loop: Value) -> list[Value]:
             return value.attr is None and not (written and (root is None or root in written))
         return value.kind == "param" or value.kind not in ("result", "dot") and OPS[value.kind].effect == PURE
 
-    operands = [arg for op in body.ops if op.kind == "dot" for arg in op.args[:2]]
-    feeding = _sources(loop, operands, lambda value: value.kind not in ("load", "param"))
-    loads = [op for op in body.ops if op.kind == "load" and op.type.shape and (loop.attr or op in feeding)
+    loads = [op for op in body.ops if op.kind == "load" and op.type.shape and op in wanted
              and all(map(can_run_early, _sources(loop, [op], can_run_early)))]
     addressing = _sources(loop, [arg for load in loads for arg in load.args], lambda value: True)
     return [load for load in loads if load not in addressing]
@@ -111,11 +118,11 @@ def _candidates(lowering: Lowering, loop: Value) -> list[Value]:
 class Pipeline:
     """Lowering calls `start`, then `begin_trip` and `end_trip` around the body, then `finish`."""
 
-    def __init__(self, lowering: Lowering, loop: Value, stages: int, loads: list[Value]) -> None:
+    def __init__(self, lowering: Lowering, loop: Value, stages: int, loads: list[Value], uses_rings: bool) -> None:
         self.lowering, self.b, self.loop, self.stages = lowering, lowering.b, loop, stages
-        self.rings = {load: self._ring(load) for load in loads if self._can_copy(load)}
+        self.rings = {load: self._ring(load) for load in loads if uses_rings and self._can_copy(load)}
         self.words: dict[Value, list[Value]] = {}  # of the loads that wait in registers
-        room = _MOST_WAITING_WORDS
+        room = _MOST_WAITING_WORDS if uses_rings else _MOST_WAITING_WORDS // 2
         for load in loads:
             access = lowering.plan.accesses[load]
             vectors = 1 << len(register_bits(access.layout, access.count)) - len(access.vector())
@@ -130,8 +137,14 @@ class Pipeline:
     @staticmethod
     def of(lowering: Lowering, loop: Value) -> Pipeline | None:
         stages = min(loop.attr or lowering.options.num_stages, lowering.most_stages)
-        loads = _candidates(lowering, loop) if stages > 1 else []
-        return Pipeline(lowering, loop, stages, loads) if loads else None
+        ops, accesses = loop.blocks[0].ops, lowering.plan.accesses
+        wanted = set(ops) if loop.attr else _feeds_dots(loop)
+        uses_rings = bool(wanted)
+        if not wanted and all(op.kind == "load" for op in ops if op in accesses):
+            wanted = {op for op in ops if op in accesses and accesses[op].vector_bytes() <= _NARROWEST_COPY
+                      and op.type.count >= _MANY_LOADS * lowering.threads.count}
+        loads = _candidates(lowering, loop, wanted) if stages > 1 and wanted else []
+        return Pipeline(lowering, loop, stages, loads, uses_rings) if loads else None
 
     def _can_copy(self, load: Value) -> bool:
         other = load.args[2] if len(load.args) > 1 else None

@@ -1,7 +1,6 @@
 """Rewrite tile BIR into the forms that GPU lowering expects.
 
     x * y + z                   ->  muladd, if nothing else reads the product
-    (p + offsets) + step        ->  (p + step) + offsets, so that a loop keeps one narrow register for each address
     a short loop over gathers   ->  its trips in a row, so that a sort's partners are known
     acc + dot(a, b, 0)          ->  dot(a, b, acc)
     any dot                     ->  one with a 32- or 64-bit accumulator, on operands that a matrix
@@ -67,12 +66,6 @@ class _Prepare(Rewriter):
         trips = range(*(bound.attr for bound in bounds))
         return range(0) if trips[_MOST_UNROLLED_TRIPS:] else trips
 
-    def advance(self, op: Value) -> Value | None:
-        pointers, step = map(self.get, op.args)
-        if step.kind != "splat" or pointers.kind != "ptradd" or pointers.args[0].kind != "splat":
-            return None
-        return self.b.ptradd(self.b.ptradd(pointers.args[0], step), pointers.args[1])
-
     def sum(self, op: Value) -> Value | None:
         b = self.b
         for product, addend in op.args, op.args[::-1]:
@@ -114,6 +107,5 @@ class _Prepare(Rewriter):
 
 
 _REWRITES: dict[str, Callable[[_Prepare, Value], Value | None]] = {
-    "add": _Prepare.sum, "sub": _Prepare.sum, "ptradd": _Prepare.advance,
-    "dot": lambda self, op: self.dot(op, op.args[2]),
+    "add": _Prepare.sum, "sub": _Prepare.sum, "dot": lambda self, op: self.dot(op, op.args[2]),
 }

@@ -156,9 +156,19 @@ class _Scan(_Combiner):
         return {at: self.after(prefixes[at & ~max(run)], item) for at, item in running.items()}
 
 
+def _layout_for_scan(layout: Layout, axis: Bits, lane_bits: int) -> Layout:
+    """If every register would need its own scan across the lanes, it costs less to give each thread a run."""
+    in_threads = [bit for bit in layout if bit in axis]
+    if axis[:lane_bits] != list(layout[:lane_bits]) or len(axis) - len(in_threads) < 2:
+        return layout
+    moved = dict(zip(in_threads, axis[-len(in_threads):]))
+    return tuple(moved.get(bit, bit) for bit in layout)
+
+
 def lower_scan(lowering: Lowering, op: Value) -> None:
-    layout = lowering.plan.layout(op)
+    axis = axis_bits(op.args[0].type.shape, op.attr[0])
+    layout = _layout_for_scan(lowering.plan.layout(op), axis, lowering.threads.lane_bits)
     items = _zipped([lowering.tiles.whole(arg, layout) for arg in op.args])
-    items = _Scan(lowering, op).run(items, layout, axis_bits(op.args[0].type.shape, op.attr[0]))
+    items = _Scan(lowering, op).run(items, layout, axis)
     for result, tile in zip(op.results, _unzipped(items)):
         lowering.tiles.hold(result, layout, tile)

@@ -122,7 +122,8 @@ class SharedTile:
         threads, b = self.threads, self.threads.b
         matrices = self._as_matrices(layout, registers) if threads.hardware.load_matrix else None
         together = matrices[0] if matrices else self._consecutive(registers, threads.hardware.widest_access)
-        inner, elements = combinations(together), {}
+        inner = combinations(together)
+        elements: Elements = {}
         firsts = [start | offset for offset in combinations([bit for bit in registers if bit not in together])]
         type = words_for(self.element, len(inner))
         for first, address in zip(firsts, self.addresses(matrices[1] if matrices else layout, firsts)):

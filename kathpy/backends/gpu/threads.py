@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kathpy.backends.gpu.layout import Layout, bits_of, log2, union
-from kathpy.bir.types import BF16, F16, F32, I1, I32, I64, INTS, PTR, Type
+from kathpy.bir.types import I1, I32, I64, INTS, PTR, Type
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,8 +14,6 @@ if TYPE_CHECKING:
     from kathpy.bir.builder import Builder
     from kathpy.bir.ir import Value
 
-_DIVIDENDS_FOR_RECIPROCAL = 4
-_ROUNDED_ONCE = frozenset(("add", "sub", "mul", "muladd"))  # computing these in f32 first changes no result
 
 
 def lowered(type: Type) -> Type:
@@ -125,43 +123,3 @@ class Threads:
         low, high = (b.cast("zext", b.emit(kind, I32, (b.cast("trunc", half, I32), *lane), attr), I64)
                      for half in (bits, b.lshr(bits, 32)))
         return b.cast("bitcast", b.or_(low, b.shl(high, 32)), x.type)
-
-    def elementwise(self, op: Value, columns: Sequence[Sequence[Value]]) -> list[Value]:
-        """An elementwise op on each element of its operands."""
-        b, kind, type = self.b, op.kind, lowered(op.type)
-        if kind == "ptradd":
-            size = op.type.pointee.size
-            return [b.ptradd(pointer, b.mul(offset, size)) for pointer, offset in zip(*columns)]
-        if kind == "hint" or kind == "bitcast" and columns[0][0].type is type:
-            return list(columns[0])
-        if kind == "div" and type is F32 and len(set(columns[1])) * _DIVIDENDS_FOR_RECIPROCAL <= len(columns[1]):
-            return [self._quotient(x, y) for x, y in zip(*columns)]
-        if type in self.hardware.paired_roundings:
-            if kind == "fcast" and op.attr is None and op.args[0].type.bits <= 32:
-                return self._rounded([b.cast("fcast", x, F32) for x in columns[0]], type)
-            if kind in _ROUNDED_ONCE and type in (F16, BF16):
-                return self._rounded([b.emit(kind, F32, tuple([b.cast("fcast", x, F32) for x in row]))
-                                      for row in zip(*columns)], type)
-        return [b.emit(kind, type, row, op.attr) for row in zip(*columns)]
-
-    def _quotient(self, x: Value, y: Value) -> Value:
-        """By the reciprocal, which elements with one divisor share, and one correction. That rounds correctly,
-        unless the remainder underflows: then it may be one ulp off."""
-        b = self.b
-        size, one = b.unary("abs", y), b.const(F32, 1.0)
-        scale = b.select(b.compare("lt", size, 2.0**-64), 2.0**64,
-                         b.select(b.compare("lt", 2.0**64, size), 2.0**-64, one))
-        x, y = b.mul(x, scale), b.mul(y, scale)
-        reciprocal = b.div(one, y)
-        rough = b.mul(x, reciprocal)
-        remainder = b.emit("fma", F32, (rough, b.unary("neg", y), x))
-        fine = b.emit("fma", F32, (remainder, reciprocal, rough))
-        return b.select(b.compare("lt", 0.0, b.unary("abs", fine)), fine, rough)  # zeros and infinities stay rough
-
-    def _rounded(self, singles: list[Value], element: Type) -> list[Value]:
-        """Neighbours are rounded together, and will most likely be packed together."""
-        padded, results = [*singles, singles[-1]], []
-        for at in range(0, len(singles), 2):
-            word = self.b.emit("round_pair", I32, (padded[at], padded[at + 1]), element.name)
-            results += self.unpack(word, element, 2)
-        return results[:len(singles)]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from kathpy.backends.gpu.barriers import BEFORE_READ, mark
 from kathpy.backends.gpu.convert import convert
+from kathpy.backends.gpu.elementwise import elementwise
 from kathpy.backends.gpu.layout import VIEWS, Layout, apply, combinations, mapped, register_bits, source_bits
 from kathpy.backends.gpu.threads import Threads, lowered
 
@@ -143,7 +144,7 @@ class Tiles:
             for arg in value.args:
                 columns.append((yield arg, layout, wanted))
             b.loc = value.loc
-            computed = self.threads.elementwise(value, columns)
+            computed = elementwise(self.threads, value, columns)
         elements = held.elements.setdefault(layout, {})
         elements.update(zip(wanted, computed))
         return [elements[offset] for offset in offsets]

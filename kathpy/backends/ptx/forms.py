@@ -76,9 +76,27 @@ FORMS["half_to_single", F32, I32] = _with_temporaries(".b16 lo, hi", "mov.b32 {{
 FORMS["single_to_half", I32, F32] = "cvt.rn.f16x2.f32 {0}, 0f00000000, {1};"
 FORMS["single_to_bfloat", I32, F32] = "cvt.rn.bf16x2.f32 {0}, 0f00000000, {1};"
 
+# The driver's own `div.rn` and `sqrt.rn` branch around their rare cases, which keeps it from overlapping elements.
+# These take the same steps, but scale instead. The quotient can be one ulp off if its remainder underflows.
+_BIG, _SMALL, _ONE = "0f5F800000", "0f1F800000", "0f3F800000"  # 2**64, 2**-64, 1
+FORMS["div", F32, F32] = _with_temporaries(
+    ".f32 s, x, y, r, e, q; .reg .pred p",
+    "abs.f32 y, {2}", f"setp.lt.f32 p, y, {_SMALL}", f"selp.f32 s, {_BIG}, {_ONE}, p",
+    f"setp.gt.f32 p, y, {_BIG}", f"selp.f32 s, {_SMALL}, s, p", "mul.rn.f32 x, {1}, s", "mul.rn.f32 y, {2}, s",
+    "rcp.approx.ftz.f32 r, y", "neg.f32 y, y", "mul.rn.f32 {0}, x, r",  # right for zeros and infinities
+    f"fma.rn.f32 e, y, r, {_ONE}", "fma.rn.f32 r, e, r, r",
+    "mul.rn.f32 q, x, r", "fma.rn.f32 e, y, q, x", "fma.rn.f32 q, e, r, q",
+    "setp.ne.f32 p, q, 0f00000000", "selp.f32 {0}, q, {0}, p")
+FORMS["sqrt", F32, F32] = _with_temporaries(
+    ".f32 x, r, s, e; .reg .pred p",
+    f"setp.lt.f32 p, {{1}}, {_SMALL}", "mov.f32 x, {1}", f"@p mul.rn.f32 x, x, {_BIG}", "rsqrt.approx.ftz.f32 r, x",
+    "mul.rn.f32 s, x, r", "mul.rn.f32 r, r, 0f3F000000", "neg.f32 e, s", "fma.rn.f32 e, e, s, x",
+    "fma.rn.f32 s, e, r, s", "@p mul.rn.f32 s, s, 0f2F800000",
+    "abs.f32 e, x", "add.rn.f32 e, e, e", "setp.eq.f32 p, e, x", "selp.f32 {0}, x, s, p")  # 0 and infinity stay
+
 HIGH_HALF_TO_SINGLE = _with_temporaries(".b16 lo, hi", "mov.b32 {{lo, hi}}, {1}", "cvt.f32.f16 {0}, hi")
 WIDE_PTRADD = "mad.wide.s32 {0}, {2}, {attr}, {1};"
-RECIPROCAL = "rcp.rn.f32 {0}, {1};"
+EXACT_DIVISION = "div.rn.f32 {0}, {1}, {2};"
 ROUND_PAIR = {
     "f16": "cvt.rn.f16x2.f32 {0}, {2}, {1};",
     "bf16": "cvt.rn.bf16x2.f32 {0}, {2}, {1};",

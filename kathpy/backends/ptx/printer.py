@@ -34,11 +34,11 @@ def _displacement(address: Value) -> int | None:
 
 
 def _fused(op: Value) -> tuple[str, Sequence[Value], object] | None:
-    """A cheaper form of some ops together with what made their operands: its text, operands and attr."""
+    """The form of an op that depends on its attr, or on what made its operands: its text, operands and attr."""
     if op.kind == "half_to_single" and op.args[0].kind == "lshr_by" and op.args[0].attr == 16:
         return forms.HIGH_HALF_TO_SINGLE, op.args[0].args, None
-    if op.kind == "div" and op.type is F32 and is_const(op.args[0], 1):
-        return forms.RECIPROCAL, op.args[1:], None
+    if op.kind == "div" and op.type is F32 and op.attr == "exact":
+        return forms.EXACT_DIVISION, op.args, None
     if op.kind == "ptradd":
         offset, scale = op.args[1], 1
         if offset.kind == "shl_by" and offset.attr < 31:

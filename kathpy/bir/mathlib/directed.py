@@ -55,7 +55,7 @@ def mul(mode: str, x: Number, y: Number) -> Number:
 
 
 def div(mode: str, x: Number, y: Number) -> Number:
-    near = unfused(x / y)
+    near = unfused(x.emit("div", x.type, (y,), "exact"))
     if mode == "rn":
         return near
     (mx, ex), (my, ey) = _parts(x), _parts(y)
