@@ -34,6 +34,11 @@ class KathpyError(Exception):
         self.message = message
         self.hint = hint
 
+    @property
+    def error_message(self) -> str:
+        """Triton's name for `message`."""
+        return self.message
+
     def __str__(self) -> str:
         return f"{self.message}\nhint: {self.hint}" if self.hint else self.message
 
