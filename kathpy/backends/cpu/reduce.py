@@ -7,7 +7,7 @@ from __future__ import annotations
 import math
 
 from kathpy.backends.cpu.axes import NO_AXIS, is_uniform, replaced
-from kathpy.backends.cpu.combine import Combiner
+from kathpy.backends.cpu.combiners import Combiner
 from kathpy.backends.cpu.nests import INDEPENDENT, Nest
 from kathpy.backends.cpu.views import lane_type
 from kathpy.bir.rules import is_const
@@ -17,7 +17,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from kathpy.backends.cpu.combine import State
+    from kathpy.backends.cpu.combiners import State
     from kathpy.backends.cpu.context import Context
     from kathpy.backends.cpu.demand import Limit
     from kathpy.backends.cpu.views import Index

@@ -5,7 +5,7 @@ Along an outer axis, each vector of totals is carried in a register.
 from __future__ import annotations
 
 from kathpy.backends.cpu.axes import replaced
-from kathpy.backends.cpu.combine import Combiner
+from kathpy.backends.cpu.combiners import Combiner
 from kathpy.backends.cpu.nests import Nest
 from kathpy.backends.cpu.views import lane_type
 from kathpy.bir.types import I32
@@ -14,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from kathpy.backends.cpu.combine import State
+    from kathpy.backends.cpu.combiners import State
     from kathpy.backends.cpu.context import Context
     from kathpy.backends.cpu.views import Index
     from kathpy.bir.ir import Value
