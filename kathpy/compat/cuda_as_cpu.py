@@ -2,7 +2,7 @@
 
 Torch's functions that take a device are wrapped, and `torch.cuda` describes one imaginary GPU. Wrapping,
 unlike a TorchFunctionMode, also holds in other threads and inside `backward`. Torch itself is still told the
-truth by `is_available` and `is_cuda`, or its optimisers and autograd would reach for the real thing.
+truth about the GPU and `is_cuda`, or its optimisers and autograd would reach for the real thing.
 A tensor's `device` stays "cpu".
 """
 
@@ -30,6 +30,7 @@ _FACTORIES = """arange as_tensor asarray bartlett_window blackman_window empty e
 _NOTHING_TO_DO = ("synchronize", "set_device", "set_stream", "init", "empty_cache", "reset_peak_memory_stats",
                   "reset_max_memory_allocated", "nvtx.range_push", "nvtx.range_pop", "nvtx.mark")
 _MEMORY_COUNTERS = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
+_TENSOR_TYPES = [f"{kind}Tensor" for kind in "Bool Byte Char Short Int Long Half BFloat16 Float Double".split()]
 _is_redirected = False
 
 
@@ -60,7 +61,10 @@ def _replace(root: Any, path: str, make: Any) -> None:
     *parents, name = path.split(".")
     owner = functools.reduce(getattr, parents, root)
     if hasattr(owner, name):
-        setattr(owner, name, make(getattr(owner, name)))
+        original = getattr(owner, name)
+        setattr(owner, name, replacement := make(original))
+        if operator := torch.jit._builtins._find_builtin(original):
+            torch.jit._builtins._register_builtin(replacement, operator)  # TorchScript knows functions by identity
 
 
 class Event:
@@ -118,11 +122,24 @@ def _imaginary_gpu() -> dict[str, Any]:
     return {**dict.fromkeys(_NOTHING_TO_DO), **dict.fromkeys(_MEMORY_COUNTERS, 0), "current_device": 0,
             "get_device_properties": properties, "get_device_name": properties.name, "get_device_capability": (8, 0),
             "mem_get_info": (memory, memory), "is_bf16_supported": True, "is_current_stream_capturing": False,
-            "current_stream": Stream(), "default_stream": Stream()}
+            "current_stream": Stream(), "default_stream": Stream(), "is_available": True, "device_count": 1,
+            "memory_summary": "", "nvtx.range": contextlib.nullcontext()}
+
+
+def _pretending(pretence: Any) -> Any:
+    """Makes a function that is `pretence` to all but torch."""
+    def wrap(function: Any) -> Any:
+        @functools.wraps(function)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return (function if _asked_by_torch() else pretence)(*args, **kwargs)
+
+        return wrapper
+
+    return wrap
 
 
 def _answering(answer: Any) -> Any:
-    return lambda function: functools.wraps(function)(lambda *args, **kwargs: answer)
+    return _pretending(lambda *args, **kwargs: answer)
 
 
 def redirect() -> None:
@@ -145,6 +162,9 @@ def redirect() -> None:
     _replace(torch, "Generator", lambda _: Generator)
     for path, answer in _imaginary_gpu().items():
         _replace(torch.cuda, path, _answering(answer))
-    vars(torch.cuda).update(Event=Event, Stream=Stream, stream=Stream, is_available=lambda: not _asked_by_torch(),
-                            device_count=lambda: int(not _asked_by_torch()),
-                            device=type("device", (Stream,), {}), device_of=Stream)
+    for name, pretence in {"manual_seed": torch.manual_seed, "manual_seed_all": torch.manual_seed,
+                           "get_rng_state": lambda device=None: torch.get_rng_state(),
+                           "set_rng_state": lambda state, device=None: torch.set_rng_state(state)}.items():
+        _replace(torch.cuda, name, _pretending(pretence))
+    vars(torch.cuda).update(Event=Event, Stream=Stream, stream=Stream, device=Stream, device_of=Stream,
+                            **{name: getattr(torch, name) for name in _TENSOR_TYPES})

@@ -120,10 +120,13 @@ def _descriptor_divisors(descriptor: TensorDescriptor) -> list[int]:
     return [min(number & -number or DIVISOR, DIVISOR) for number in numbers]
 
 
+def without_numpy(thing: Any) -> Any:
+    return thing.item() if is_instance(thing, "numpy", "generic") else thing
+
+
 def _as_number(thing: Any) -> Any:
     """NumPy's scalars and subclasses of numbers as Python's own; anything else as it is."""
-    if is_instance(thing, "numpy", "generic"):
-        return thing.item()
+    thing = without_numpy(thing)
     if isinstance(thing, (int, float)) and type(thing) is not bool:
         return int(thing) if isinstance(thing, int) else float(thing)
     return thing

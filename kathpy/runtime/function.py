@@ -14,7 +14,7 @@ from kathpy import driver
 from kathpy.frontend.arguments import Known, Runtime
 from kathpy.frontend.function import NO_DEFAULT, ConstexprFunction, LiveSource
 from kathpy.runtime import profile, reach, select, settings
-from kathpy.runtime.arguments import DIVISOR, READERS, Checker, freeze, leaves, specialise
+from kathpy.runtime.arguments import DIVISOR, READERS, Checker, freeze, leaves, specialise, without_numpy
 from kathpy.runtime.calls import CallForm, launch_options, picker
 from kathpy.runtime.errors import ArgumentError
 from kathpy.runtime.grid import checked_grid
@@ -45,6 +45,14 @@ class KernelInterface:
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         return lambda *args, **kwargs: self.run(*args, grid=grid, warmup=False, **kwargs)
+
+    def __copy__(self) -> KernelInterface:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: object) -> KernelInterface:
+        return self  # as a function does, so that a model which holds a kernel can be copied
 
     def warmup(self, *args: Any, grid: Any = None, **kwargs: Any) -> Any:
         """Compile without running. A torch dtype may stand for a tensor."""
@@ -198,7 +206,7 @@ class JITFunction(LiveSource, KernelInterface):
         device, repeatable = checker.device()
         executor = select.executor_for(device or select.default_device(), current, bool(self.interpret))
         passed: list[bool] = []
-        arguments = {param.name: named[param.name] if param.is_constexpr else specialise(
+        arguments = {param.name: without_numpy(named[param.name]) if param.is_constexpr else specialise(
             named[param.name], passed, param.type, is_const=param.is_const, ones=not param.do_not_specialize,
             divisors=executor.uses_divisors and not (param.do_not_specialize or param.do_not_specialize_on_alignment))
             for param in self.params}

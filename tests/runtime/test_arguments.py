@@ -62,7 +62,7 @@ def test_numpy_arrays_views_and_scalars():
     np = pytest.importorskip("numpy")
     for dtype in (np.float16, np.float32, np.int8, np.uint64, np.bool_):
         out = np.zeros(8, dtype)
-        copy[(1,)](np.array([1, 0, 1, 1], dtype), out[2:], 4)
+        copy[(1,)](np.array([1, 0, 1, 1], dtype), out[2:], np.int64(4))
         assert out.tolist() == [0, 0, 1, 0, 1, 1, 0, 0]
     matrix = np.arange(12, dtype=np.float32).reshape(3, 4)
     put[(np.int64(1),)](matrix[:, 1], np.float32(0.5))

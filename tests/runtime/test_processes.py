@@ -1,5 +1,6 @@
 """Launches among threads, forks, workers and interruptions, and for a long time."""
 
+import copy
 import gc
 import os
 import pickle
@@ -122,6 +123,12 @@ def test_a_million_launches_leak_nothing():
 
 def test_an_importable_kernel_pickles_by_name():
     assert pickle.loads(pickle.dumps(add)) is add
+
+
+def test_a_copied_model_shares_its_kernels():
+    model = {"kernel": kathpy.heuristics({"BLOCK": lambda named: 8})(kathpy.jit(add.fn))}
+    assert copy.deepcopy(model)["kernel"] is model["kernel"]
+    assert doubled(copy.copy(model["kernel"]), 9) == twice_each(9)
 
 
 def test_a_compiled_kernel_pickles():

@@ -123,6 +123,17 @@ def test_cuda_as_cpu(tmp_path):
         thread.start(), thread.join()
         with torch.device("cuda"), torch.autocast("cuda", dtype=torch.bfloat16):
             assert (torch.ones(2, 2) @ made[0][:, None]).dtype == torch.bfloat16
+        draws = []
+        for _ in range(2):
+            torch.cuda.manual_seed(5)
+            draws.append(torch.rand(1, device="cuda").item())
+        assert draws[0] == draws[1]
+
+        @torch.jit.script
+        def scripted(x):
+            return x + torch.ones_like(x)
+
+        assert scripted(made[0]).tolist() == [2, 2]
         with torch.device("meta"):
             assert torch.zeros(1).is_meta
     """))
