@@ -1,8 +1,8 @@
 """Rewrite tile BIR into the forms that the rest of CPU lowering is fast on.
 
     a load or store that is contiguous along an outer axis   ->  a transposed one, and a `trans`
-    acc + dot(a, b, 0)                                        ->  dot(a, b, acc), on operands of acc's type
-    x * y + z                                                 ->  muladd, if nothing else reads the product
+    any dot                                                   ->  one on operands of its accumulator's type
+    a reduction of a flattened tile                           ->  one for each axis
 
 The user's hints are dropped, since a wrong one must not give wrong code here. In their place two
 of our own mark a tile that must be built in scratch: `DENSE` in row-major order, `PANELS` for a dot.
@@ -21,10 +21,10 @@ from kathpy.backends.cpu.axes import (
     static_step,
 )
 from kathpy.backends.cpu.combiners import reduce_axis, simple_combiner
-from kathpy.bir.ir import Function, Value, count_uses
+from kathpy.bir.fuse import fuse_sums
+from kathpy.bir.ir import Function, Value
 from kathpy.bir.prune import prune
 from kathpy.bir.rewrite import Rewriter
-from kathpy.bir.rules import is_const
 from kathpy.bir.types import F32, I8, I32, VOID, Type
 
 TYPE_CHECKING = False
@@ -44,15 +44,14 @@ _EXACT_INT8_DEPTH = 1024  # this many products of int8 sum exactly in f32
 def prepare(function: Function, target: Target, options: Options) -> Function:
     if options.enabled("accumulators"):
         function = reduce_early(function)
-    return prune(_Prepare(function, target, options).run())
+    function = fuse_sums(function, options.fuse_multiply_add and target.fused_multiply_add)
+    return prune(_Prepare(function, options).run())
 
 
 class _Prepare(Rewriter):
-    def __init__(self, old: Function, target: Target, options: Options) -> None:
+    def __init__(self, old: Function, options: Options) -> None:
         super().__init__(old)
         self.options = options
-        self.fuses = options.fuse_multiply_add and target.fused_multiply_add
-        self.uses = count_uses(old)
 
     def visit(self, op: Value) -> None:
         rewrite = _REWRITES.get(op.kind)
@@ -62,9 +61,6 @@ class _Prepare(Rewriter):
         else:
             self.values[op.results[0] if op.results else op] = new
 
-    def only_feeds(self, operand: Value, kind: str, user: Value) -> bool:
-        return operand.kind == kind and self.uses[operand] == 1 and operand.block is user.block
-
     def in_memory(self, tile: Value, dense: bool = False) -> Value:
         """`tile`, built in scratch unless it is in memory already or costs nothing to read."""
         if is_uniform(tile) or tile.kind in SOURCES and not (dense and tile.kind == "load"):
@@ -73,19 +69,6 @@ class _Prepare(Rewriter):
 
     def hint(self, op: Value, x: Value) -> Value:
         return x
-
-    def add(self, op: Value, *args: Value) -> Value | None:
-        for mine, other in (0, 1), (1, 0):
-            old = op.args[mine]
-            if (op.kind == "add" and self.only_feeds(old, "dot", op) and is_const(old.args[2], 0)
-                    and op.type.bits >= 32):
-                return self.dot(old, self.get(old.args[0]), self.get(old.args[1]), args[other])
-            if self.fuses and op.type.is_float and op.type.bits >= 32 and self.only_feeds(old, "mul", op):
-                x, y, z = self.get(old.args[0]), self.get(old.args[1]), args[other]
-                if op.kind == "sub":
-                    x, y, z = (x, y, self.b.unary("neg", z)) if mine == 0 else (x, self.b.unary("neg", y), z)
-                return self.b.emit("muladd", op.type, (x, y, z))
-        return None
 
     def dot(self, op: Value, left: Value, right: Value, acc: Value) -> Value:
         b, result = self.b, op.type.element
@@ -176,7 +159,7 @@ class _Prepare(Rewriter):
 
 
 _REWRITES: dict[str, Callable[..., Value | None]] = {
-    "hint": _Prepare.hint, "add": _Prepare.add, "sub": _Prepare.add, "dot": _Prepare.dot, "load": _Prepare.load,
-    "store": _Prepare.store, "atomic": _Prepare.atomic, "reshape": _Prepare.regroup, "split": _Prepare.regroup,
-    "gather": _Prepare.gather, "reduce": _Prepare.reduce, "assert": _Prepare.assertion,
+    "hint": _Prepare.hint, "dot": _Prepare.dot, "load": _Prepare.load, "store": _Prepare.store,
+    "atomic": _Prepare.atomic, "reshape": _Prepare.regroup, "split": _Prepare.regroup, "gather": _Prepare.gather,
+    "reduce": _Prepare.reduce, "assert": _Prepare.assertion,
 }
