@@ -16,6 +16,7 @@ LAYERS = [
     ["compat"],
     ["testing"],
     ["runtime"],
+    ["debug"],
     ["emulators"],
     ["driver"],
     ["frontend.signature"],

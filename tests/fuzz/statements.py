@@ -3,6 +3,7 @@
 from tests.fuzz import addresses
 from tests.fuzz.addresses import Pointer
 from tests.fuzz.draft import EXACT, FLOATS, FP8, INTS, Var
+from tests.fuzz.hazards import carry_recurrence, overlap
 from tests.fuzz.matmul import matmul
 from tests.fuzz.values import DOT_OPERANDS, Generator, cast, dot_text, input_buffer, load_from
 
@@ -37,7 +38,8 @@ def _statements(k, count):
         waiting = len(k.afterwards)
         can_nest = k.depth < 3 and len(k.lines) < 45
         k.weighted({
-            define: 4, store: 5, store_in_place: 12 * k.aliasing, atomic: 1, barrier: 0.2, assertion: 0.2,
+            define: 4, store: 5, store_in_place: 12 * k.aliasing, overlap: 2, atomic: 1,
+            barrier: 0.2, assertion: 0.2,
             loop: 4 * can_nest, branch: 2 * can_nest, leave: 0.5 * (k.depth == 1),
         })(k)
         while len(k.afterwards) > waiting:
@@ -165,7 +167,10 @@ def _carry_accumulator(k):
         is_inside = k.chance(0.5)
         product = dot_text(k, dtype, shape, _STEP, old if is_inside else None)
         step = product[0] if product else f"{k.value(dtype, shape, _STEP)}"
-        k.line(f"{acc.name} = {step}" if product and is_inside else f"{acc.name} = {old} + {step}")
+        new = k.let("v", step if product and is_inside else f"{old} + {step}")
+        if k.chance(0.3):  # the old value is read after the new one exists
+            store(k, acc)
+        k.line(f"{acc.name} = {new}")
         acc.uses = 0
 
     return update
@@ -184,7 +189,7 @@ def _carry_total(k):
         mask, x = addresses.layout(k, shape).mask, k.value(dtype, shape, _STEP)
         x = f"tl.where({mask}, {x}, 0)" if mask and k.chance(0.3) else f"{x}"
         new = f"{acc} + {x}" if how == "sum" else f"tl.{how}imum({acc}, {x})"
-        k.line(f"{acc} = tl.where({mask}, {new}, {acc})" if mask and k.chance(0.3) else f"{acc} = {new}")
+        k.line(f"{acc} = tl.where({mask}, {new}, {acc})" if mask and k.chance(0.5) else f"{acc} = {new}")
 
     return update
 
@@ -221,7 +226,8 @@ def _carry_offsets(k):
 
 
 def _carried(k, low):
-    kinds = {_carry_value: 6, _carry_accumulator: 3, _carry_total: 2, _carry_pointer: 3, _carry_offsets: 1}
+    kinds = {_carry_value: 6, _carry_accumulator: 3, _carry_total: 3, _carry_pointer: 3, _carry_offsets: 1,
+             lambda k: carry_recurrence(k, store): 2}
     return [k.weighted(kinds)(k) for _ in range(k.between(low, 2))]
 
 
