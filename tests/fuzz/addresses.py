@@ -62,7 +62,7 @@ def _permuted(k, r, length):
         "rotated": lambda: (f"({r} + {k.number(k.between(1, length) + 4 * length)}) % {k.number(length)}", length),
         "grouped": lambda: (f"{r} // {group} * {k.number(group + 1)} + {r} % {group}", 2 * length),
         "doubled": lambda: (f"{r} << 1", 2 * length),
-        "narrow": lambda: (f"({r} + {k.number(32767 - length // 2)}).to(tl.int16) & 1023", 1024),
+        "narrow": lambda: (f"({r} + {k.number(32767 - length // 2)}).to(tl.int16).to(tl.int32) & 1023", 1024),
     }
     return choices[k.pick(*(list(choices)[:-1] if length < 64 else choices))]()
 

@@ -2,7 +2,7 @@
 
 from tests.fuzz.addresses import Layout, Pointer
 from tests.fuzz.draft import FLOATS, Var
-from tests.fuzz.values import DOT_OPERANDS
+from tests.fuzz.tiles import DOT_OPERANDS
 
 
 class _Operand:

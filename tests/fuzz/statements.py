@@ -5,7 +5,8 @@ from tests.fuzz.addresses import Pointer
 from tests.fuzz.draft import EXACT, FLOATS, FP8, INTS, Var
 from tests.fuzz.hazards import carry_recurrence, overlap
 from tests.fuzz.matmul import matmul
-from tests.fuzz.values import DOT_OPERANDS, Generator, cast, dot_text, input_buffer, load_from
+from tests.fuzz.tiles import DOT_OPERANDS, dot_text
+from tests.fuzz.values import Generator, cast, input_buffer, load_from
 
 MAX_TRIPS = 3
 _STEP = 400  # the most that an accumulator gains in one trip

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import resource
 import signal
 import traceback
@@ -16,7 +17,7 @@ _LIFETIME = 1000  # runs, since each leaves a library loaded
 
 
 def verdict(case, setting):
-    """"" if the case passes. Otherwise its kind of failure, a colon, and the details."""
+    """Empty if the case passes. Otherwise its kind of failure, a colon, and the details."""
     try:
         return difference(case, setting) if reference_of(case).has_effects else f"{UNDEFINED}: it stores nothing"
     except Undefined as reason:
@@ -26,7 +27,8 @@ def verdict(case, setting):
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         trace = "".join(traceback.format_list(frames[-5:]))
-        return f"{type(error).__name__} in {frames[-1].name}: {error}\n{trace}"
+        words = re.findall("[a-z]+", getattr(error, "message", ""))[:4]  # tell one refusal from another
+        return f"{' '.join([type(error).__name__, 'in', frames[-1].name, *words])}: {error}\n{trace}"
 
 
 def kind_of(failure):
