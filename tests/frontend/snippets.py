@@ -55,7 +55,7 @@ def kinds(function):
     return [op.kind for op in function.body.walk()]
 
 
-def run(body, helpers="", names=None, **inputs):
+def run(body, helpers="", names=None, arch="x86-64", **inputs):
     """The type and values of everything that the body passes to `keep`.
 
     An input is (type, number) for a scalar, or (type, list) for a vector. `p` points to 1024 zeroed int32.
@@ -84,7 +84,7 @@ def run(body, helpers="", names=None, **inputs):
     loads = "".join(f"{name} = fetch(p, {index})\n" for index, name in enumerate(inputs))
     text = as_kernel(loads + textwrap.dedent(body).replace("keep(", "keep(out, "), "p, out", helpers)
     pointer = Runtime(tl.pointer_type(tl.int32))
-    function = build(text, names={"fetch": fetch, "keep": keep, **(names or {})}, p=pointer, out=pointer)
+    function = build(text, arch, names={"fetch": fetch, "keep": keep, **(names or {})}, p=pointer, out=pointer)
     run_kernel(function, [memory.add(buffer, "p"), memory.add(output, "out")], (1, 1, 1), memory)
     results = []
     for index, (value, stored) in enumerate(kept):

@@ -146,14 +146,15 @@ def test_division_says_when_it_must_be_exact(call, attr):
     assert [op.attr for op in function.body.walk() if op.kind == "div"] == [attr]
 
 
-def test_descriptor_takes_the_minimum_of_half_floats():
+def test_descriptor_takes_the_minimum_of_half_floats_on_hopper():
     body = """
     q = p.to(tl.pointer_type(tl.float16))
     tl.store(q + tl.arange(0, 8), 2.0)
     tl.make_tensor_descriptor(q, [3], [1], [8]).atomic_min([0], x)
     keep(tl.load(q + tl.arange(0, 4)))
     """
-    assert values(body, x=(tl.float16, [1.0, 3.0, -4.0, 0.0] * 2)) == [[1.0, 2.0, -4.0, 2.0]]
+    assert values(body, x=(tl.float16, [1.0, 3.0, -4.0, 0.0] * 2), arch="sm_90a") == [[1.0, 2.0, -4.0, 2.0]]
+    assert "does not support fp16 on x86-64" in failure(body.replace("x)", "1.0)")).message
 
 
 def test_dot_scaled_decodes_every_e2m1_number_and_applies_the_scales():

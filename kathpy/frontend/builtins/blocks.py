@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
     from kathpy.bir.types import Shape
 
+_WORDS: tuple[str, ...] = ("int32", "uint32", "int64", "uint64")
+_REDUCED_TYPES = {"add": ("int32", "uint32", "uint64", "fp16", "bf16", "fp32")}  # those that the hardware has
+
 
 def _scalars(values: Any, rank: int, what: str, element: dtype = int64) -> tuple[tensor, ...]:
     values = [to_tensor(value) for value in (values if isinstance(values, tuple) else (values,))]
@@ -107,9 +110,15 @@ def _aligned(x: tensor, element: dtype) -> tensor:
 
 def _reduction(name: str) -> Any:
     def function(self: tensor_descriptor, offsets: Any, value: Any) -> None:
+        allowed = _REDUCED_TYPES.get(name, _WORDS)
+        if name in ("min", "max") and current().target.arch == "sm_90a":
+            allowed += ("fp16", "bf16")
+        if self.dtype.name not in allowed:
+            raise error(f"a descriptor's atomic_{name} does not support {self.dtype} on {current().target.arch}",
+                        f"it takes {', '.join(allowed)}")
         pointers, mask = self._block_at(offsets)
         value = cast(self._fitted(value, self.block_shape), self.dtype)
-        if name in ("min", "max") and self.dtype.floating and self.dtype.primitive_bitwidth == 16:
+        if name in ("min", "max") and self.dtype.floating:
             _swap_until_extreme(name, where(mask, pointers, self.base), value, mask)
         else:
             atomics.update(name, pointers, value, mask, "relaxed", None)
@@ -118,7 +127,7 @@ def _reduction(name: str) -> Any:
 
 
 def _swap_until_extreme(name: str, pointers: tensor, value: tensor, mask: Any) -> None:
-    """The 16-bit minimum or maximum that only descriptors have. A masked-off element swaps a value for itself."""
+    """The 16-bit minimum or maximum that only Hopper's descriptors have. A masked-off element changes nothing."""
     def improves(old: Any) -> tensor:
         held = tensor(old, value.dtype)
         return mask & (value < held if name == "min" else value > held)
