@@ -36,7 +36,12 @@ class Build:
         self.options = options
         self.inline = inline  # runs a jit function on arguments and keywords
         self.prefers_selects = False  # in a function of single elements
+        self.marks_unfilled = False  # whether a masked load without `other` says so in its attr
         self._outer: Build | None = None
+
+    def computed(self, x: Any) -> Any:
+        """A tensor with its values, or None. Only a debugger has any."""
+        return None
 
     def __enter__(self) -> Build:
         self._outer, thread.build = thread.build, self

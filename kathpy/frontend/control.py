@@ -88,7 +88,7 @@ class Frame(KernelExpressions):
                 continue
             self.node, self.statement_block = node, self.b.block
             self.budget.spend(1)
-            outcome = STATEMENTS.get(type(node), unsupported)(self, node)
+            outcome = self.statement(node)
             if isinstance(outcome, _Path):
                 path = outcome
                 break
@@ -105,6 +105,9 @@ class Frame(KernelExpressions):
             path = self._join(fork, names)
         path.variables = self._snapshot(names)
         return path
+
+    def statement(self, node: Any) -> Any:
+        return STATEMENTS.get(type(node), unsupported)(self, node)
 
     def _snapshot(self, names: Names) -> dict[str, Any]:
         return {name: self.variables.get(name, _UNDEFINED) for name in names}

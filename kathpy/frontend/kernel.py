@@ -18,14 +18,17 @@ from kathpy.frontend.tensor import static, tensor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Callable, Mapping
     from typing import Any
 
     from kathpy.bir.types import Type
+    from kathpy.frontend.context import Inline
     from kathpy.frontend.evaluate import Observer
     from kathpy.frontend.function import Source
     from kathpy.options import Options
     from kathpy.target import Target
+
+    NewFrame = Callable[[Source, dict[str, Any], Observer | None], Frame]
 
 
 class _CountingBuilder(Builder):
@@ -41,18 +44,14 @@ class _CountingBuilder(Builder):
         return Builder._append(self, block, kind, type, args, attr)
 
 
-def build_kernel(source: Source, arguments: Mapping[str, Any], target: Target, options: Options,
-                 on_attribute: Observer | None = None) -> Function:
-    """`arguments` says what each parameter is, in the terms of the module `arguments`.
+def plain_frame(source: Source, variables: dict[str, Any], on_attribute: Observer | None) -> Frame:
+    return Frame(source.origin, variables, on_attribute)
 
-    `on_attribute(owner, name, value)` hears of each attribute read that might give another value later.
-    """
-    function = Function(source.name, (), (), loc=source.loc)
-    b = _CountingBuilder(function)
 
+def inliner(b: Builder, on_attribute: Observer | None = None, new_frame: NewFrame = plain_frame) -> Inline:
     def inline(callee: Source, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         variables = bind(callee.name, callee.parameters, args, keywords)
-        frame, call_site = Frame(callee.origin, variables, on_attribute), b.loc
+        frame, call_site = new_frame(callee, variables, on_attribute), b.loc
         for parameter in callee.parameters:
             value = frame.admit(variables[parameter.name])
             variables[parameter.name] = static(value) if parameter.is_constexpr else value
@@ -60,6 +59,20 @@ def build_kernel(source: Source, arguments: Mapping[str, Any], target: Target, o
         result = frame.called(frame.body, callee.tree.body)
         b.loc = call_site
         return result
+
+    return inline
+
+
+def build_kernel(source: Source, arguments: Mapping[str, Any], target: Target, options: Options,
+                 on_attribute: Observer | None = None, *, new_frame: NewFrame = plain_frame,
+                 marks_unfilled: bool = False) -> Function:
+    """`arguments` says what each parameter is, in the terms of the module `arguments`.
+
+    `on_attribute(owner, name, value)` hears of each attribute read that might give another value later.
+    The last two are for the debugging tools.
+    """
+    function = Function(source.name, (), (), loc=source.loc)
+    b = _CountingBuilder(function)
 
     def run(frame: Frame) -> None:
         frame.at(source.tree)
@@ -73,8 +86,9 @@ def build_kernel(source: Source, arguments: Mapping[str, Any], target: Target, o
         b.finish()
 
     try:
-        with Build(b, target, options, inline):
-            outermost = Frame(source.origin, {}, on_attribute)
+        with Build(b, target, options, inliner(b, on_attribute, new_frame)) as build:
+            build.marks_unfilled = marks_unfilled
+            outermost = new_frame(source, {}, on_attribute)
             outermost.guarded(run, outermost)
     except CompileError as failure:
         raise failure.with_traceback(None) from failure.__cause__  # the compiler's frames would only distract

@@ -6,7 +6,7 @@ The operators and methods of `tensor` are attached by the modules under `builtin
 from __future__ import annotations
 
 from kathpy.bir.numbers import unsigned
-from kathpy.frontend.context import builtin, error
+from kathpy.frontend.context import builtin, error, thread
 from kathpy.frontend.dtypes import block_type, constexpr_type, dtype, int1, tuple_type
 
 TYPE_CHECKING = False
@@ -40,10 +40,20 @@ class tensor:
     def numel(self) -> int:
         return self.handle.type.count
 
+    def _computed(self) -> Any:
+        return thread.build and thread.build.computed(self)
+
     def __repr__(self) -> str:
+        if (tile := self._computed()) is not None:
+            return repr(tile)
         return f"{self.dtype}{list(self.shape)}" if self.shape else str(self.dtype)
 
+    def __format__(self, form: str) -> str:
+        return object.__format__(self, form) if (tile := self._computed()) is None else format(tile, form)
+
     def __bool__(self) -> bool:
+        if (tile := self._computed()) is not None:
+            return bool(tile)
         if self.handle.kind != "const" or self.numel > 1:
             raise error("this value is not known until the kernel runs", "use tl.where, or a constexpr")
         return bool(self.handle.attr)

@@ -58,7 +58,7 @@ def _element_of_kind(kind: str, size: int) -> str:
     return "i1" if kind == "b" else element_spelling(f"{_KIND_NAMES.get(kind, kind)}{8 * size}")
 
 
-def _span(address: int, shape: Sequence[int], strides: Sequence[int] | None, item: int) -> tuple[int, int]:
+def span(address: int, shape: Sequence[int], strides: Sequence[int] | None, item: int) -> tuple[int, int]:
     """The lowest address of a strided array and the bytes that it covers. No strides means contiguous."""
     if 0 in shape:
         return address, 0
@@ -93,7 +93,7 @@ def _from_interface(interface: dict[str, Any], device: str, element: str = "") -
     if typestr[0] == ">":
         raise TypeError("its elements are big-endian")
     item = int(typestr[2:] or 8)
-    extent = _span(address, interface["shape"], interface.get("strides"), item)
+    extent = span(address, interface["shape"], interface.get("strides"), item)
     return Memory(address, element or _element_of_kind(typestr[1], item), device, extent, not read_only)
 
 
@@ -102,7 +102,7 @@ def _from_numpy(array: Any) -> Memory:
     while getattr(array, "base", None) is not None and hasattr(array.base, "__array_interface__"):
         array = array.base
         interface = array.__array_interface__
-        memory.start, memory.size = _span(interface["data"][0], interface["shape"], interface.get("strides"),
+        memory.start, memory.size = span(interface["data"][0], interface["shape"], interface.get("strides"),
                                           int(interface["typestr"][2:] or 8))
     return memory
 
@@ -134,7 +134,7 @@ def _from_buffer(array: Any) -> Memory:
         kind = _BUFFER_KINDS.get(view.format.lstrip("@=<"))
         if kind is None:
             raise TypeError(f"its element format, {view.format!r}, is not one of Triton's")
-        extent = _span(_buffer_address(whole), whole.shape or (), whole.strides, whole.itemsize)
+        extent = span(_buffer_address(whole), whole.shape or (), whole.strides, whole.itemsize)
         return Memory(_buffer_address(view), _element_of_kind(kind, view.itemsize), "cpu", extent, not view.readonly)
 
 
@@ -156,7 +156,7 @@ def _from_dlpack(array: Any) -> Memory:
     address, item = tensor.data + tensor.byte_offset, tensor.bits // 8
     strides = [stride * item for stride in tensor.strides[:tensor.rank]] if tensor.strides else None
     return Memory(address, element_spelling(name.format(tensor.bits)), device,
-                  _span(address, tensor.shape[:tensor.rank], strides, item))
+                  span(address, tensor.shape[:tensor.rank], strides, item))
 
 
 def is_instance(thing: object, module: str, name: str) -> bool:

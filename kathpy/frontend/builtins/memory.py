@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kathpy.bir.types import VOID
-from kathpy.frontend.context import builder, builtin, error
+from kathpy.frontend.context import builder, builtin, current, error
 from kathpy.frontend.dtypes import dtype, int1, int8
 from kathpy.frontend.semantics import (
     as_mask,
@@ -98,6 +98,7 @@ def load(pointer: Any, mask: Any = None, other: Any = None, boundary_check: Any 
                     if isinstance(pointer, SelfAddressed) else "add a mask, or remove `other`")
     if padding_option and not isinstance(pointer, SelfAddressed):
         raise error("padding_option applies only to block pointers", "use mask and other")
+    is_unfilled = mask is not None and other is None and current().marks_unfilled
     pointer, mask = _resolve(pointer, mask, boundary_check, "tl.load")
     element, stored = pointer.dtype.element_ty, stored_type(pointer)
     filler = constant(padding(padding_option, element), stored) if other is None else as_stored(other, pointer)
@@ -105,7 +106,8 @@ def load(pointer: Any, mask: Any = None, other: Any = None, boundary_check: Any 
         pointer, mask, filler = broadcast_all(pointer, mask, filler)
     masked = mask_operand(mask, pointer)
     args = (pointer.handle, *masked, fit(filler, pointer, "`other` value")) if masked else (pointer.handle,)
-    loaded = builder().emit("load", stored.bir.shaped(pointer.shape), args, "volatile" if volatile else None)
+    attr = "volatile" if volatile else "unfilled" if is_unfilled and masked else None
+    loaded = builder().emit("load", stored.bir.shaped(pointer.shape), args, attr)
     return cast(tensor(loaded, stored), element)
 
 

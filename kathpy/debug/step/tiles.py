@@ -1,0 +1,148 @@
+"""Tensors with their values, as Python statements and the debugger see them.
+
+They print as NumPy arrays do, or as lists without NumPy. Operators and `tl` functions work on them: those
+build BIR as ever, which runs when a result is looked at.
+"""
+
+from __future__ import annotations
+
+from kathpy.bir.builder import Builder
+from kathpy.bir.interpret import Interpreter
+from kathpy.bir.ir import Function, Value
+from kathpy.bir.numbers import unsigned
+from kathpy.frontend.constants import same_kind
+from kathpy.frontend.context import Build
+from kathpy.frontend.dtypes import dtype, int64
+from kathpy.frontend.kernel import inliner
+from kathpy.frontend.tensor import Composite, tensor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator, Mapping
+    from typing import Any
+
+    from kathpy.bir.types import Type
+    from kathpy.options import Options
+    from kathpy.target import Target
+
+
+class _Computed(Value):
+    __slots__ = ("numbers", "tile")
+
+    def __init__(self, type: Type, numbers: list[Any], tile: Tile) -> None:
+        super().__init__("param", type)
+        self.numbers, self.tile = numbers, tile
+
+    @property
+    def data(self) -> Any:
+        """Where users of Triton's interpreter look."""
+        return self.tile.numpy()
+
+
+class Tile(tensor):
+    __slots__ = ("_numbers", "_arguments")
+
+    def __init__(self, type: Type, element: dtype, numbers: list[Any], arguments: Mapping[str, range]) -> None:
+        super().__init__(_Computed(type, numbers, self), element)
+        self._numbers, self._arguments = numbers, arguments
+
+    def _flat(self) -> list[Any]:
+        bits = self.handle.type.bits
+        if bits == 1:
+            return list(map(bool, self._numbers))
+        return [unsigned(number, bits) for number in self._numbers] if self.dtype.is_int_unsigned() else self._numbers
+
+    def tolist(self) -> Any:
+        """Nested lists of Python's numbers, or one number for a scalar."""
+        rows = list(self._flat())
+        for length in reversed(self.shape):
+            rows = [rows[start:start + length] for start in range(0, len(rows), length)]
+        return rows[0]
+
+    def numpy(self) -> Any:
+        """A copy. Floats that NumPy lacks become `float32`, and pointers their addresses."""
+        import numpy
+
+        type = self.handle.type
+        usual = "float32" if type.is_float else f"{'u' * self.dtype.is_int_unsigned()}int{type.bits}"
+        name = {"i1": "bool", "f16": "float16", "f64": "float64"}.get(type.name, usual)
+        return numpy.array(self._flat(), name).reshape(self.shape)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return self.numpy() if dtype is None else self.numpy().astype(dtype)
+
+    def __repr__(self) -> str:
+        if self.dtype.pointer and self._arguments:
+            return self._as_offsets()
+        try:
+            return str(self.numpy())
+        except ImportError:
+            return str(self.tolist())
+
+    def _as_offsets(self) -> str:
+        """Pointers, counted in elements from the argument that is nearest to the first."""
+        first, size = self._numbers[0], self.handle.type.pointee.size
+        name, span = min(self._arguments.items(), key=lambda item: max(item[1].start - first, first + 1 - item[1].stop))
+        offsets = [(address - span.start) // size for address in self._numbers]
+        return f"{name} + {Tile(int64.bir.shaped(self.shape), int64, offsets, {})}"
+
+    def _only(self) -> Any:
+        if self.numel != 1:
+            raise ValueError(f"a tile of shape {list(self.shape)} is not one number; reduce it, or use .tolist()")
+        return self._flat()[0]
+
+    def __format__(self, form: str) -> str:
+        return format(self._only(), form) if form else repr(self)
+
+    def __bool__(self) -> bool:
+        return bool(self._only())
+
+    def __int__(self) -> int:
+        return int(self._only())
+
+    def __float__(self) -> float:
+        return float(self._only())
+
+
+class _Calculator(Interpreter):
+    def get(self, value: Value) -> list[Any]:
+        return value.numbers if isinstance(value, _Computed) else super().get(value)
+
+
+class LiveBuild(Build):
+    """The current build while a kernel is interpreted. `arguments` has the addresses of each array, by name."""
+
+    def __init__(self, kernel: Interpreter, target: Target, options: Options, arguments: Mapping[str, range]) -> None:
+        b = Builder(Function("debugger", (), ()))
+        super().__init__(b, target, options, inliner(b))
+        self.kernel, self.arguments = kernel, arguments
+        self._calculator = _Calculator(kernel.memory, kernel.grid)
+        self._body, self._done = b.block, 0
+
+    def catch_up(self) -> None:
+        """Run what has been built."""
+        ops = self._body.ops
+        while self._done < len(ops):
+            self._done += 1
+            self._calculator.execute(ops[self._done - 1])
+
+    def enter_program(self) -> None:
+        """Forget the values of the last one, such as its program ids."""
+        self._calculator.program = self.kernel.program
+        self.builder._shared.clear()
+
+    def computed(self, x: tensor) -> Tile | None:
+        if x.handle.block not in (None, self._body) or self.builder.block is not self._body:
+            return None
+        self.catch_up()
+        return Tile(x.handle.type, x.dtype, self._calculator.get(x.handle), self.arguments)
+
+    def with_values(self, value: Any, lists: Iterator[list[Any]]) -> Any:
+        """A variable with the next of `lists` in each of its tensors."""
+        if isinstance(value, tensor):
+            return Tile(value.handle.type, value.dtype, next(lists), self.arguments)
+        if isinstance(value, Composite):
+            return value._with_parts(self.with_values(value._parts(), lists))
+        if isinstance(value, tuple):
+            return same_kind(value, [self.with_values(part, lists) for part in value])
+        return value

@@ -1,0 +1,62 @@
+"""The bytes that belong to an array argument, which for a view are fewer than those of its storage."""
+
+from __future__ import annotations
+
+from kathpy.runtime.memory import describe, is_instance, span
+from kathpy.runtime.wrappers import TensorWrapper
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+
+class Extent:
+    """`view` runs from the lowest element to the highest, gaps included. Both are None if they cannot be told."""
+
+    __slots__ = ("view", "storage", "writable")
+
+    def __init__(self, view: range | None, storage: range | None, writable: bool = True) -> None:
+        self.view, self.storage, self.writable = view, storage, writable
+
+    def allowed(self, whole_storage: bool) -> range | None:
+        """A view that ends where its storage does, like `table[256:]`, is how Python spells `table + 256`."""
+        view, storage = self.view, self.storage
+        return storage if storage and (whole_storage or view and view.stop == storage.stop) else view
+
+    def moved(self, by: int) -> Extent:
+        view, storage = (each and range(each.start + by, each.stop + by) for each in (self.view, self.storage))
+        return Extent(view, storage, self.writable)
+
+
+def _bytes(start: int, size: int) -> range:
+    return range(start, start + size)
+
+
+def extent_of(array: Any) -> Extent:
+    while isinstance(array, TensorWrapper):
+        array = array.base
+    if is_instance(array, "torch", "Tensor"):  # the usual case, kept quick
+        start, item, storage = array.data_ptr(), array.element_size(), array.untyped_storage()
+        view = _bytes(start, array.numel() * item) if array.is_contiguous() else _bytes(
+            *span(start, array.shape, [stride * item for stride in array.stride()], item))
+        return Extent(view, _bytes(storage.data_ptr(), storage.nbytes()))
+    memory = describe(array)
+    if hasattr(array, "data_ptr") and not memory.size:
+        return Extent(None, None)
+    view = storage = _bytes(memory.start, memory.size)
+    if hasattr(array, "strides") and hasattr(array, "itemsize"):
+        view = _bytes(*span(memory.address, array.shape, array.strides, array.itemsize))
+    return Extent(view, storage, memory.writable)
+
+
+def merged(ranges: Mapping[int, range | None]) -> list[tuple[range, list[int]]]:
+    """Those that overlap as one, with their keys. Empty ones are left out."""
+    groups: list[tuple[range, list[int]]] = []
+    for start, stop, key in sorted([(each.start, each.stop, key) for key, each in ranges.items() if each]):
+        if groups and start < groups[-1][0].stop:
+            last, keys = groups[-1]
+            groups[-1] = range(last.start, max(last.stop, stop)), [*keys, key]
+        else:
+            groups.append((range(start, stop), [key]))
+    return groups
