@@ -233,7 +233,8 @@ class _FunctionParser:
         operands = [] if tokens.next.text in ("\n", ":", "at", "with") else [self.operand()]
         while operands and tokens.accept(","):
             operands.append(self.operand())
-        args, results = self.resolve(kind, operands), []
+        args = self.resolve(kind, operands)
+        results: list[Type] = []
         type = implied_result(kind, [arg.type for arg in args]) if is_named else VOID
         if tokens.accept(":"):
             type, results = (VOID, tokens.items(tokens.type, ")")) if tokens.accept("(") else (tokens.type(), [])

@@ -19,7 +19,7 @@ from kathpy.bir.types import INTS, VOID, Type
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
+    from collections.abc import Callable, Iterator, Mapping, Sequence
     from typing import Any
 
     from kathpy.bir.ir import Block, Function, Value
@@ -113,15 +113,20 @@ class Interpreter:
 
     def op_for(self, op: Value, start: Elements, stop: Elements, step: Elements,
                *carried: Elements) -> Sequence[Elements]:
-        counter, by, type = start[0], step[0], op.args[0].type
-        counts_down = op.args[2].kind == "const" and by < 0
         state: Sequence[Elements] = carried
+        for counter in self.counters(op, start, stop, step):
+            state = self.run_block(op.blocks[0], [counter, *state])
+        return state
+
+    def counters(self, op: Value, start: Elements, stop: Elements, step: Elements) -> Iterator[Elements]:
+        """The counter of a `for` on each trip."""
+        counter, by = start[0], step[0]
+        counts_down = op.args[2].kind == "const" and by < 0
         while counter > stop[0] if counts_down else counter < stop[0]:
             if by <= 0 and not counts_down:
                 raise Fault(f"this loop never ends: its step is {by}", hint="only a constant step counts down")
-            state = self.run_block(op.blocks[0], [self.constant(type, counter), *state])
+            yield self.constant(op.args[0].type, counter)
             counter += by
-        return state
 
     def op_while(self, op: Value, *carried: Elements) -> Sequence[Elements]:
         state: Sequence[Elements] = carried

@@ -81,7 +81,8 @@ class Bochs(Machine):
         """Write four levels of tables after the guest's memory, and return the address of the top one."""
         level = {(address + step) // PAGE: offset + step
                  for address, offset, size in self.mappings for step in range(0, size, PAGE)}
-        free, written = sum(self.mappings[-1][1:]), []
+        free = sum(self.mappings[-1][1:])
+        written: list[bytes] = []
         for _ in range(4):
             tables: dict[int, list[int]] = {}
             for number, physical in level.items():

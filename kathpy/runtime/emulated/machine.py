@@ -11,8 +11,6 @@ import os
 import struct
 import threading
 
-from kathpy.bir.interpret import Memory
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -48,7 +46,7 @@ class Image:
             for name, value in struct.iter_unpack("<I4xQ8x", elf[table:table + size])}
 
 
-class Machine(Memory):
+class Machine:
     """Hold `lock` from `load` until the results have been read. A subclass gives `call`."""
 
     def __init__(self) -> None:
@@ -74,11 +72,6 @@ class Machine(Memory):
     def reserve(self, size: int, page_offset: int = 0) -> int:
         """The address of `size` bytes of junk, which starts `page_offset` into a page."""
         return self._map(page_offset + size) + page_offset
-
-    def allocate(self, size: int, name: str = "") -> int:
-        address = self.reserve(size)
-        self.write(address, bytes(size))
-        return address
 
     def _map(self, size: int, address: int | None = None) -> int:
         offset, size = sum(self.mappings[-1][1:]) + PAGE if self.mappings else 0, whole_pages(size or 1)

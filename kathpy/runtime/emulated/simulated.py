@@ -40,7 +40,8 @@ class SimulatingExecutor(Executor):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._simulate = importlib.import_module(f"kathpy.backends.{target.family}.simulate")
-        if missing := getattr(self._simulate, "missing_tools", dict)():
+        missing: dict[str, str] = getattr(self._simulate, "missing_tools", dict)()
+        if missing:
             raise ToolchainError(f"emulating {target.arch} needs {' and '.join(missing)}",
                                  hint=f"install with: {'; '.join(missing.values())}")
 
@@ -56,13 +57,18 @@ def _runner(kernel: CompiledKernel, simulation: Simulation) -> Runner:
         regions = regions_of(kernel.function, arguments)
         try:
             simulation(grid, values, MappedMemory(regions.values(), are_all=not roams and len(regions) == pointers))
-        except AssertionFailed as failure:
-            place = f"{failure.loc.file}:{failure.loc.line}: " if failure.loc else ""
-            raise LaunchError(f"{kernel.name}: device assertion failed: {place}{failure.message}") from None
         except Fault as fault:
-            raise LaunchError(f"{kernel.name}: {fault}") from None
+            raise launch_error(kernel.name, fault) from None
 
     return run
+
+
+def launch_error(name: str, fault: Fault) -> LaunchError:
+    """A failed assert reads as it does from native code."""
+    if not isinstance(fault, AssertionFailed):
+        return LaunchError(f"{name}: {fault}")
+    place = f"{fault.loc.file}:{fault.loc.line}: " if fault.loc else ""
+    return LaunchError(f"{name}: device assertion failed: {place}{fault.message}")
 
 
 class MappedMemory(ProcessMemory):
@@ -78,7 +84,7 @@ class MappedMemory(ProcessMemory):
 
     def region(self, address: int) -> tuple[int, memoryview] | None:
         region = _holder(self._regions, address) if self._are_all else self._find(address)
-        return region and (region.start, region.view())
+        return (region.start, region.view()) if region else None
 
     def _find(self, address: int) -> Region | None:
         region = _holder(self._regions, address)
