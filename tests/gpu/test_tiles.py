@@ -259,3 +259,20 @@ def test_many_narrow_loads_are_started_a_trip_early(arch):
     kernel = sum_columns[(1,)](out, x, *x.shape, num_warps=1)
     assert list(out) == [*x.sum(0), 0, 0, 0]
     assert any("one trip ahead" in text for *_, text in lowered(kernel).attrs["notes"])
+
+
+@kathpy.jit
+def dequantise(out, codes, zeros, x, N: tl.constexpr):
+    at = tl.arange(0, N)
+    type: tl.constexpr = out.dtype.element_ty
+    centred = tl.load(codes + at).to(type) - tl.load(zeros + at // 8).to(type)
+    tl.store(out + at, centred * tl.load(x) + tl.load(x + at))
+
+
+@pytest.mark.parametrize("code, element", [("f8e4nv", "f16"), ("f8e5", "bf16"), ("i8", "bf16"), ("i32", "f16")])
+def test_narrow_floats_in_pairs(arch, code, element, tmp_path):
+    codes, zeros, x = np.random.default_rng(0).integers(-7, 8, (3, 256))
+    out, x[0] = array(np.zeros(256), element), 3
+    kernel = dequantise[(1,)](out, array(codes, code), array(zeros, code), array(x / 2, element), 256, num_warps=1)
+    np.testing.assert_array_equal(values_of(out, element), (codes - zeros[:32].repeat(8)) * 1.5 + x / 2)
+    assemble(ptx_of(kernel), arch, tmp_path)

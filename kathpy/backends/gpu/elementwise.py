@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from kathpy.backends.gpu import indices
 from kathpy.backends.gpu.threads import Threads, lowered
-from kathpy.bir.types import BF16, F16, F32, I32, Type
+from kathpy.bir.types import F16, F32, I32, Type
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from kathpy.bir.builder import Builder
     from kathpy.bir.ir import Value
 
-_ROUNDED_ONCE = frozenset(("add", "sub", "mul", "muladd"))  # computing these in f32 first changes no result
+_PAIRWISE = frozenset(("add", "sub", "mul"))
 _INTEGER_DIVISIONS = frozenset(("sdiv", "srem", "udiv", "urem"))
 _DIVIDENDS_FOR_RECIPROCAL = 4
 
@@ -21,7 +22,10 @@ def elementwise(threads: Threads, op: Value, columns: Sequence[Sequence[Value]])
     """`columns` has the registers of each operand."""
     b, kind, type = threads.b, op.kind, lowered(op.type)
     if kind == "ptradd":
-        return _advanced(b, columns[0], [b.mul(offset, op.type.pointee.size) for offset in columns[1]])
+        return indices.advance(b, columns[0], columns[1], op.type.pointee.size)
+    rule = indices.RULES.get((kind, op.args[0].type.element)) if len(columns[0]) > 1 else None
+    if rule and (shared := rule(b, op, *columns)):
+        return shared
     if kind == "hint" or kind == "bitcast" and columns[0][0].type is type:
         return list(columns[0])
     if kind == "div" and type is F32 and op.attr is None and _are_shared(columns[1]):
@@ -29,22 +33,38 @@ def elementwise(threads: Threads, op: Value, columns: Sequence[Sequence[Value]])
     if kind in _INTEGER_DIVISIONS and type is I32 and op.args[1].kind != "const" and _are_shared(columns[1]):
         divide = _signed_division if kind[0] == "s" else _unsigned_division
         return [divide(b, x, y)[kind.endswith("rem")] for x, y in zip(*columns)]
-    if type in threads.hardware.paired_roundings:
-        if kind == "fcast" and op.attr is None and op.args[0].type.bits <= 32:
-            return _rounded(threads, [b.cast("fcast", x, F32) for x in columns[0]], type)
-        if kind in _ROUNDED_ONCE and type in (F16, BF16):
-            wide = [b.emit(kind, F32, tuple([b.cast("fcast", x, F32) for x in row])) for row in zip(*columns)]
-            return _rounded(threads, wide, type)
-    return [b.emit(kind, type, row, op.attr) for row in zip(*columns)]
+    return _in_pairs(threads, op, columns) or [b.emit(kind, type, row, op.attr) for row in zip(*columns)]
 
 
-def _advanced(b: Builder, pointers: Sequence[Value], offsets: Sequence[Value]) -> list[Value]:
-    """Of two offsets, the one that more elements share is added first, so that each address costs one add."""
-    if all(pointer.kind == "ptradd" for pointer in pointers):
-        bases = [pointer.args[0] for pointer in pointers]
-        if len(set(zip(bases, offsets))) < len(set(pointers)):
-            return [b.ptradd(base, pointer.args[1]) for base, pointer in zip(_advanced(b, bases, offsets), pointers)]
-    return [b.ptradd(pointer, offset) for pointer, offset in zip(pointers, offsets)]
+def _in_pairs(threads: Threads, op: Value, columns: Sequence[Sequence[Value]]) -> list[Value] | None:
+    """Narrow floats, two to an instruction. Neighbours go together, since they most likely share a word."""
+    b, hardware, kind, type, source = threads.b, threads.hardware, op.kind, op.type.element, op.args[0].type.element
+    count = len(columns[0])
+
+    def apply(paired: str, attr: object, result: Type, rows: Sequence[Sequence[Value]], packs: bool) -> list[Value]:
+        results = []
+        for at in range(0, count, 2):
+            pairs = [(row[at], row[min(at + 1, count - 1)]) for row in rows]
+            word = b.emit(paired, I32, tuple(map(threads.pack, pairs)) if packs else pairs[0], attr)
+            results += threads.unpack(word, result, 2)
+        return results[:count]
+
+    if kind in _PAIRWISE and type in hardware.paired_arithmetic:
+        return apply("pairwise", (kind, type.name), type, columns, packs=True)
+    if kind == "fcast" and op.attr is None and source in hardware.paired_widenings:
+        columns, source = [apply("widen_pair", source.name, F16, columns, packs=True)], F16
+        if type is F16 or type not in hardware.paired_roundings:
+            return [b.cast("fcast", x, type) for x in columns[0]]
+    if type not in hardware.paired_roundings:
+        return None
+    is_exact = source.bits <= 32 if kind == "fcast" else source.bits <= 16 or type is F16  # in f32, where it matters
+    if kind in ("fcast", "sitofp", "uitofp") and op.attr is None and is_exact:
+        singles = [b.cast(kind, x, F32) for x in columns[0]]
+    elif kind in _PAIRWISE and type.bits == 16:  # rounding twice changes no result of these
+        singles = [b.emit(kind, F32, tuple([b.cast("fcast", x, F32) for x in row])) for row in zip(*columns)]
+    else:
+        return None
+    return apply("round_pair", type.name, type, [singles], packs=False)
 
 
 def _are_shared(divisors: Sequence[Value]) -> bool:
@@ -76,12 +96,3 @@ def _signed_division(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:
     is_negative = b.and_(b.slt(b.xor(x, y), 0), b.ne(y, 0))
     quotient = b.select(is_negative, b.unary("neg", quotient), quotient)
     return quotient, b.sub(x, b.mul(quotient, y))
-
-
-def _rounded(threads: Threads, singles: list[Value], element: Type) -> list[Value]:
-    """Neighbours are rounded together, and will most likely be packed together."""
-    padded, results = [*singles, singles[-1]], []
-    for at in range(0, len(singles), 2):
-        word = threads.b.emit("round_pair", I32, (padded[at], padded[at + 1]), element.name)
-        results += threads.unpack(word, element, 2)
-    return results[:len(singles)]

@@ -40,6 +40,7 @@ class MatrixInstruction:
 class Hardware:
     def __init__(self, *, warp_size: int, shared_bytes: int, widest_access: int = 16, max_threads: int = 1024,
                  matrix_instructions: tuple[MatrixInstruction, ...] = (), paired_roundings: tuple[Type, ...] = (),
+                 paired_widenings: tuple[Type, ...] = (), paired_arithmetic: tuple[Type, ...] = (),
                  vector_atomics: tuple[Type, ...] = (), load_matrix: bool = False, store_matrix: bool = False,
                  async_copies: bool = False, group_mma: bool = False) -> None:
         self.warp_size = warp_size
@@ -48,6 +49,8 @@ class Hardware:
         self.max_threads = max_threads
         self.matrix_instructions = matrix_instructions  # the first that fits a dot is taken; if none does, FMAs
         self.paired_roundings = paired_roundings  # the elements that `round_pair` can make
+        self.paired_widenings = paired_widenings  # those that `widen_pair` takes
+        self.paired_arithmetic = paired_arithmetic  # and `pairwise`
         self.vector_atomics = vector_atomics  # the elements that `atomic_global` can add a vector of words to
         # Whether the ops of these names exist. Lowering makes none that does not.
         self.load_matrix = load_matrix

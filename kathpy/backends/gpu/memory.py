@@ -5,6 +5,7 @@ from __future__ import annotations
 from kathpy.backends.gpu.access import Access, mask_of
 from kathpy.backends.gpu.barriers import AFTER_WRITE, READ, WRITE, Region, mark
 from kathpy.backends.gpu.convert import from_owners
+from kathpy.backends.gpu.indices import conjoin
 from kathpy.backends.gpu.layout import bits_of, combinations, log2, register_bits, union
 from kathpy.backends.gpu.threads import lowered, words_for
 from kathpy.bir.types import INTS, VOID
@@ -42,7 +43,7 @@ def _masks(lowering: Lowering, access: Access, guard: Value) -> list[Value]:
     mask, firsts = mask_of(access.op), _firsts(access)
     if mask is None:
         return [guard] * len(firsts)
-    return [lowering.b.and_(flag, guard) for flag in lowering.tiles.get(mask, access.layout, firsts)]
+    return conjoin(lowering.b, lowering.tiles.get(mask, access.layout, firsts), guard)
 
 
 def _packed(lowering: Lowering, access: Access, data: Value) -> list[Value]:

@@ -231,13 +231,16 @@ class Pipeline:
         return any(buffer is ring.buffer for ring in self.rings.values())
 
     def dot_started(self, dot: Value) -> None:
-        """The matrix units are busy now, which hides the cost of starting the next loads."""
-        if self.unfinished and dot is self.dots[-1]:
+        """The matrix units are busy now, which hides the cost of starting the next loads.
+
+        Fewer registers are in use by the last dot, but with only one trip's lead that would be too late.
+        """
+        if not self.dots or dot is not self.dots[-1 if self.unfinished or self.stages > 2 and not self.words else 0]:
+            return
+        if self.unfinished:
             self.b.emit_many("finish_mma", [], [], len(self.dots))
             self._mark_rings(AFTER_READ)
-            self._refill()
-        elif not self.unfinished and self.dots and dot is self.dots[0]:
-            self._refill()
+        self._refill()
 
     def _refill(self) -> None:
         b = self.b

@@ -27,6 +27,7 @@ from kathpy.backends.gpu.layout import (
     without,
 )
 from kathpy.backends.gpu.tiling import Tiling
+from kathpy.bir.ir import count_uses
 from kathpy.bir.ops import OPS
 from kathpy.bir.types import F32
 
@@ -58,7 +59,7 @@ class Plan:
         self.anchored: set[Value] = set()
         self.accesses: dict[Value, Access] = {}
         self.tilings: dict[Value, Tiling] = {}
-        self.uses: dict[Value, int] = {}
+        self.uses = count_uses(function)
         self._counts: dict[Value, int] = {}  # of every node that needs a layout
         self._edges: dict[Value, list[tuple[Value, Bits | None]]] = {}
         self._dots_behind: dict[Value, frozenset[Value]] = {}
@@ -130,8 +131,6 @@ class Plan:
     def _connect(self, block: Block) -> None:
         for op in block.ops:
             kind = op.kind
-            for arg in op.args:
-                self.uses[arg] = self.uses.get(arg, 0) + 1
             self._anchor(op.results)
             if kind in ("if", "for", "while"):
                 self._connect_control(op)

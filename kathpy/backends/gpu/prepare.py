@@ -1,8 +1,7 @@
 """Rewrite tile BIR into the forms that GPU lowering expects.
 
-    x * y + z                   ->  muladd, if nothing else reads the product
+    a sum of a product          ->  one op, by `bir.fuse`
     a short loop over gathers   ->  its trips in a row, so that a sort's partners are known
-    acc + dot(a, b, 0)          ->  dot(a, b, acc)
     any dot                     ->  one with a 32- or 64-bit accumulator, on operands that a matrix
                                     instruction takes if a cheap step can make them so
 """
@@ -11,14 +10,13 @@ from __future__ import annotations
 
 from kathpy.backends.gpu.access import ACCESSES
 from kathpy.backends.gpu.tiling import find_instruction
+from kathpy.bir.fuse import fuse_sums
 from kathpy.bir.prune import prune
 from kathpy.bir.rewrite import Rewriter
-from kathpy.bir.rules import is_const
 from kathpy.bir.types import F16, F32, I32
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
 
     from kathpy.backends.gpu.hardware import Hardware
     from kathpy.bir.ir import Function, Value
@@ -29,6 +27,9 @@ _TF32_BITS = -1 << 13
 
 
 def prepare(function: Function, hardware: Hardware, options: Options) -> Function:
+    function = fuse_sums(function, options.fuse_multiply_add)
+    if not any(op.kind in ("dot", "gather") for op in function.body.walk()):
+        return function
     return prune(_Prepare(function, hardware, options).run())
 
 
@@ -36,12 +37,7 @@ class _Prepare(Rewriter):
     def __init__(self, old: Function, hardware: Hardware, options: Options) -> None:
         super().__init__(old)
         self.hardware = hardware
-        self.fuses = options.fuse_multiply_add
         self.largest_unrolled = _MOST_UNROLLED_ELEMENTS * options.num_warps * hardware.warp_size
-        self.uses: dict[Value, int] = {}
-        for op in old.body.walk():
-            for arg in op.args:
-                self.uses[arg] = self.uses.get(arg, 0) + 1
 
     def visit(self, op: Value) -> None:
         if op.kind == "for" and (trips := self.trips_to_unroll(op)):
@@ -49,13 +45,10 @@ class _Prepare(Rewriter):
             for trip in trips:
                 carried = self.inline(op.blocks[0], [self.b.const(op.args[0].type, trip), *carried])
             self.values.update(zip(op.results, carried))
-            return
-        rewrite = _REWRITES.get(op.kind)
-        new = rewrite(self, op) if rewrite else None
-        if new is None:
-            super().visit(op)
+        elif op.kind == "dot":
+            self.values[op] = self.dot(op, *map(self.get, op.args))
         else:
-            self.values[op] = new
+            super().visit(op)
 
     def trips_to_unroll(self, loop: Value) -> range:
         bounds, inside = [self.get(arg) for arg in loop.args[:3]], list(loop.blocks[0].walk())
@@ -66,24 +59,8 @@ class _Prepare(Rewriter):
         trips = range(*(bound.attr for bound in bounds))
         return range(0) if trips[_MOST_UNROLLED_TRIPS:] else trips
 
-    def sum(self, op: Value) -> Value | None:
-        b = self.b
-        for product, addend in op.args, op.args[::-1]:
-            if self.uses[product] != 1 or product.block is not op.block:
-                continue
-            if product.kind == "dot" and op.kind == "add" and is_const(product.args[2], 0):
-                b.loc = product.loc
-                return self.dot(product, addend)
-            if product.kind == "mul" and self.fuses and op.type.is_float and op.type.bits >= 32:
-                x, y, z = self.get(product.args[0]), self.get(product.args[1]), self.get(addend)
-                if op.kind == "sub":
-                    y, z = (y, b.unary("neg", z)) if product is op.args[0] else (b.unary("neg", y), z)
-                return b.emit("muladd", op.type, (x, y, z))
-        return None
-
-    def dot(self, op: Value, addend: Value) -> Value:
+    def dot(self, op: Value, x: Value, y: Value, total: Value) -> Value:
         b, precision = self.b, op.attr
-        x, y, total = self.get(op.args[0]), self.get(op.args[1]), self.get(addend)
         if total.type.bits < 32:
             total = b.cast("fcast", total, F32) if total.type.is_float else b.cast("sext", total, I32)
         if not find_instruction(self.hardware, x.type, y.type, total.type, precision):
@@ -104,8 +81,3 @@ class _Prepare(Rewriter):
         terms = b.emit("dot", total.type, (rest(x), y, b.const(total.type, 0)), "tf32")
         terms = b.emit("dot", total.type, (x, rest(y), terms), "tf32")
         return b.select(b.eq(terms, terms), terms, 0)
-
-
-_REWRITES: dict[str, Callable[[_Prepare, Value], Value | None]] = {
-    "add": _Prepare.sum, "sub": _Prepare.sum, "dot": lambda self, op: self.dot(op, op.args[2]),
-}

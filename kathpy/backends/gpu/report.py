@@ -65,6 +65,8 @@ def lower_asm(lowering: Lowering, op: Value) -> None:
         words = iter(b.emit_many("asm", results, operands, op.attr))
         for output, element, type in zip(outputs, elements, types):
             vector = threads.vector([next(words) for _ in range(type.count)])
+            if element.size * pack < 4:  # the assembly may leave anything in the rest of the word
+                vector = b.and_(vector, (1 << 8 * element.size * pack) - 1)
             for offset, x in zip(group, threads.unpack(vector, element, pack)):
                 output.setdefault(offset, x)
     for result, output in zip(op.results, outputs):

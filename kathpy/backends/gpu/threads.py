@@ -89,9 +89,10 @@ class Threads:
 
     def _word(self, elements: Sequence[Value]) -> Value:
         b, count, type = self.b, len(elements), elements[0].type
-        origin = self._packed.get(elements[0])
-        if origin and all(self._packed.get(x) == (origin[0], place, count) for place, x in enumerate(elements)):
-            return origin[0]
+        word, first, total = self._packed.get(elements[0], (elements[0], 0, 0))
+        if all(self._packed.get(x) == (word, first + place, total) for place, x in enumerate(elements)):
+            rest = b.lshr(word, 8 * type.size * first)
+            return rest if first + count == total else b.and_(rest, (1 << 8 * type.size * count) - 1)
         if count == 1:
             return b.cast("zext", b.cast("bitcast", elements[0], INTS[type.bits]), I32)
         half = count // 2

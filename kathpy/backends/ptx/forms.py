@@ -95,14 +95,21 @@ FORMS["sqrt", F32, F32] = _with_temporaries(
     "abs.f32 e, x", "add.rn.f32 e, e, e", "setp.eq.f32 p, e, x", "selp.f32 {0}, x, s, p")  # 0 and infinity stay
 
 HIGH_HALF_TO_SINGLE = _with_temporaries(".b16 lo, hi", "mov.b32 {{lo, hi}}, {1}", "cvt.f32.f16 {0}, hi")
+SIGN_EXTENSION = "cvt.s32.s{attr} {0}, {1};"
 WIDE_PTRADD = "mad.wide.s32 {0}, {2}, {attr}, {1};"
 EXACT_DIVISION = "div.rn.f32 {0}, {1}, {2};"
-ROUND_PAIR = {
-    "f16": "cvt.rn.f16x2.f32 {0}, {2}, {1};",
-    "bf16": "cvt.rn.bf16x2.f32 {0}, {2}, {1};",
-    **{name: _with_temporaries(".b16 two", f"cvt.rn.satfinite.{form}x2.f32 two, {{2}}, {{1}}", "cvt.u32.u16 {0}, two")
-       for name, form in {"f8e4nv": "e4m3", "f8e5": "e5m2"}.items()},
-}
+
+# The ops on two narrow floats in one word, by op and attr.
+PAIRS: dict[tuple[str, object], str] = {}
+for _name in "f16", "bf16":
+    PAIRS["round_pair", _name] = f"cvt.rn.{_name}x2.f32 {{0}}, {{2}}, {{1}};"
+    for _kind in "add", "sub", "mul":
+        PAIRS["pairwise", (_kind, _name)] = f"{_kind}.rn.{_name}x2 {{0}}, {{1}}, {{2}};"
+for _name, _form in {"f8e4nv": "e4m3", "f8e5": "e5m2"}.items():
+    PAIRS["round_pair", _name] = _with_temporaries(
+        ".b16 two", f"cvt.rn.satfinite.{_form}x2.f32 two, {{2}}, {{1}}", "cvt.u32.u16 {0}, two")
+    PAIRS["widen_pair", _name] = _with_temporaries(
+        ".b16 two", "cvt.u16.u32 two, {1}", f"cvt.rn.f16x2.{_form}x2 {{0}}, two")
 
 
 class Native:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kathpy.backends.ptx.forms import ROUND_PAIR
+from kathpy.backends.ptx.forms import PAIRS
 from kathpy.bir.rules import is_const
 from kathpy.bir.types import I32, I64
 from kathpy.errors import CompileError
@@ -60,9 +60,9 @@ def _moved(type: Type, size: int, names: Sequence[str]) -> tuple[str, str]:
     return f"{'u' if size < 4 else 'b'}{8 * size}", names[0]
 
 
-@_prints(*_FIXED, "round_pair")
+@_prints(*_FIXED, "round_pair", "widen_pair", "pairwise")
 def _fixed(p: Printer, op: Value) -> None:
-    form = ROUND_PAIR[op.attr] if op.kind == "round_pair" else _FIXED[op.kind]
+    form = _FIXED.get(op.kind) or PAIRS[op.kind, op.attr]
     operands = [p.registers(arg)[0] for arg in op.args]
     axis = "xyz"[op.attr] if "{axis}" in form else ""
     p.emit(form.format(*(p.define(op) if op.type.bits else ()), *operands, attr=op.attr, axis=axis))
@@ -99,7 +99,7 @@ def _add_shared(p: Printer, op: Value) -> None:
 def _atomic(p: Printer, op: Value) -> None:
     operation, element, sem, scope = op.attr
     address, words, guard = p.address(op.args[0]), p.registers(op.args[1]), p.guard(op.args[2])
-    is_half, space = element in ("f16", "bf16") and not op.type.shape, f"{sem}.{scope}.global"
+    is_half, space = element in ("f16", "bf16") and not op.type.shape, f"global.{scope}.{sem}"
     olds = p.define(op)
     old, data = (_braced(olds), _braced(words)) if op.type.shape else (olds[0], words[0])
     if op.type.shape:
@@ -142,7 +142,7 @@ def _cas(p: Printer, op: Value) -> None:
         raise CompileError(op.loc, "NVIDIA GPUs have no 8-bit compare-and-swap", hint="use a 16-bit or wider type")
     address, guard, (old,) = p.address(op.args[0]), p.guard(op.args[3]), p.define(op)
     expected, new = (p.registers(arg)[0] for arg in op.args[1:3])
-    cas = f"{guard}atom.{sem}.{scope}.global.cas.b{8 * size}"
+    cas = f"{guard}atom.global.{sem}.{scope}.cas.b{8 * size}"
     if size == 2:
         p.emit(f"{{ .reg .b16 old, expected, new; cvt.u16.u32 expected, {expected}; cvt.u16.u32 new, {new};")
         p.emit(f"mov.b16 old, 0; {cas} old, {address}, expected, new; cvt.u32.u16 {old}, old; }}")
@@ -178,14 +178,31 @@ def _mma(p: Printer, op: Value) -> None:
     p.emit(f"mma.sync.aligned.{shape}.row.col.{total}.{a}.{b}.{total} {_braced(p.define(op))}, {operands};")
 
 
+def _first_accumulator(value: Value) -> Value:
+    while value.kind == "group_mma" or value.kind == "result" and value.args[0].kind == "finish_mma":
+        value = value.args[2] if value.kind == "group_mma" else value.args[0].args[value.attr]
+    return value
+
+
 @_prints("begin_mma")
 def _begin_mma(p: Printer, op: Value) -> None:
-    """A carried accumulator stays in its registers, since it may be in use by the trip before."""
-    for result, arg in zip(op.results, op.args):
-        if arg.kind == "param" and arg.block is op.block and p.uses[arg] == 1:
-            p.names[result] = p.names[arg]
+    """An accumulator that its loop carries takes the carried registers, if nothing still reads those.
+
+    Otherwise the driver would copy it on every trip, and could not leave it unfinished from one to the next.
+    """
+    block = op.block
+    assert block is not None
+    carried = dict(zip(map(_first_accumulator, reversed(block.yielded)), reversed(block.params)))
+    later = [inner for outer in block.ops[block.ops.index(op) + 1:]
+             for inner in (outer, *[nested for arm in outer.blocks for nested in arm.walk()])]
+    still_read = {name for user in later if carried for arg in (p.fused[user][1] if user in p.fused else user.args)
+                  for name in p.names.get(arg, ())}
+    for result in op.results:
+        if result in carried and still_read.isdisjoint(p.names[carried[result]]):
+            p.names[result] = p.names[carried[result]]
         else:
-            p.copy(p.define(result), p.operands(arg), arg.type)
+            p.define(result)
+    p.assign(op.results, op.args)
     p.emit("wgmma.fence.sync.aligned;")
 
 

@@ -37,6 +37,9 @@ def _fused(op: Value) -> tuple[str, Sequence[Value], object] | None:
     """The form of an op that depends on its attr, or on what made its operands: its text, operands and attr."""
     if op.kind == "half_to_single" and op.args[0].kind == "lshr_by" and op.args[0].attr == 16:
         return forms.HIGH_HALF_TO_SINGLE, op.args[0].args, None
+    if op.kind == "ashr_by" and op.type is I32 and op.attr in (16, 24):
+        if op.args[0].kind == "shl_by" and op.args[0].attr == op.attr:
+            return forms.SIGN_EXTENSION, op.args[0].args, 32 - op.attr
     if op.kind == "div" and op.type is F32 and op.attr == "exact":
         return forms.EXACT_DIVISION, op.args, None
     if op.kind == "ptradd":

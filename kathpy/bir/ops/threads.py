@@ -10,7 +10,9 @@ an `i32` that counts bytes. Control flow is the same in every thread, unless it 
 
 from __future__ import annotations
 
-from kathpy.bir.numbers import round_float, to_bits, wrap
+import operator
+
+from kathpy.bir.numbers import from_bits, round_float, to_bits, unsigned, wrap
 from kathpy.bir.ops.statements import ATOMIC_OPERATIONS
 from kathpy.bir.ops.table import READS, WRITES, op, types_of
 from kathpy.bir.types import ELEMENTS, F32, I1, I32, I64, PTR, VOID, Type
@@ -53,9 +55,24 @@ def _round_pair(out: Type, source: Type, name: str) -> Scalar:
     return lambda low, high: wrap(bits(low) | bits(high) << element.bits, 32)
 
 
+def _pair_of(word: int, element: Type) -> list[float]:
+    return [from_bits(unsigned(word >> shift, element.bits), element) for shift in (0, element.bits)]
+
+
+def _widen_pair(out: Type, source: Type, name: str) -> Scalar:
+    return lambda word: _round_pair(out, source, "f16")(*_pair_of(word, ELEMENTS[name]))
+
+
+def _pairwise(out: Type, source: Type, attr: tuple[str, str]) -> Scalar:
+    compute, element, pack = getattr(operator, attr[0]), ELEMENTS[attr[1]], _round_pair(out, source, attr[1])
+    return lambda x, y: pack(*map(compute, _pair_of(x, element), _pair_of(y, element)))
+
+
 op("thread_id", _signature(I32))  # within the program; a warp is a run of consecutive ids
 op("vector", lambda v: types_of(v.args) == [v.type.element] * v.type.count and len(v.type.shape) == 1)
 op("round_pair", _signature(I32, F32, F32), _round_pair)  # two `fcast`s, packed; attr: the narrow float's name
+op("widen_pair", _signature(I32, I32), _widen_pair)  # the two lowest bytes as f16; attr: the name of their fp8
+op("pairwise", _signature(I32, I32, I32), _pairwise)  # attr: ("add" | "sub" | "mul", the name of a 16-bit float)
 op("shuffle", lambda v: v.type in (I32, F32) and types_of(v.args) == [v.type, I32], effect=READS)  # x, source lane
 op("shuffle_xor", lambda v: v.type in (I32, F32) and types_of(v.args) == [v.type], effect=READS)  # attr: lane ^ source
 
