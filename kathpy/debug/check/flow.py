@@ -273,6 +273,16 @@ class Undefined(Companion):
         if self.varies(op.results[0] if op.results else op):
             self.known.update(dict.fromkeys(op.results or (op,), self._compute(op)))
 
+    def under(self, mask: Value, value: Value) -> Value:
+        """The labels of the lanes that `mask` lets through. Most kernels load under the very mask that they store."""
+        terms, pending = {}, [self.of(value)]
+        while pending:
+            term = pending.pop()
+            if term not in terms:
+                terms[term] = term.kind != "smax" and not (term.kind == "select" and term.args[0] is mask)
+                pending += () if terms[term] else term.args[:2] if term.kind == "smax" else term.args[1:2]
+        return self.b.select(mask, self._union(*[term for term, is_leaf in terms.items() if is_leaf]), 0)
+
     def _union(self, *labels: Value) -> Value:
         union, *others = [label for label in labels if label.kind != "const" or label.attr] or labels[:1]
         for other in others:

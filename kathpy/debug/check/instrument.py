@@ -72,7 +72,7 @@ class _Instrumenter(CompanionRewriter):
         if self.checks & {"bounds", "overflow"}:
             self.b.branch(self.is_plainly_safe(site), None, lambda: self.check_lanes(site), "likely")
         if site.data is not None and self.undefined.varies(site.data):
-            self.recorder.warn(site, self.b.select(self.mask(site), self.undefined.of(site.data), 0))
+            self.recorder.warn(site, self.undefined.under(self.mask(site), site.data))
         if self.races:
             self.races.before(site)
         super().visit(op)

@@ -11,6 +11,7 @@ A record is `i64` slots, which the host zeroes up to the evidence:
 from __future__ import annotations
 
 from kathpy.backends.host.launch import QUIET
+from kathpy.bir.rules import is_const
 from kathpy.bir.types import I1, I32, I64, VOID
 from kathpy.debug.check.flow import fold
 
@@ -80,6 +81,8 @@ class Recorder:
 
     def _if_first(self, flags: Value, then: Callable[[Value], None]) -> None:
         b, count = self.b, flags.type.count
+        if is_const(flags, 0):
+            return
         lane = fold(b, "smin", b.select(flags, lane_numbers(b, flags.type.shape), count))
         b.branch(b.slt(lane, count), lambda: then(lane), None, "unlikely")
 

@@ -14,7 +14,7 @@ from __future__ import annotations
 import ast
 import copy
 from inspect import CO_NEWLOCALS, CO_OPTIMIZED
-from types import CodeType
+from types import CodeType, TracebackType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,6 +35,14 @@ def frame_code(routine: Routine) -> CodeType:
         code = next(constant for constant in module.co_consts if isinstance(constant, CodeType))
         routine.code = code.replace(co_flags=code.co_flags & ~(CO_OPTIMIZED | CO_NEWLOCALS))
     return routine.code
+
+
+def users_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """A traceback with only the frames of jit functions, where a post-mortem finds the kernel's variables."""
+    if traceback is None:
+        return None
+    rest, frame = users_frames(traceback.tb_next), traceback.tb_frame
+    return TracebackType(rest, frame, traceback.tb_lasti, traceback.tb_lineno) if STEPPER in frame.f_globals else rest
 
 
 def _placed(routine: Routine, text: str, original: Any) -> Any:

@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import sys
 from itertools import product, repeat, starmap
-from types import TracebackType
 
 from kathpy.bir.interpret import Fault, Interpreter
 from kathpy.debug.step.frames import STEPPER, frame_code
@@ -44,14 +43,6 @@ def run_marked(function: Function, script: Script, values: Sequence[Any], grid: 
             interpreter.program = x, y, z
             build.enter_program()
             interpreter.call(function, values)
-
-
-def users_frames(traceback: TracebackType | None) -> TracebackType | None:
-    """A traceback with only the frames of jit functions, where a post-mortem finds the kernel's variables."""
-    if traceback is None:
-        return None
-    rest, frame = users_frames(traceback.tb_next), traceback.tb_frame
-    return TracebackType(rest, frame, traceback.tb_lasti, traceback.tb_lineno) if STEPPER in frame.f_globals else rest
 
 
 class _PausingInterpreter(Interpreter):

@@ -125,8 +125,10 @@ class Checked:
         except LaunchError as stopped:
             if not slots[record.VERDICT]:
                 raise
+            from kathpy.debug.step.frames import users_frames
+
             error = Findings(survey, slots, grid, values, extents, allowed).error()
-            raise error.with_traceback(stopped.__traceback__) from None
+            raise error.with_traceback(users_frames(stopped.__traceback__)) from None
         else:
             if slots[record.WARNED]:
                 Findings(survey, slots, grid, values, extents, allowed).warn()

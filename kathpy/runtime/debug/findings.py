@@ -61,7 +61,7 @@ class Findings:
         first, end = self._offset(position, span.start), self._offset(position, span.stop)
         limits = f" (offsets {first} to {end - 1})" if first else ""
         return (f"offset {self._offset(position, address)} of argument '{self.function.parameters[position].name}', "
-                f"whose size is {end - first} elements{limits}")
+                f"whose size is {end - first} element{'s' * (end - first != 1)}{limits}")
 
     def error(self) -> CheckError:
         slots = self.slots

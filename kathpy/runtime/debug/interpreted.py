@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from kathpy.bir.interpret import Fault
+from kathpy.debug.step.frames import users_frames
 from kathpy.debug.step.marks import Script
-from kathpy.debug.step.stepper import run_marked, users_frames
+from kathpy.debug.step.stepper import run_marked
 from kathpy.runtime.emulated.simulated import MappedMemory, launch_error
 from kathpy.runtime.emulated.storage import Region
 
