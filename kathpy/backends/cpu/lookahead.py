@@ -8,7 +8,7 @@ A store's host fetches the lines that it is about to write. All of this is guess
 
 from __future__ import annotations
 
-from kathpy.backends.cpu.axes import inner_axis, is_computed, long_axes, replaced, static_step
+from kathpy.backends.cpu.axes import inner_axis, is_computed, is_turn, long_axes, replaced, static_step
 from kathpy.backends.cpu.elements import Elements
 from kathpy.bir.types import I64, VOID
 
@@ -68,7 +68,7 @@ class Stream:
         return b.select(was_kept, next_slot, first), b.select(was_kept, row_bytes, stride)
 
     def fetch_share(self, context: Context, corner: tuple[Value, Value], turn: Value, turns: int) -> None:
-        """From a dot, one of `turns` equal shares of the tile."""
+        """From a dot or a transpose, one of `turns` equal shares of the tile."""
         b, (first, stride) = context.b, corner
         rows, per_row = self.shape[long_axes(self.shape)[0]], -(-self.shape[inner_axis(self.shape)] * self.size // LINE)
         share = min(1 << (-(-rows * per_row // turns) - 1).bit_length(), _MOST_LINES_AT_ONCE)
@@ -96,6 +96,8 @@ def _inputs(value: Value) -> set[Value]:
 
 def _work(plan: Plan, op: Value, shape: tuple[int, ...]) -> int:
     """How long a nest of `op` over `shape` keeps the core busy, or 0 if it has none."""
+    if op.kind == "store" and is_turn(op.args[1]):
+        return _HEAVY if sorted(op.args[1].type.shape) == sorted(shape) else 0
     if op.kind in ("reduce", "store"):
         tiles = [*(op.args[1:2] if op.kind == "store" else op.args), *plan.side_outputs.get(op, ())]
         recipes = [plan.own_recipe(tile) if tile in plan.written_by else plan.recipe(tile) for tile in set(tiles)]

@@ -5,7 +5,7 @@ The code does not grow with the tile: a trip covers at most four vectors.
 
 from __future__ import annotations
 
-from kathpy.backends.cpu.axes import NO_AXIS, inner_axis, is_turn, replaced
+from kathpy.backends.cpu.axes import NO_AXIS, inner_axis, is_turn, long_axes, replaced
 from kathpy.backends.cpu.context import MOST_VECTORS
 from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.views import Panels, View
@@ -53,6 +53,7 @@ class Nest:
     def __init__(self, context: Context, shape: Shape, need: Need, tiles: Sequence[Value], *,
                  most_lanes: int = 1 << 20, most_vectors: int = MOST_VECTORS, output: View | None = None) -> None:
         self.context = context
+        self.shape = shape
         self.axis = inner_axis(shape)
         self.extents = context.extents(shape, need)
         self.cost, bits = 0, 32
@@ -89,7 +90,7 @@ class Nest:
         if self.axis == NO_AXIS:
             return trip([row], *initial) or ()
         context, b, extent, step = self.context, self.context.b, self.extents[self.axis], self.lanes * self.vectors
-        ahead = {stream: stream.row(context, row) for stream in context.streams}
+        ahead = {stream: stream.row(context, row) for stream in context.streams if stream.shape == self.shape}
 
         def one_trip(column: Value, *carried: Value) -> Sequence[Value] | None:
             for stream, start in ahead.items():
@@ -160,7 +161,13 @@ def _write_turned(context: Context, turn: Value, need: Need, view: View) -> None
     if isinstance(view, Panels):
         view = view.aligned_to(side)
 
+    ahead = {stream: stream.corner(context) for stream in context.streams if len(long_axes(shape)) == 2}
+
     def block(corner: Index) -> None:
+        first, second = sorted((across, down))
+        number = b.add(b.mul(corner[first], shape[second] // side), corner[second])
+        for stream, start in ahead.items():
+            stream.fetch_share(context, start, b.binary("udiv", number, side), turn.type.count // side**2)
         columns = [elements.vector(turn, replaced(corner, across, b.add(corner[across], k)), down) for k in range(side)]
         for k, row in enumerate(transpose(context, columns)):
             view.write(b, replaced(corner, down, b.add(corner[down], k)), row)
