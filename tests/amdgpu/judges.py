@@ -32,7 +32,8 @@ def assert_llvm_agrees(unit, hazards=True):
     assert contents(code_object(unit)) == contents(assemble(assembly_text(unit, True), arch))
     for kernel in unit.kernels:
         code = "\n".join(listing(kernel, 0, False))
-        assert not hazards or missing_padding(code, arch) == []
+        missing = missing_padding(code, arch) if hazards else []
+        assert not missing, missing
         for letter, declared in zip("vsa", (kernel.vector_registers, kernel.scalar_registers, kernel.accumulators)):
             used = [int(number) for number in re.findall(rf"\b{letter}(?:\[\d+:)?(\d+)", code)]
             assert max(used, default=-1) < declared

@@ -76,6 +76,7 @@ def softmax_text(arch):
     (r"\bv0\b", "v99", "v99 is beyond the"),
     (r"group_segment_fixed_size \d+", "group_segment_fixed_size 4", "out of bounds of 4 in LDS"),
 ])
+@pytest.mark.parametrize("arch", ["gfx1100", "gfx1200"])
 def test_it_notices_broken_code(arch, pattern, replacement, complaint):
     text = softmax_text(arch)
     broken = re.sub(pattern, replacement, text, count=0 if "exec" in pattern else 1)

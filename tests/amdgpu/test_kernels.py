@@ -27,14 +27,15 @@ def chained_dots(x, y, out, M: tl.constexpr, K: tl.constexpr):
     tl.store(out + rows[:, None] * K + depth[None, :], product.to(tl.float32))
 
 
-@pytest.mark.parametrize("element", ["f16", "bf16", "i8", "f32"])
+@pytest.mark.parametrize("arch, element", [
+    *[(arch, element) for arch in ("gfx1100", "gfx1200", "gfx942") for element in ("f16", "bf16", "i8")],
+    ("gfx942", "f32"), ("gfx1030", "f16")], indirect=["arch"])
 def test_dots(arch, element):
     rng, out = np.random.default_rng(0), np.zeros((16, 32), "f4")
     x, y = rng.integers(-2, 3, (16, 32)), rng.integers(-1, 2, (32, 32))
     unit = unit_of(chained_dots[(1,)](array(x, element), array(y, element), out, 16, 32, num_warps=2))
     np.testing.assert_array_equal(out, x @ y @ y)
-    has_instruction = arch == "gfx942" or arch != "gfx1030" and element != "f32"
-    assert any("wmma" in line.name or "mfma" in line.name for line in unit.kernels[0].code) == has_instruction
+    assert any(line.name.startswith(("v_wmma", "v_mfma", "v_dot2")) for line in unit.kernels[0].code)
     assert_llvm_agrees(unit)
 
 

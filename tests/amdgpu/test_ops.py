@@ -36,7 +36,8 @@ COMPARISONS = "eq ne slt sle ult ule lt le".split()
 def cases(type):
     """(kind, operands, result) for every elementwise op that is native on this type, or nearly so."""
     kinds = {kind.removeprefix("raw_") for kind, family in HANDLERS if family == type.name and OPS[kind].meaning}
-    kinds -= {"ptradd", "round_pair", "half_to_single", "single_to_half", "shl_by", "lshr_by", "ashr_by"}
+    kinds -= {"ptradd", "round_pair", "pairwise", "half_to_single", "single_to_half"}
+    kinds = {kind for kind in kinds if not kind.endswith("_by")}
     plain = [(kind, 1 if kind in UNARY else 3 if kind in ("fma", "muladd") else 2, I1 if kind in COMPARISONS else type)
              for kind in sorted(kinds - {kind for kind, _, _ in CONVERSIONS})]
     return plain + [(kind, 1, result) for kind, source, result in CONVERSIONS if source is type]
@@ -83,7 +84,8 @@ def draw(rng, type):
     return rng.choices([rng.choice(edges(type)), moderate, pattern], [6, 1, 3])[0]
 
 
-@pytest.mark.parametrize("type", [I32, I64, F32, F64], ids=str)
+@pytest.mark.parametrize("arch, type", [
+    *itertools.product(["gfx1100", "gfx942"], [I32, I64, F32, F64]), ("gfx1200", F64), ("gfx1030", I64)], ids=str)
 def test_every_native_op_with_operands_in_every_place(arch, type):
     rng = random.Random(f"{arch} {type}")
     columns = [(type, [draw(rng, type) for _ in range(THREADS)]) for _ in range(3)]
@@ -126,14 +128,15 @@ def test_halves_convert_and_compute_exactly(arch):
         words, single = [load(0), load(1)], load(2)
         low, high = ([b.emit("half_to_single", F32, (b.lshr(word, shift),)) for word in words] for shift in (0, 16))
         pairs = [b.emit("round_pair", I32, (b.binary(kind, *low), b.binary(kind, *high)), "f16") for kind in kinds]
+        pairs += [b.emit("pairwise", I32, tuple(words), (kind, "f16")) for kind in kinds]
         return [*pairs, b.emit("round_pair", I32, (single, b.mul(single, high[0])), "f16"),
                 b.emit("single_to_half", I32, (single,))]
 
     def halves(word):
         return [from_bits(word & 0xFFFF, F16), from_bits(word >> 16 & 0xFFFF, F16)]
 
-    for x, y, single, *words in zip(*[numbers for _, numbers in columns], *run(arch, body, columns, [I32] * 5)):
-        expected = [list(map(OPS[kind].meaning(F32, F32, None), halves(x), halves(y))) for kind in kinds]
+    for x, y, single, *words in zip(*[numbers for _, numbers in columns], *run(arch, body, columns, [I32] * 8)):
+        expected = [list(map(OPS[kind].meaning(F32, F32, None), halves(x), halves(y))) for kind in kinds] * 2
         expected += [single, normalise(single * halves(x)[1], F32)], [single, 0.0]
         for word, pair in zip(words, expected):
             assert all(agree("", F16, a, normalise(b, F16)) for a, b in zip(halves(word), pair)), (x, y, single)

@@ -30,7 +30,8 @@ _LDS_BYTES = 65536
 
 def hardware(target: Target) -> Hardware:
     return Hardware(warp_size=target.warp_size, shared_bytes=_LDS_BYTES,
-                    matrix_instructions=MATRIX_INSTRUCTIONS[target.arch], paired_roundings=(F16,))
+                    matrix_instructions=MATRIX_INSTRUCTIONS[target.arch], paired_roundings=(F16,),
+                    paired_arithmetic=(F16,))
 
 
 def native(target: Target) -> Native:

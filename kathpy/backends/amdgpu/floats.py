@@ -110,10 +110,11 @@ def round_half(s: Selector, op: Value) -> Word:
     return out
 
 
-def _whole_word(s: Selector, low: Value, high: Value) -> Word:
-    """The word whose halves these are, or None."""
-    halves = _half(s, low), _half(s, high)
-    return halves[0][0] if halves[0] and halves == ((halves[0][0], 0), (halves[0][0], 1)) else None
+def _joined(s: Selector, low: Any, high: Any) -> Word:
+    """Two halves as one word, which they may be already."""
+    if (low, high) == ((low[0], 0), (low[0], 1)):
+        return low[0]
+    return s.vector("v_perm_b32", high[0], low[0], 0x05040100 + 0x0202 * (low[1] | high[1] << 16))
 
 
 def _two_steps_of_a_dot(s: Selector, op: Value) -> Word:
@@ -124,25 +125,25 @@ def _two_steps_of_a_dot(s: Selector, op: Value) -> Word:
     pairs = list(zip(inner.args[:2], op.args[:2]))
     if not all(x.kind == "half_to_single" and s.facts.readers[x] > 1 for pair in pairs for x in pair):
         return None
-
-    def joined(low: Any, high: Any) -> Word:
-        return s.vector("v_perm_b32", high[0], low[0], 0x05040100 + 0x0202 * (low[1] | high[1] << 16))
-
     s.paired.add(op)
-    factors = [_whole_word(s, low, high) or joined(_half(s, low), _half(s, high)) for low, high in pairs]
+    factors = [_joined(s, _half(s, low), _half(s, high)) for low, high in pairs]
     return s.vector("v_dot2_f32_f16", *factors, s.word(inner.args[2]))
 
 
 @selects("round_pair", "f32")
 def round_pair(s: Selector, op: Value) -> Word:
     low, high = op.args
-    if low.kind == high.kind and low.kind in ("add", "sub", "mul"):
-        x, y = (_whole_word(s, *halves) for halves in zip(low.args, high.args))
-        if type(x) is type(y) is Register:
-            negation = ("neg_lo:[0,1]", "neg_hi:[0,1]") if low.kind == "sub" else ()
-            return s.vector("v_pk_mul_f16" if low.kind == "mul" else "v_pk_add_f16", x, y, modifiers=negation)
     word = _mixed(s, "v_fma_mixlo_f16", _rounding(s, op, low))
     return _mixed(s, "v_fma_mixhi_f16", _rounding(s, op, high), word)
+
+
+@selects("pairwise", "i32")
+def on_both_halves(s: Selector, op: Value) -> Word:
+    """An inline constant would stand for one half, so a constant comes in a register."""
+    kind = op.attr[0]
+    words = [s.shared_constant(s.scalars, word) if type(word) is int else word for word in map(s.word, op.args)]
+    negation = ("neg_lo:[0,1]", "neg_hi:[0,1]") if kind == "sub" else ()
+    return s.vector("v_pk_mul_f16" if kind == "mul" else "v_pk_add_f16", *words, modifiers=negation)
 
 
 # Arithmetic

@@ -97,10 +97,11 @@ def _obligations(line: Line) -> list[tuple[str, int, int]]:
         result, addend, reuse = (10, 8, 7) if line.name.endswith("x4_f32") else (7, 5, 3)
         return [("any", writes, result), ("other addend", writes, addend),
                 ("vector write", register_set(line.ins[2:]), reuse)]
-    if line.format in VECTOR_MEMORY:
-        return [("vector write", register_set(line.ins[1:2]), 2)] if line.ins[2:] and line.ins[1].count > 2 else []
+    if line.format in VECTOR_MEMORY or line.format == "ds":
+        is_wide_store = line.format == "global" and len(line.ins) == 3 and line.ins[1].count > 2
+        return [("dpp", writes, 2), ("vector write", register_set(line.ins[1:2]) * is_wide_store, 2)]
     if line.format not in VECTOR_ALU:
-        return [("dpp", writes, 2)] if line.format == "ds" else []
+        return []
     if writes & SCALAR_BITS:
         scalars = writes & SCALAR_BITS
         found = [("memory read", scalars, 5), ("vector read", scalars, 2), ("division", scalars & _VCC_BITS, 4)]

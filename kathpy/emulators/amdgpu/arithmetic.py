@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable
 
@@ -23,6 +24,14 @@ def _then(read: Reader, change: Callable[[Array], Array]) -> Reader:
     return lambda waves: change(read(waves))
 
 
+@functools.cache
+def _type_of(role: str, text: str) -> str:
+    """As the pseudo-code first reads or writes the variable."""
+    match = re.search(role + r"(?:\[[^\]]*\])?\.([a-z]\d+)", text)
+    return match[1] if match else "u32"
+
+
+@functools.cache
 def _roles(name: str, text: str) -> list[str]:
     """The variable that each operand stands for."""
     mentioned = set(re.findall(r"\w+", text))
@@ -67,7 +76,7 @@ class _Binding:
             raise Fault("the emulator writes only whole registers through SDWA")
         self.instruction.modifiers.pop("dst_unused", None)
         read, write = reader(operand), writer(operand)
-        is_half = bool(re.search(r"D0\.[a-z]16 =", self.text))
+        is_half = "16 = " in self.text and bool(re.search(r"D0\.[a-z]16 =", self.text))
         self.widths["D0"], self.readers["D0"], self.writers["D0"] = 32 * max(len(registers(operand)), 1), read, write
         if is_half and (operand.endswith(".h") or self.low_from[-1]):
             self.readers["D0"] = _then(read, _swap_halves)
@@ -77,11 +86,7 @@ class _Binding:
 
     def bind_source(self, role: str, operand: str) -> None:
         index = int(role[1]) if len(role) == 2 else 3
-        if self.is_mixed:
-            kind = "f16" if self.high_from[index] else "f32"
-        else:
-            kinds = re.findall(role + r"(?:\[[^\]]*\])?\.([a-z]\d+)", self.text)
-            kind = kinds[0] if kinds else "u32"
+        kind = ("f16" if self.high_from[index] else "f32") if self.is_mixed else _type_of(role, self.text)
         negated = operand.startswith("neg(") or operand[0] == "-" and not operand[1].isdigit()
         operand = operand.removeprefix("neg(").rstrip(")").lstrip("-") if negated else operand
         absolute, operand = operand.startswith("|"), operand.strip("|")
@@ -131,9 +136,8 @@ def _prepare(kernel: Kernel, instruction: Instruction) -> tuple[Callable[[Bundle
     settings = {"IEEE": kernel.ieee_mode}
     if binding.is_mixed:
         settings.update(OPSEL=_as_number(binding.low_from), OPSEL_HI=_as_number(binding.high_from))
-    with np.errstate(all="ignore"):
-        inputs, outputs, run = translate(kernel.chip.manuals, instruction.name, tuple(binding.widths.items()),
-                                         tuple(settings.items()))
+    inputs, outputs, run = translate(kernel.chip.manuals, instruction.name, tuple(binding.widths.items()),
+                                     tuple(settings.items()))
     readers = [binding.readers.get(name, lambda waves: np.False_) for name in inputs]
     return lambda waves: run(*[read(waves) for read in readers]), [binding.writers[name] for name in outputs]
 

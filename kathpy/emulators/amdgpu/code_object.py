@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import shutil
 import struct
@@ -18,16 +19,21 @@ _NOTE, _DYNAMIC_SYMBOLS = 7, 11
 _METADATA_NOTE = 32
 
 
+@functools.cache
+def _plain_name(mnemonic: str) -> str:
+    return re.sub(r"_(e32|e64|sdwa)$|(_e64)?_dpp$|(?<=^v_)dual_", "", mnemonic)
+
+
 class Instruction:
     """One line of the disassembly. A modifier without a value maps to ""."""
 
     def __init__(self, text: str, address: int, size: int) -> None:
         self.text, self.address, self.size = text, address, size
         mnemonic, _, rest = text.partition(" ")
-        self.name = re.sub(r"_(e32|e64|sdwa)$|(_e64)?_dpp$|(?<=^v_)dual_", "", mnemonic)
+        self.name = _plain_name(mnemonic)
         self.operands = rest.split(", ") if rest else []
         words = self.operands.pop().split() if rest else []
-        if words and not re.match(r"[a-z_]+:", words[0]):
+        if words and not (":" in words[0] and re.match(r"[a-z_]+:", words[0])):
             self.operands.append(words.pop(0))
         self.modifiers = {word.partition(":")[0]: word.partition(":")[2] for word in words}
 
@@ -37,7 +43,7 @@ class Instruction:
 
     def numbers(self, modifier: str, default: int = 0) -> list[int]:
         """Take a modifier such as `op_sel:[0,1]`."""
-        return [int(digit) for digit in re.findall(r"\d", self.modifiers.pop(modifier, ""))] or [default] * 4
+        return [*map(int, self.modifiers.pop(modifier, "")[1::2])] or [default] * 4
 
 
 class Kernel:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable
 
@@ -124,7 +125,11 @@ _MAKERS: list[tuple[str, Callable[[Kernel, Instruction], Step], str, bool]] = [
     (r"v_accvgpr_.*", _accumulator_move, "", False),
     (r".*", arithmetic, "", False),
 ]
-_MAKER_PATTERN = re.compile("|".join(f"(?P<row{index}>{row[0]})" for index, row in enumerate(_MAKERS)))
+
+
+@functools.cache
+def _maker(name: str) -> tuple[Callable[[Kernel, Instruction], Step], str, bool]:
+    return next(row[1:] for row in _MAKERS if re.fullmatch(row[0], name))
 
 
 def _check_declared(kernel: Kernel, operand: str) -> None:
@@ -172,9 +177,7 @@ def decode(kernel: Kernel, address: int) -> tuple[Step, int, int]:
     operands = [operand for part in parts for operand in part.operands]
     for operand in operands:
         _check_declared(kernel, operand)
-    match = _MAKER_PATTERN.fullmatch(parts[0].name)
-    assert match and match.lastgroup
-    _, make, queue, has_result = _MAKERS[int(match.lastgroup[3:])]
+    make, queue, has_result = _maker(parts[0].name)
     step, needed = arithmetic(kernel, *parts) if parts[1:] else make(kernel, parts[0]), _bits(operands)
     if queue:
         step, needed = _queued(kernel, parts[0], step, queue, has_result)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable
 
@@ -20,6 +21,7 @@ _NAMED = {"vcc": (VCC, 2), "vcc_lo": (VCC, 1), "vcc_hi": (VCC + 1, 1), "exec": (
 _REGISTER = re.compile(r"(s|ttmp|v|a)\[?(\d+):?(\d*)\]?(\.[lh])?")
 
 
+@functools.cache
 def registers(operand: str) -> range:
     """Empty for a constant."""
     operand = operand.lstrip("-").strip("|")
@@ -29,6 +31,7 @@ def registers(operand: str) -> range:
     return range(first, first + count)
 
 
+@functools.cache
 def register_bits(operand: str) -> int:
     found = registers(operand)
     return (1 << len(found)) - 1 << found.start
@@ -51,6 +54,7 @@ def constant(operand: str, kind: str = "u32") -> Array:
     return np.uint64(value % 2**64) if bits == 64 else np.uint32(value % 2**32)
 
 
+@functools.cache
 def reader(operand: str, kind: str = "u32") -> Reader:
     """Gives a `uint32`, or a `uint64` for a pair."""
     found = registers(operand)
@@ -63,6 +67,7 @@ def reader(operand: str, kind: str = "u32") -> Reader:
     return lambda waves: waves.registers[first + 1].astype(np.uint64) << 32 | waves.registers[first]
 
 
+@functools.cache
 def writer(operand: str) -> Writer:
     found = registers(operand)
     first = found.start
@@ -75,6 +80,7 @@ def writer(operand: str) -> Writer:
     return write_pair if len(found) == 2 else lambda waves, value: put(waves, first, value)
 
 
+@functools.cache
 def mask_reader(operand: str) -> Reader:
     found = registers(operand)
     if found:
@@ -83,6 +89,7 @@ def mask_reader(operand: str) -> Reader:
     return lambda waves: (value >> np.arange(waves.shape[1], dtype=np.uint64) & 1 != 0)[None]
 
 
+@functools.cache
 def mask_writer(operand: str) -> Writer:
     first = registers(operand).start
     return lambda waves, lanes: None if first == NULL else waves.set_mask(first, lanes)

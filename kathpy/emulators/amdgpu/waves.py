@@ -72,12 +72,12 @@ class Bundle:
     def mask(self, register: int) -> Array:
         """A lane mask, as a truth value for each lane."""
         words = np.hstack([self.per_wave(word) for word in self.registers[register:register + self.shape[1] // 32]])
-        return np.unpackbits(words.view(np.uint8), axis=1, bitorder="little").view(np.bool_)
+        return np.unpackbits(np.ascontiguousarray(words).view(np.uint8), axis=1, bitorder="little").view(np.bool_)
 
     def set_mask(self, register: int, lanes: Array) -> None:
         """Lanes that are off give 0."""
         lanes = self.spread(lanes if self.active is None else lanes & self.active)
-        words = np.packbits(lanes, axis=1, bitorder="little").view(np.uint32)
+        words = np.packbits(lanes.ravel(), bitorder="little").view(np.uint32).reshape(len(lanes), -1)
         for index in range(words.shape[1]):
             self.set_scalar(register + index, words[:, index:index + 1])
 
