@@ -9,7 +9,7 @@ from tests.gpu.support import assemble, ptx_of
 
 KERNELS = runpy.run_path(workloads.KERNELS)
 EXPECTED = {
-    ("add", "sm_80"): ["ld.global.v4.b32", "st.global.v4.b32", "cvt.rn.f16x2.f32"],
+    ("add", "sm_80"): ["ld.global.v4.b32", "st.global.v4.b32", "add.rn.f16x2"],
     ("transpose", "sm_80"): ["ld.global.v4.b32", "st.global.v4.b32"],
     ("matmul", "sm_80"): ["cp.async.cg", "cp.async.wait_group 1", "ldmatrix.sync.aligned.m8n8.x4.trans", "mma.sync"],
     ("matmul", "sm_90a"): ["cp.async.cg", "m64n64k16", "wgmma.wait_group.sync.aligned 1", "stmatrix"],
