@@ -16,6 +16,17 @@ _WITH_RESULTS = _WITH_BLOCKS | {"asm"}
 _TILE_OPS = _WITH_RESULTS | {"load", "store", "atomic", "cas", "barrier", "yield", "program_id", "num_programs",
                              "print", "assert", "iota", "splat", "broadcast", "reshape", "trans", "join", "split",
                              "gather", "dot", "histogram"}
+_ORDERING = {"acq_rel", "acquire", "release", "relaxed"}, {"gpu", "cta", "sys"}
+# The form of each attribute in a kernel, for the ops that have one: a type, a set of choices, a tuple with a form
+# for each field, or a list with the form of all fields.
+_TILE_ATTRS: dict[str, object] = {
+    "load": {None, "volatile"}, "atomic": (str, *_ORDERING), "cas": _ORDERING, "fcast": {None, "rtz"},
+    "div": {None, "exact"},
+    "if": {None, "likely", "unlikely"}, "for": {None, int}, "program_id": int, "num_programs": int,
+    "hint": ({"multiple_of", "max_contiguous", "max_constancy"}, [int]), "print": (str, bool, [bool]), "assert": str,
+    "asm": (str, str, bool, int), "trans": [int], "split": int, "gather": int, "dot": str, "reduce": int,
+    "scan": (int, bool),
+}
 _CONTEXT_LINES = 12
 
 
@@ -55,6 +66,12 @@ def verify_kernel(function: Function) -> Function:
     for op in function.body.walk():
         if op.kind not in _TILE_OPS and OPS[op.kind].meaning is None:
             raise InvalidBIR(function, op, f"`{op.kind}` belongs to lowered code, not to a kernel")
+        if not _has_form(op.attr, _TILE_ATTRS.get(op.kind, {None})):
+            raise InvalidBIR(function, op, f"`{op.kind}` cannot have the attribute {op.attr!r}")
+        if op.kind == "hint" and (len(op.attr[1]) != max(1, len(op.type.shape)) or min(op.attr[1]) < 1):
+            raise InvalidBIR(function, op, "a hint needs a positive number for each axis")
+        if op.kind in ("barrier", "print", "assert") and op.type is not VOID:
+            raise InvalidBIR(function, op, f"`{op.kind}` gives no value")
         if any(length & length - 1 for value in (op, *op.args, *op.results) for length in value.type.shape):
             raise InvalidBIR(function, op, "each axis of a tile must be a power of two long")
         if op.kind in ("load", "store", "atomic", "cas"):
@@ -62,6 +79,15 @@ def verify_kernel(function: Function) -> Function:
             if data is not pointer.of(pointer.pointee):
                 raise InvalidBIR(function, op, f"a kernel cannot reach {data} through {pointer}")
     return function
+
+
+def _has_form(attr: object, form: object) -> bool:
+    if isinstance(form, set):
+        return attr in form or type(attr) in form
+    if isinstance(form, tuple | list) and isinstance(attr, tuple):
+        forms = form * len(attr) if isinstance(form, list) else form
+        return len(attr) == len(forms) and all(map(_has_form, attr, forms))
+    return type(attr) is form
 
 
 def _is_real(type: Type) -> bool:

@@ -115,7 +115,7 @@ class Replayer:
             for region, output in outputs.items():
                 positions = {position for position in regions if regions[position] is region}
                 if positions & written or results[region] != expected[region]:
-                    allowance = flow.allowance(positions, fuses, has_tf32=executor.target.is_gpu)
+                    allowance = flow.allowance(positions, fuses, on_gpu=executor.target.is_gpu)
                     allowance.tolerance *= self.slack
                     comparison.rows.append(measure(output, arch, results[region], allowance))
         comparison.rows.sort(key=lambda row: row.output)

@@ -47,18 +47,18 @@ class Dataflow:
         """The positions of the parameters that the kernel writes through."""
         return set().union(*self.writes.values())
 
-    def allowance(self, positions: Iterable[int], fuses: bool, has_tf32: bool) -> Allowance:
+    def allowance(self, positions: Iterable[int], fuses: bool, on_gpu: bool) -> Allowance:
         """For the memory behind these parameters."""
         writes = self._writes_to(set(positions))
         values = self._closure(writes, pointers_only=False)
         is_racy = any(arg.kind in ("atomic", "cas") for value in values for arg in self._inputs(value)
                       if value.kind != "load") or any(op.kind == "atomic" and op.attr[0] == "xchg" for op in writes)
-        kinds = {_kind(value, fuses, has_tf32) for value in values}
+        kinds = {_kind(value, fuses, on_gpu) for value in values}
         kind = next((kind for kind in reversed(TOLERANCES) if kind in kinds), None)
         if kind is None:
             return Allowance(is_racy=is_racy)
         # Rounding what is the same everywhere changes nothing, so only the types after an inexact op count.
-        inexact = self._downstream(values, {value for value in values if _kind(value, fuses, has_tf32)})
+        inexact = self._downstream(values, {value for value in values if _kind(value, fuses, on_gpu)})
         types = {_element(value) for value in inexact if _element(value).is_float}
         return Allowance(kind, max(TOLERANCES[kind].get(type, _FP8_TOLERANCE) for type in types), is_racy)
 
@@ -125,19 +125,20 @@ def _rounds(ops: Sequence[Value]) -> bool:
     return any(op.type.is_float and op.kind in ("add", "sub", "mul", "div", "fma", *FUNCTIONS) for op in ops)
 
 
-def _kind(value: Value, fuses: bool, has_tf32: bool) -> str | None:
+def _kind(value: Value, fuses: bool, on_gpu: bool) -> str | None:
     if value.kind in ("reduce", "scan"):
         return "sum" if _rounds(list(value.blocks[0].walk())) else None
     if not value.type.is_float:
         return None
     if value.kind == "dot":
-        return "tf32" if has_tf32 and value.attr == "tf32" and value.args[0].type.element is F32 else "sum"
+        return "tf32" if on_gpu and value.attr == "tf32" and value.args[0].type.element is F32 else "sum"
     if value.kind == "atomic":
         return "sum" if value.attr[0] == "add" else None
     if value.kind in FUNCTIONS:
         return "function"
     may_fuse = fuses and value.kind in ("add", "sub") and any(_is_product(arg) for arg in value.args)
-    return "fused" if may_fuse or value.kind == "muladd" else None
+    divides_by_fusing = on_gpu and value.kind == "div" and value.attr != "exact"
+    return "fused" if may_fuse or divides_by_fusing or value.kind == "muladd" else None
 
 
 def _is_product(value: Value) -> bool:

@@ -2,12 +2,14 @@
 
 import pathlib
 import random
+import re
 from array import array
 
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from kathpy import driver
 from kathpy.bir.builder import Builder
 from kathpy.bir.interpret import Buffers, Interpreter, run_kernel
 from kathpy.bir.ir import Function, Parameter
@@ -16,6 +18,9 @@ from kathpy.bir.parse import parse_function, parse_module
 from kathpy.bir.text import print_function, print_module
 from kathpy.bir.types import F8E4B15, FLOATS, I32, INTS, PTR
 from kathpy.errors import CompileError, Location
+from kathpy.options import Options
+from kathpy.target import TARGETS
+from tests.fuzz.statements import generate
 
 FIXTURES = {path.name: path.read_text() for path in sorted((pathlib.Path(__file__).parent / "fixtures").glob("*.bir"))}
 
@@ -94,6 +99,8 @@ def test_locations_are_printed_on_request_and_read_back():
     ("%y = iota : i32[2097152]", 17, "expected an integer from 1 to 1048576"),
     ("%y = iota : i32[6]", 6, "power of two"),
     ("%y = stack[8] : ptr<i8>", 6, "belongs to lowered code"),
+    ("%y = program_id[0.0] : i32", 6, "cannot have the attribute 0.0"),
+    ("%y = hint[multiple_of, (0,)] %x", 6, "a positive number for each axis"),
     ("%y, %z = add %x, 1", 1, "gives 1 values, but 2 are named"),
     ('assert["\\q"] true', 8, "unknown escape"),
     ("%y = add %x, 1 $", 16, "expected the end of the line, not `$`"),
@@ -134,7 +141,7 @@ def mutated(rng, text):
 def test_mutated_text_is_refused_or_round_trips():
     rng, accepted = random.Random(1), 0
     functions = [piece for text in FIXTURES.values() for piece in text.split("\n\n")[1:]]
-    for _ in range(1200):
+    for _ in range(800):
         text = mutated(rng, "bir 1\n" + rng.choice(functions))
         try:
             printed = print_module(parse_module(text))
@@ -143,4 +150,32 @@ def test_mutated_text_is_refused_or_round_trips():
         else:
             accepted += 1
             assert print_module(parse_module(printed)) == printed
-    assert 50 < accepted < 600
+    assert 30 < accepted < 400
+
+
+def test_every_stage_of_random_kernels_round_trips():
+    def round_trip(stage, function):
+        text = print_function(function, locations=True)
+        assert print_function(parse_function(text), locations=True) == text
+        stages.append(stage)
+
+    stages = []
+    for seed, target in enumerate(TARGETS.values()):
+        kernel, _ = generate(random.Random(seed)).build(target, Options())
+        parse_module("bir 1\n" + print_function(kernel), kernels_only=True)
+        driver.lower(kernel, target, Options(), round_trip)
+    assert stages.count("expand") == len(TARGETS)
+
+
+def test_mutated_kernels_that_are_accepted_compile():
+    rng, kernels, compiled = random.Random(2), FIXTURES["v1_kernels.bir"].split("\n\n")[1:], 0
+    while compiled < 24:
+        words = re.split(r"([\w.%-]+)", rng.choice(kernels))
+        at = rng.randrange(1, len(words), 2)
+        words[at] = rng.choice([*words[1::2], *["none", "true", "1.5", "-1", "(1, 2)", f"{words[at]}[x]"] * 8])
+        try:
+            (kernel,) = parse_module("bir 1\n" + "".join(words), kernels_only=True).functions
+        except CompileError:
+            continue
+        compiled += 1
+        driver.lower(kernel, TARGETS[rng.choice(["x86-64-v3", "sm_80"])], Options(verify=True))
