@@ -31,6 +31,9 @@ _NOTHING_TO_DO = ("synchronize", "set_device", "set_stream", "init", "empty_cach
                   "reset_max_memory_allocated", "nvtx.range_push", "nvtx.range_pop", "nvtx.mark")
 _MEMORY_COUNTERS = ("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
 _TENSOR_TYPES = [f"{kind}Tensor" for kind in "Bool Byte Char Short Int Long Half BFloat16 Float Double".split()]
+_RANDOMNESS: dict[str, Any] = {"manual_seed": torch.manual_seed, "manual_seed_all": torch.manual_seed,
+                               "get_rng_state": lambda device=None: torch.get_rng_state(),
+                               "set_rng_state": lambda state, device=None: torch.set_rng_state(state)}
 _is_redirected = False
 
 
@@ -162,9 +165,7 @@ def redirect() -> None:
     _replace(torch, "Generator", lambda _: Generator)
     for path, answer in _imaginary_gpu().items():
         _replace(torch.cuda, path, _answering(answer))
-    for name, pretence in {"manual_seed": torch.manual_seed, "manual_seed_all": torch.manual_seed,
-                           "get_rng_state": lambda device=None: torch.get_rng_state(),
-                           "set_rng_state": lambda state, device=None: torch.set_rng_state(state)}.items():
+    for name, pretence in _RANDOMNESS.items():
         _replace(torch.cuda, name, _pretending(pretence))
     vars(torch.cuda).update(Event=Event, Stream=Stream, stream=Stream, device=Stream, device_of=Stream,
                             **{name: getattr(torch, name) for name in _TENSOR_TYPES})

@@ -83,6 +83,10 @@ class HookChain:
     def remove(self, hook: Callable[..., object]) -> None:
         if hook in self.calls:
             self.calls.remove(hook)
+        _watch_launches()
+
+    def __len__(self) -> int:
+        return len(self.calls)
 
     def __call__(self, *arguments: object) -> None:
         for hook in self.calls:
@@ -99,12 +103,13 @@ def _call_launch_hooks(one: launch.Launch) -> None:
         runtime.launch_exit_hook(metadata)
 
 
-_call_launch_hooks.is_passive = True  # type: ignore[attr-defined]
-
-
 def _watch_launches() -> None:
-    if _call_launch_hooks not in launch.observers:
-        launch.observe(_call_launch_hooks)
+    """Observed launches are slower, so observe only while there is a hook."""
+    is_wanted = bool(runtime.launch_enter_hook or runtime.launch_exit_hook)
+    if is_wanted and _call_launch_hooks not in launch.observers:
+        launch.observe(_call_launch_hooks, is_passive=True)
+    elif not is_wanted and _call_launch_hooks in launch.observers:
+        launch.observers.remove(_call_launch_hooks)
 
 
 def _call_compile_hooks(kernel: Any) -> None:
@@ -125,8 +130,7 @@ class runtime_knobs(base_knobs):
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
-        if name.startswith("launch_") and value:
-            _watch_launches()
+        _watch_launches()
 
 
 class cache_knobs(base_knobs):

@@ -8,7 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-TRITON_VERSION = "3.6.0"
+TRITON_VERSION = "3.7.1"  # FLA refuses to run earlier ones on Hopper, for a fault that was Triton's own
 
 # Modules that are one of ours as it is.
 ALIASES = {

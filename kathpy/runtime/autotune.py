@@ -19,7 +19,8 @@ from kathpy.runtime.calls import IGNORED_OPTIONS, OPTIONS
 from kathpy.runtime.config import Config
 from kathpy.runtime.errors import ArgumentError, AutotunerError
 from kathpy.runtime.function import JITFunction, KernelInterface
-from kathpy.runtime.launch import observers
+from kathpy.runtime.grid import checked_grid
+from kathpy.runtime.launch import can_be_timed
 from kathpy.runtime.memory import contents_restorer, fill_with_zeros
 
 TYPE_CHECKING = False
@@ -209,6 +210,8 @@ class Autotuner(Decorated):
         return kernel
 
     def _choose(self, key: Hashable, configs: list[Config], args: Sequence[Any], kwargs: Named) -> Config:
+        if not callable(kwargs["grid"]):
+            checked_grid(self.base_fn.__name__, kwargs["grid"])  # before anything is reset
         configs = list(configs)
         while isinstance(first := self._compile(configs[0], args, kwargs), Exception):
             del configs[0]
@@ -220,7 +223,7 @@ class Autotuner(Decorated):
                 distinct.setdefault(self._cpu_view(config), config)
             configs = list(distinct.values())
         timings = {configs[0]: [0.0] * 3}
-        if len(configs) > 1 and first.executor.is_timed and not any(map(_replays, observers)):
+        if len(configs) > 1 and first.executor.is_timed and can_be_timed():
             entry = cache.Entry(first.name + "_tuning", cache.digest(first.hash, repr(key), *map(str, configs)))
             if not (self.cache_results or settings.flag("KATHPY_CACHE_AUTOTUNING", "TRITON_CACHE_AUTOTUNING")):
                 entry.folder = None
@@ -281,10 +284,6 @@ class Autotuner(Decorated):
             times.append(trial(executor.milliseconds))
         times.sort()
         return [times[int((len(times) - 1) * share)] for share in (0.5, 0.2, 0.8)]
-
-
-def _replays(observer: object) -> bool:
-    return not getattr(observer, "is_passive", False)
 
 
 def autotune(configs: Sequence[Config], key: Sequence[str], prune_configs_by: Named | None = None,

@@ -6,6 +6,7 @@ import os
 import sys
 import tempfile
 
+from kathpy import driver
 from kathpy.bir.module import Module
 from kathpy.bir.text import print_module
 from kathpy.runtime import cache
@@ -19,8 +20,12 @@ _folder = ""
 
 def keep_stages(kernel: CompiledKernel) -> None:
     global _folder
-    files = {f"{number}-{stage}.bir": print_module(Module([function]), locations=True).encode()
-             for number, (stage, function) in enumerate(kernel.stages().items())}
+    functions = kernel.stages()
+    texts = {f"{stage}.bir": print_module(Module([function]), locations=True) for stage, function in functions.items()}
+    if not kernel.target.is_gpu:
+        driver.back_end(kernel.target).assemble(Module([functions["expand"]]), kernel.target, kernel.options,
+                                                lambda stage, listing: texts.update({f"{stage}.txt": listing}))
+    files = {f"{number}-{name}": text.encode(errors="replace") for number, (name, text) in enumerate(texts.items())}
     try:
         if not os.path.isdir(_folder):
             _folder = tempfile.mkdtemp(prefix="kathpy-dump-")

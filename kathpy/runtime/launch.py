@@ -13,13 +13,23 @@ if TYPE_CHECKING:
     Observer = Callable[["Launch"], None]
 
 observers: list[Observer] = []
+_passive: set[Observer] = set()
 compile_observers: list[Callable[[CompiledKernel], None]] = []  # told of each new specialisation
 
 
-def observe(observer: Observer) -> Callable[[], None]:
-    """Call `observer` in place of each launch; it calls `launch.run()`. Returns a function that ends this."""
+def observe(observer: Observer, *, is_passive: bool = False) -> Callable[[], None]:
+    """Call `observer` in place of each launch; it calls `launch.run()`. Returns a function that ends this.
+
+    A passive observer does little else, so launches can still be timed.
+    """
     observers.append(observer)
+    if is_passive:
+        _passive.add(observer)
     return lambda: observers.remove(observer)
+
+
+def can_be_timed() -> bool:
+    return _passive.issuperset(observers)
 
 
 class Launch:

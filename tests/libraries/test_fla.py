@@ -105,6 +105,6 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", chosen(CASES, ["chunk_simple_gla", "fused_recurrent_delta_rule", "gated_rms_norm"]))
+@pytest.mark.parametrize("name", chosen(CASES, ["chunk_gated_delta_rule", "fused_recurrent_gla", "gated_rms_norm"]))
 def test_forward_and_backward_match_torch(name):
     compare(*CASES[name]())

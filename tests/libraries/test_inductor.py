@@ -55,7 +55,7 @@ def triton_on_the_cpu(tmp_path, monkeypatch):
         yield
 
 
-@pytest.mark.parametrize("name", chosen(CASES, ["block"]))
+@pytest.mark.parametrize("name", chosen(CASES, ["block", "cross_entropy", "embedding"]))
 def test_forward_and_backward_match_eager(name):
     function, *inputs = CASES[name]()
     launched = []

@@ -143,6 +143,8 @@ def test_mistakes_are_named():
         kathpy.autotune(SIZES, key=[])(add)[(1,)](x, x, x, 1, BLOCK=8)
     with pytest.raises(TypeError, match="missing the argument 'p'"):
         kathpy.autotune(SIZES, key=[], reset_to_zero=["total"])(increment)[(1,)](total=x)
+    with pytest.raises(kathpy.ArgumentError, match="grid"):
+        kathpy.autotune(SIZES, key=[], reset_to_zero=["total"])(increment)[(-1,)](x, x)
     with pytest.raises(kathpy.ArgumentError, match="no parameter 'ouput'"):
         kathpy.autotune(SIZES, key=[], restore_value=["ouput"])(add)
     with pytest.raises(kathpy.ArgumentError, match="put @jit between"):

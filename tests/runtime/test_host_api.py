@@ -84,8 +84,7 @@ def test_knobs_change_the_next_launch_and_scopes_undo_them(cache_dir, tmp_path):
         for _ in range(2):
             kernel[(1,)](floats([0]), 2.0)
     kernel[(1,)](floats([0]), 2.0)
-    kathpy.runtime.launch.observers.clear()
-    assert events == ["compiled put", "put", "put"]
+    assert events == ["compiled put", "put", "put"] and not kathpy.runtime.launch.observers
     assert list((tmp_path / "other").glob("put-*")) and knobs.cache.dir == str(cache_dir)
 
 

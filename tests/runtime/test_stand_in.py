@@ -70,7 +70,7 @@ def test_the_stand_in_can_be_found_as_libraries_look_for_it():
         import importlib.metadata, importlib.util, sys
         assert importlib.util.find_spec("triton") and not importlib.util.find_spec("triton.experimental")
         import triton
-        assert importlib.metadata.version("triton") == triton.__version__ == "3.6.0"
+        assert importlib.metadata.version("triton") == triton.__version__ == "3.7.1"
         from triton.language.extra.cuda.libdevice import tanh
         from triton.language.extra import libdevice
         from triton.runtime.driver import driver

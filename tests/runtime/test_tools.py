@@ -48,7 +48,7 @@ def test_debug_enables_asserts_and_keeps_every_stage(monkeypatch, capfd, tmp_pat
         kernel[(1,)](floats([-1]))
     kernel[(1,)](floats([1]))
     folder = Path(capfd.readouterr().err.splitlines()[0].rpartition(" are in ")[2])
-    assert {"0-tile.bir", "kernel.asm", "kernel.so"} <= {path.name for path in folder.iterdir()}
+    assert {"tile.bir", "allocate.txt", "kernel.asm"} <= {path.name.split("-")[-1] for path in folder.iterdir()}
     assert len([parse_module(path.read_text()) for path in folder.glob("*.bir")]) >= 4
 
 
