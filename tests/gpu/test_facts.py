@@ -13,11 +13,12 @@ from kathpy.bir.types import I8, I16, I32
 
 SHAPE = 4, 8
 BINARY = "add add add sub mul and or xor smin smax urem udiv shl lshr ashr srem sdiv".split()
+CONSTANTS = 1, 2, 3, 4, 7, 8, 16, 24, 64, 120, -4, -128
 COMPARISONS = "slt sle ult ule eq".split()
 
 
 def grow(rng, b, tiles):
-    """One more tile, or None where the draw would break what the analysis assumes of signed division."""
+    """One more tile. Signed quotients are by constants, since other divisors are assumed to be positive."""
     x, y, kind = rng.choice(tiles), rng.choice(tiles), rng.choice([*BINARY, "select", "widen", "turn", "halve"])
     if kind == "select":
         return b.select(b.compare(rng.choice(COMPARISONS), x, y), rng.choice(tiles), rng.choice(tiles))
@@ -28,7 +29,7 @@ def grow(rng, b, tiles):
     if kind == "halve":
         half = b.emit("split", I8.shaped((4, 4)), (b.reshape(x, (4, 4, 2)),), rng.randrange(2))
         return b.reshape(b.broadcast(b.reshape(half, (4, 4, 1)), (4, 4, 2)), SHAPE)
-    return b.binary(kind, x, y if rng.random() < 0.5 else rng.choice([1, 2, 3, 4, 7, 8, 16, 24, 64, -4, -128]))
+    return b.binary(kind, x, y if rng.random() < 0.5 and kind != "sdiv" else rng.choice(CONSTANTS))
 
 
 def build(rng):
@@ -51,12 +52,9 @@ def test_every_fact_holds(first):
         function = build(rng)
         analysis = Analysis(function)
         tiles = Interpreter(Buffers()).call(function, [rng.randrange(-128, 128), 16 * rng.randrange(-8, 8)])
-        computed = dict(zip(function.body.yielded, tiles))
-        if any(op.kind in ("sdiv", "srem") and analysis[op.args[0]].is_natural
-               and min(computed.get(op.args[0], [-1])) < 0 for op in function.body.walk()):
-            continue  # it overflowed, which is assumed not to happen
-        for value, tile in computed.items():
+        for value, tile in zip(function.body.yielded, tiles):
             facts = analysis[value]
+            assert facts.largest is None or 0 <= min(tile) and max(tile) <= facts.largest, (seed, value)
             known = {1 << position: step for position, step in enumerate(facts.steps) if step is not None}
             for index, number in enumerate(tile):
                 assert index & sum(known) or number % facts.divisor == 0, (seed, value)
@@ -76,6 +74,7 @@ def steps_of(make):
 def test_runs_survive_a_remainder_only_of_what_is_not_negative():
     assert steps_of(lambda b, i, program, start, n: b.binary("srem", b.add(program, i), n)) == (1, 2, 4, 8, None)
     assert steps_of(lambda b, i, program, start, n: b.binary("srem", b.add(start, i), n)) == (None,) * 5
+    assert steps_of(lambda b, i, program, start, n: b.binary("srem", b.add(i, 2**31 - 16), n)) == (None,) * 5
 
 
 def test_a_mask_is_constant_between_multiples_of_its_bound():

@@ -9,7 +9,8 @@ The divisor divides every element whose index has none of the bits with a known 
 never supply an address: the first of each vector is computed as the user wrote it.
 
 Two things are assumed and not proved, both only to show that the dividend of a signed `%` or `//`
-is not negative: arithmetic on program ids does not overflow, and they are divided by positive numbers.
+is not negative: a divisor that is not a constant is positive, and arithmetic that is safe for the
+first thousand programs and trips does not overflow for later ones.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     Steps = Sequence[int | None]
 
 _HUGE = 1 << 30  # stands for "any power of two"
+_USUAL_COUNT = 1024  # of programs, or of trips
 _LONGEST_PROMISE = 4  # index bits; `max_contiguous` is often untrue beyond the widest vector
 
 
@@ -35,18 +37,18 @@ def _lowest_bit(number: int) -> int:
 
 
 class Facts:
-    __slots__ = ("steps", "guesses", "divisor", "is_natural", "is_promised", "root")
+    __slots__ = ("steps", "guesses", "divisor", "largest", "is_promised", "root")
 
     def __init__(self, steps: Steps, divisor: int = 1, guesses: Steps | None = None) -> None:
         self.steps = tuple(steps)
         self.guesses = tuple(guesses or steps)  # the steps between most elements: good only for choosing layouts
         self.divisor = min(divisor, _HUGE)
-        self.is_natural = False  # never negative
+        self.largest: int | None = None  # a bound, if the value is never negative
         self.is_promised = False  # some step is the user's word
         self.root: Value | None = None  # the parameter that a pointer comes from
 
     def key(self) -> tuple[object, ...]:
-        return self.steps, self.guesses, self.divisor, self.is_natural, self.is_promised, self.root
+        return self.steps, self.guesses, self.divisor, self.largest, self.is_promised, self.root
 
     def divisor_with(self, kept: Steps) -> int:
         """The divisor once only the steps that `kept` still has are known."""
@@ -123,7 +125,7 @@ def _resized(op: Value, x: Facts) -> Facts:
 
 def _within_multiples(op: Value, x: Facts, y: Facts, modulus: int) -> list[int | None]:
     """Signed division rounds toward zero, so below zero a run breaks one element after each multiple."""
-    if op.kind in ("srem", "sdiv") and not x.is_natural:
+    if op.kind in ("srem", "sdiv") and x.largest is None:
         modulus = 1
     return x.confined(min(modulus, 1 << op.type.bits - 1), y)
 
@@ -162,7 +164,7 @@ def _either(x: Facts, y: Facts, choice: Steps | None = None) -> Facts:
              for i, (a, b) in enumerate(zip(x.steps, y.steps))]
     guesses = [a if a == b or b == 0 else b if a == 0 else None for a, b in zip(x.guesses, y.guesses)]
     facts = Facts(steps, min(x.divisor_with(steps), y.divisor_with(steps)), guesses)
-    facts.is_natural = x.is_natural and y.is_natural
+    facts.largest = None if x.largest is None or y.largest is None else max(x.largest, y.largest)
     facts.is_promised = x.is_promised or y.is_promised
     facts.root = x.root if x.root is y.root else None
     return facts
@@ -189,18 +191,29 @@ def _viewed(op: Value, x: Facts) -> Facts:
     return Facts(steps, x.divisor_with([None, *x.steps[1:]]) if op.kind == "split" else x.divisor, guesses)
 
 
-def _is_natural(op: Value, operands: list[Facts]) -> bool:
-    kind = op.kind
-    if kind in ("add", "mul", "or", "xor", "smin"):
-        return operands[0].is_natural and operands[1].is_natural
-    if kind in ("and", "smax"):
-        return operands[0].is_natural or operands[1].is_natural
-    if kind == "sdiv" and op.args[1].kind == "const" and op.args[1].attr <= 0:
-        return False
-    return kind == "zext" or kind in _KEEP_SIGN and operands[0].is_natural
+def _largest(op: Value, operands: list[Facts]) -> int | None:
+    kind, limit = op.kind, (1 << op.type.bits - 1) - 1
+    known = [x.largest for x in operands if x.largest is not None]
+    are_all_known, count = len(known) == len(operands), op.args[-1]
+    if kind == "zext":
+        return known[0] if known else (1 << op.args[0].type.bits) - 1
+    if kind in ("and", "smax") and known and not are_all_known:
+        return known[0] if kind == "and" else limit
+    if kind == "trunc":
+        return known[0] if known and known[0] <= limit else None
+    if kind in _KEEP_SIGN and not (kind == "sdiv" and count.kind == "const" and count.attr <= 0):
+        return operands[0].largest
+    if kind not in _GROWTH or not are_all_known:
+        return None
+    largest = _GROWTH[kind](*known)
+    return largest if largest <= limit else None
 
 
-_KEEP_SIGN = VIEWS | {"splat", "hint", "sext", "sdiv", "srem", "udiv", "urem", "shl", "lshr", "ashr"}
+_GROWTH: dict[str, Callable[[int, int], int]] = {
+    "add": int.__add__, "or": int.__add__, "xor": int.__add__, "mul": int.__mul__,
+    "shl": lambda x, count: x << min(count, 64), "and": min, "smin": min, "smax": max,
+}
+_KEEP_SIGN = VIEWS | {"splat", "hint", "sext", "sdiv", "srem", "urem", "lshr", "ashr"}
 _KEEP_ROOT = VIEWS | {"splat", "hint", "ptradd", "bitcast"}
 _RULES: dict[str, Callable[..., Facts]] = {
     "add": _sum, "sub": _sum, "ptradd": _sum, "mul": _product, "shl": _left_shift, "and": _masked,
@@ -229,7 +242,7 @@ class Analysis:
             is_constant = value.kind == "const"
             facts = self.known[value] = Facts([0 if is_constant else None] * log2(value.type.count))
             if is_constant and not value.type.is_float:
-                facts.divisor, facts.is_natural = _lowest_bit(value.attr), value.attr >= 0
+                facts.divisor, facts.largest = _lowest_bit(value.attr), value.attr if value.attr >= 0 else None
         return facts
 
     def visit(self, block: Block) -> None:
@@ -250,7 +263,9 @@ class Analysis:
         if loop.kind == "for":
             start, step = self[loop.args[0]], self[loop.args[2]]
             counter = self.known[body.params[0]] = Facts((), min(start.divisor, step.divisor))
-            counter.is_natural = start.is_natural and (loop.args[2].kind != "const" or step.is_natural)
+            if start.largest is not None and (loop.args[2].kind != "const" or step.largest is not None):
+                stride = loop.args[2].attr if loop.args[2].kind == "const" else 1
+                counter.largest = min(start.largest + stride * _USUAL_COUNT, (1 << loop.args[0].type.bits - 1) - 1)
         indices = [index for index, result in enumerate(loop.results) if not result.type.is_float]
         carried = [self[loop.args[index - count]] for index in indices]
         while True:
@@ -258,6 +273,8 @@ class Analysis:
                 self.known.update(zip([block.params[index - count] for index in indices], carried))
                 self.visit(block)
             joined = [_either(old, self[body.yielded[index]]) for old, index in zip(carried, indices)]
+            for new, old in zip(joined, carried):
+                new.largest = old.largest if new.largest == old.largest else None  # it could grow on every trip
             if [facts.key() for facts in joined] == [facts.key() for facts in carried]:
                 break
             carried = joined
@@ -267,7 +284,7 @@ class Analysis:
         kind, operands = op.kind, [self[arg] for arg in op.args]
         if kind in ("iota", "program_id", "num_programs"):
             facts = Facts(bits_between(1, op.type.count), _HUGE if kind == "iota" else 1)
-            facts.is_natural = True
+            facts.largest = op.type.count - 1 if kind == "iota" else _USUAL_COUNT
             return facts
         if kind == "select":
             return _either(operands[1], operands[2], operands[0].steps)
@@ -281,7 +298,7 @@ class Analysis:
             facts = _opaque(op, *operands)
         else:
             return None
-        facts.is_natural = op.args[0].type.bits > 1 and _is_natural(op, operands) or kind == "zext"
+        facts.largest = _largest(op, operands) if op.args[0].type.bits > 1 and op.type.bits > 1 else None
         facts.is_promised = facts.is_promised or any(x.is_promised for x in operands)
         facts.root = operands[0].root if kind in _KEEP_ROOT else None
         return facts
