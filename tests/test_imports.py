@@ -17,7 +17,6 @@ LAYERS = [
     ["testing"],
     ["runtime"],
     ["debug"],
-    ["emulators"],
     ["driver"],
     ["frontend.signature"],
     ["frontend.source"],  # reads whole files, which import the language
@@ -29,6 +28,7 @@ LAYERS = [
     ["backends.host"],
     ["bir"],
     ["options", "target", "limits"],
+    ["emulators"],  # independent of the compiler that they judge
     ["errors"],
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}

@@ -152,6 +152,26 @@ def test_print_and_assert(arch, capfd):
         report[(1,)](x, 7.0)
 
 
+def test_lines_that_do_not_fit_the_printf_buffer_are_dropped(monkeypatch, capfd):
+    monkeypatch.setenv("KATHPY_TARGET", "gfx1100")
+    monkeypatch.setattr("kathpy.emulators.amdgpu.printf._BUFFER_BYTES", 200)
+    report[(3,)](np.array([1.5, 7], "f4"), 8.0)
+    lines = capfd.readouterr().out.splitlines()
+    assert len(lines) == 3 and all(line.endswith(("1.500000", "7.000000")) for line in lines)
+
+
+@kathpy.jit
+def total(x, N: tl.constexpr):
+    tl.store(x, tl.sum(tl.load(x + tl.arange(0, N))))
+
+
+def test_the_largest_workgroup_keeps_within_its_share_of_registers(arch):
+    x, generation = np.arange(2048, dtype="i4"), GENERATIONS[arch]
+    total[(1,)](x, 2048, num_warps=1024 // generation.wave_size)
+    assert x[0] == 2047 * 1024
+    assert generation.vector_registers(1024) == {"gfx1030": 64, "gfx942": 128}.get(arch, 96)
+
+
 def test_an_access_out_of_bounds_is_reported(arch):
     with pytest.raises(LaunchError, match="reads .* out of bounds"):
         crowded[(1,)](np.zeros(100, "i4"), 2, 128)

@@ -39,6 +39,9 @@ VECTOR_ALU = frozenset(("vop1", "vop2", "vop3", "vop3p", "mfma"))
 VECTOR_MEMORY = frozenset(("global", "scratch", "buffer"))
 _NAMES = {(VCC, 1): "vcc_lo", (VCC + 1, 1): "vcc_hi", (VCC, 2): "vcc", (EXEC, 1): "exec_lo", (EXEC, 2): "exec",
           (NULL, 1): "null"}
+# Some generations have shorter forms of these, which the assembler would choose and `encode` does not.
+_NEED_SUFFIX = frozenset(("v_cndmask_b32", "v_add_co_u32", "v_sub_co_u32", "v_add_co_ci_u32", "v_sub_co_ci_u32",
+                          "v_add_f64", "v_mul_f64", "v_min_f64", "v_max_f64", "v_lshlrev_b64"))
 
 
 class Line:
@@ -132,8 +135,3 @@ def text_of(line: Line, generation: Generation, labels: str) -> str:
         name += "_e64"
     words = [name, ", ".join(operands), f"offset:{line.offset}" if line.offset else "", *line.modifiers]
     return "\t" + " ".join(filter(None, words))
-
-
-# These have shorter forms with implicit operands, which the assembler would choose and `encode` does not.
-_NEED_SUFFIX = frozenset(("v_cndmask_b32", "v_add_co_u32", "v_sub_co_u32", "v_add_co_ci_u32", "v_sub_co_ci_u32",
-                          "v_add_f64", "v_mul_f64", "v_min_f64", "v_max_f64", "v_lshlrev_b64"))

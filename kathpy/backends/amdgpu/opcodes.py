@@ -9,7 +9,6 @@ from __future__ import annotations
 _COLUMNS = "gfx942", "gfx1030", "gfx1100", "gfx1200"
 _TABLE = """
 s_mov_b32                  sop1    0    3    0    0
-s_not_b32                  sop1    4    7    30   30
 s_bcnt1_i32_b32            sop1    12   15   24   24
 s_clz_i32_u32              sop1    18:s_flbit_i32_b32 21:s_flbit_i32_b32 10   10
 s_abs_i32                  sop1    48   52   21   21

@@ -13,10 +13,11 @@ from kathpy.emulators.amdgpu.arithmetic import arithmetic
 from kathpy.emulators.amdgpu.code_object import Instruction, Kernel
 from kathpy.emulators.amdgpu.faults import Fault, Trap
 from kathpy.emulators.amdgpu.operands import Reader, reader, register_bits, registers
-from kathpy.emulators.amdgpu.waves import ACCUMULATORS, VCC, VECTORS, Bundle, Step
+from kathpy.emulators.amdgpu.waves import ACCUMULATORS, REGISTERS, VCC, VECTORS, Bundle, Step
 
 # What a step may return, besides None and a `Branch`.
 BARRIER, END = "barrier", "end"
+_IN_LDS = 1 << REGISTERS  # among the registers that an operation writes, marks one that touches LDS memory
 
 
 class Branch:
@@ -72,7 +73,7 @@ def _wait(kernel: Kernel, instruction: Instruction) -> Step:
 
 def _barrier(kernel: Kernel, instruction: Instruction) -> Step:
     def step(waves: Bundle) -> object:
-        if waves.queues["lds"] and instruction.name != "s_barrier_wait":
+        if waves.busy & _IN_LDS and instruction.name != "s_barrier_wait":
             raise Fault("missing wait: an LDS access may be unfinished")
         return None if instruction.name == "s_barrier_signal" else BARRIER
 
@@ -150,13 +151,14 @@ def _queued(kernel: Kernel, instruction: Instruction, run: Step, queue: str, has
         queue, has_result = "stores", False
     queue = kernel.chip.stores_queue if queue == "stores" else queue
     result = register_bits(instruction.operands[0]) if has_result else 0
+    entry = result | _IN_LDS * (queue == "lds" and not re.search("swizzle|permute", instruction.name))
     in_order = queue == "lds" or queue == "loads" and kernel.chip.loads_land_in_order
 
     def step(waves: Bundle) -> None:
         if waves.busy & result and waves.pending(queue if in_order else "") & result:
             raise Fault("missing wait: an unfinished load also writes its result")
         run(waves)
-        waves.issue(queue, result)
+        waves.issue(queue, entry)
 
     return step, _bits(instruction.operands[has_result:])
 
