@@ -9,7 +9,7 @@ import idiom_kernels as kernels
 import torch
 import torch.nn.functional as F
 from bench import ARGS, Case, configs, nbytes, randn, workload
-from triton import cdiv, next_power_of_2
+from triton import cdiv, next_power_of_2, set_allocator
 
 IDIOMS = {}
 FLAT = bench.FLAT
@@ -18,8 +18,9 @@ TILES = configs("BLOCK_M BLOCK_N BLOCK_K", cpu=[(64, 64, 32), (128, 128, 64)],
 ONE_ROW = configs("", cpu=[()], cuda=[(4,), (8,)])
 
 
-def idiom(*sizes, quick):
-    return workload(IDIOMS, cpu=sizes, cuda=sizes, quick=[quick])
+def idiom(*sizes, quick, gpu_scale=16):
+    """A GPU needs more work to be kept busy, so there the first number of each size is multiplied."""
+    return workload(IDIOMS, cpu=sizes, cuda=[(gpu_scale * size[0], *size[1:]) for size in sizes], quick=[quick])
 
 
 def randint(high, *shape, low=0, dtype=torch.int64):
@@ -42,13 +43,13 @@ def batched(batch, M, N, K):
     return matmul_case(a, b, out, lambda: torch.bmm(a, b, out=out))
 
 
-@idiom((768,), quick=(70,))
+@idiom((768,), quick=(70,), gpu_scale=4)
 def transposed_a(n):
     a, b, out = randn(1, n, n).mT, randn(1, n, n), randn(1, n, n)
     return matmul_case(a, b, out, lambda: torch.bmm(a, b, out=out))
 
 
-@idiom((768,), quick=(70,))
+@idiom((768,), quick=(70,), gpu_scale=4)
 def transposed_b(n):
     a, b, out = randn(1, n, n), randn(1, n, n).mT, randn(1, n, n)
     return matmul_case(a, b, out, lambda: torch.bmm(a, b, out=out))
@@ -60,17 +61,17 @@ def narrow_matmul(n, dtype):
     return matmul_case(a, b, out, (lambda: a @ b) if bench.GPU else lambda: (a.float() @ b.float()).to(dtype))
 
 
-@idiom((768,), quick=(70,))
+@idiom((768,), quick=(70,), gpu_scale=4)
 def matmul_f16(n):
     return narrow_matmul(n, torch.float16)
 
 
-@idiom((768,), quick=(70,))
+@idiom((768,), quick=(70,), gpu_scale=4)
 def matmul_bf16(n):
     return narrow_matmul(n, torch.bfloat16)
 
 
-@idiom((512,), quick=(64,))
+@idiom((512,), quick=(64,), gpu_scale=4)
 def matmul_int8(n):
     a, b = (randint(128, 1, n, n, low=-128, dtype=torch.int8) for _ in range(2))
     return matmul_case(a, b, randn(1, n, n, dtype=torch.float32), lambda: torch._int_mm(a[0], b[0]))
@@ -247,7 +248,7 @@ def convolution(C, side, filters):
         flops=2 * w.numel() * side * side)
 
 
-@idiom((700,), quick=(9,))
+@idiom((700,), quick=(9,), gpu_scale=4)
 def upsample(side):
     x, out = randn(1, 1, side, side), randn(1, 1, 2 * side, 2 * side)
     return flat_case(kernels.upsample, out.numel(), (x, out, out.numel(), side, 2), [out],
@@ -269,4 +270,5 @@ def masked_update(n):
 
 
 if __name__ == "__main__":
+    set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device=ARGS.device))
     sys.exit(bench.main(IDIOMS))

@@ -119,3 +119,50 @@ def test_inline_ptx_assembles(arch, form, tmp_path):
 def test_wrong_inline_ptx_is_refused_at_its_line(arch, text, constraints, message):
     with pytest.raises(CompileError, match=f"(?s){message}.*inline_asm_elementwise"):
         ptx_of(inline.warmup(np.zeros(256, "f2"), text, constraints, 1, grid=(1,)))
+
+
+@kathpy.jit
+def divisor(a, b):
+    while b != 0:
+        a, b = b, a % b
+    tl.device_assert(a > 1, "coprime")
+    return a
+
+
+@kathpy.jit(debug=True)
+def common_divisor(x):
+    tl.store(x, tl.reduce(tl.load(x + tl.arange(0, 64)), 0, divisor))
+
+
+def test_threads_take_their_own_ways_through_a_combiner(arch, tmp_path):
+    x = np.arange(2, 66, dtype="i4") * 21
+    kernel = common_divisor[(1,)](x, num_warps=2)
+    assert x[0] == 21
+    assemble(ptx_of(kernel), arch, tmp_path)
+    x[40] = 5
+    with pytest.raises(AssertionFailed, match="coprime"):
+        run(kernel, lowered(kernel), x)
+
+
+@kathpy.jit
+def heavier(a, b):
+    return tl.where(tl.load(a) >= tl.load(b), a, b)
+
+
+@kathpy.jit
+def overwrite(a, b):
+    tl.store(a, 0)
+    return b
+
+
+@kathpy.jit
+def combine_pointers(x, COMBINE: tl.constexpr):
+    tl.store(tl.reduce(x + tl.arange(0, 64), 0, COMBINE), -1)
+
+
+def test_a_combiner_may_load_but_not_store(arch):
+    x = np.roll(np.arange(64, dtype="i4"), 41)
+    combine_pointers[(1,)](x, heavier, num_warps=2)
+    assert list(np.flatnonzero(x < 0)) == [40]
+    with pytest.raises(CompileError, match="(?s)neither write memory.*tl.store\\(a, 0\\)"):
+        combine_pointers[(1,)](x, overwrite)

@@ -74,6 +74,7 @@ class Lowering:
         self.threads = Threads(self.b, plan.hardware, 1 << plan.thread_bits)
         self.tiles = Tiles(self.threads)
         self.pipeline: Pipeline | None = None  # of the loop that is being lowered
+        self.is_combining = False  # inside a combiner, each thread has its own scalars and takes its own branches
         self.pipelines: list[Pipeline] = []
         self.notes: set[tuple[str, int, int, str]] = set()
 
@@ -92,6 +93,10 @@ class Lowering:
         source, images = see_through(value)
         home = self.tiles.held(source).home
         return mapped(inverse(images, source.type.count), home) if home else self.plan.layout(value)
+
+    def speaks_for(self, layout: Layout) -> Value:
+        """Whether this thread reports the elements that it holds."""
+        return self.threads.true if self.is_combining else self.threads.is_owner(layout)
 
     def inline(self, block: Block) -> None:
         self.tiles.blocks[block] = self.b.block
@@ -163,7 +168,7 @@ class Lowering:
 
     def lower_for(self, op: Value) -> None:
         body, (start, stop, step) = op.blocks[0], map(self.tiles.scalar, op.args[:3])
-        pipeline = Pipeline.of(self, op)
+        pipeline = None if self.is_combining else Pipeline.of(self, op)
         early = pipeline.start() if pipeline else []
         initial = self.flatten(op.args[3:], op.results)
 

@@ -55,7 +55,8 @@ def _mark(lowering: Lowering, access: Access) -> None:
     is_load = access.op.kind == "load"
     has_readers = is_load and 0 in access.layout  # threads other than the owner read each element
     owners = None if has_readers else (access.op.args[0], access.layout)
-    mark(lowering.b, Region(access.pointer.root, owners), READ if is_load else WRITE)
+    if not lowering.is_combining:
+        mark(lowering.b, Region(access.pointer.root, owners), READ if is_load else WRITE)
 
 
 def load_words(lowering: Lowering, op: Value, guard: Value) -> list[Value]:

@@ -153,6 +153,8 @@ class Plan:
                 self._connect_results(op)
 
     def _connect_results(self, op: Value) -> None:
+        for combiner in op.blocks:
+            self._connect(combiner)
         for result in op.results:
             if op.kind != "reduce":
                 self._edge(op, result)

@@ -17,6 +17,7 @@ from kathpy.backends.gpu.layout import (
 )
 from kathpy.bir.ops import OPS
 from kathpy.bir.types import I1
+from kathpy.errors import CompileError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,6 +49,10 @@ class _Combiner:
     def __init__(self, lowering: Lowering, op: Value) -> None:
         self.lowering, self.threads, self.b = lowering, lowering.threads, lowering.b
         self.block = block = op.blocks[0]
+        for inner in block.walk():
+            if inner.kind in ("store", "atomic", "cas", "barrier") or any(x.type.shape for x in inner.args):
+                raise CompileError(inner.loc, "on a GPU, a combine function can neither write memory nor use tiles",
+                                   hint="threads run it any number of times; do this before or after it")
         first = block.ops[0]
         self.commutes = (len(block.ops) == 2 and block.yielded == (first,) and OPS[first.kind].commutes
                          and set(first.args) == set(block.params))
@@ -55,7 +60,9 @@ class _Combiner:
     def __call__(self, earlier: Item, later: Item) -> Item:
         tiles = self.lowering.tiles
         tiles.scalars.update(zip(self.block.params, [*earlier, *later]))
+        self.lowering.is_combining = True
         self.lowering.inline(self.block)
+        self.lowering.is_combining = False
         return [tiles.scalar(value) for value in self.block.yielded]
 
     def select(self, condition: Value, x: Item, y: Item) -> Item:

@@ -25,14 +25,15 @@ def lower_print(lowering: Lowering, op: Value) -> None:
         emit_print(b, b.const(PTR, 0), program, op, indices, values, line)
 
     if not op.args:
-        emit(threads.is_owner(lowering.tiles.everywhere), [], [])
+        emit(lowering.speaks_for(lowering.tiles.everywhere), [], [])
     for number, arg in enumerate(op.args):
         layout, shape = lowering.home(arg), arg.type.shape
         for offset, element in lowering.tiles.whole(arg, layout).items():
             index = b.add(threads.linear(layout), offset)
             indices = [b.and_(b.lshr(index, log2((axis_bits(shape, axis) or [1])[0])), length - 1)
                        for axis, length in enumerate(shape)]
-            emit(threads.is_owner(layout), indices, [element if at == number else None for at in range(len(op.args))])
+            values = [element if at == number else None for at in range(len(op.args))]
+            emit(lowering.speaks_for(layout), indices, values)
 
 
 def lower_assert(lowering: Lowering, op: Value) -> None:
@@ -40,7 +41,7 @@ def lower_assert(lowering: Lowering, op: Value) -> None:
     holds = lowering.threads.true
     for flag in lowering.tiles.whole(op.args[0], layout).values():
         holds = b.and_(holds, flag)
-    b.emit("fail", VOID, (b.and_(b.not_(holds), lowering.threads.is_owner(layout)),), op.attr)
+    b.emit("fail", VOID, (b.and_(b.not_(holds), lowering.speaks_for(layout)),), op.attr)
 
 
 def lower_asm(lowering: Lowering, op: Value) -> None:
