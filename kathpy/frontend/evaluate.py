@@ -61,7 +61,8 @@ def _type(value: Any) -> type:
 
 class KernelExpressions(Expressions):
     BUILTINS = {**safety.BUILTINS, "range": loops.python_range, "min": maths.python_min, "max": maths.python_max,
-                "print": debug.device_print, "isinstance": _isinstance, "type": _type}
+                "print": debug.device_print, "breakpoint": debug.python_breakpoint, "isinstance": _isinstance,
+                "type": _type}
     STEPS = limits.UNROLLED_STEPS
     place = "in a kernel"
 

@@ -117,9 +117,7 @@ class Expressions:
         except Exception as failure:
             if isinstance(failure, CompileError) and failure.loc is not None or self.node is None:
                 raise
-            # As in Triton, what a builtin objected to is also the cause.
-            cause = failure.__cause__ or type(failure) is CompileError and ValueError(failure.message)
-            raise self._located(failure) from cause or None
+            raise self._located(failure) from failure.__cause__
         finally:
             budget.users -= 1
 

@@ -76,7 +76,7 @@ def promote(a: dtype, b: dtype, divides: bool = False) -> dtype:
         if a.signed == b.signed:
             return a if a.primitive_bitwidth > b.primitive_bitwidth else b
         if divides:
-            raise error(f"Cannot use a division on {a} and {b} because they have different signedness",
+            raise error(f"dividing {a} by {b} mixes signed and unsigned integers",
                         "cast one of them with .to()")
         signed, unsigned = (a, b) if a.signed else (b, a)
         return unsigned if unsigned.primitive_bitwidth >= signed.primitive_bitwidth else signed

@@ -129,7 +129,7 @@ def test_only_nvidia_defaults_to_tf32(arch, keywords, precision):
 
 @pytest.mark.parametrize("code, words", [
     ("n.to(tl.int8) + 128", "out of range for type int8"), ("n.to(tl.uint32) + -1", "out of range for type uint32"),
-    ("n + 2**64", "does not fit in 64 bits"), ("n // n.to(tl.uint32)", "different signedness"),
+    ("n + 2**64", "does not fit in 64 bits"), ("n // n.to(tl.uint32)", "mixes signed and unsigned"),
     ("tl.load(p) // 2", "fp32 for `//`"), ("n ** 2", "constexprs only"), ("tl.load(p) & 1", "fp32 for `&`"),
     ("tl.exp(n.to(tl.float16))", "fp32 or fp64, not fp16"), ("tl.load(p, other=1)", "without `mask`"),
     ("p.to(tl.int32)", "cannot cast pointer"), ("n.to(tl.int64, bitcast=True)", "32 bits"),

@@ -219,7 +219,7 @@ def make_tensor_descriptor(base: Any, shape: Any, strides: Any, block_shape: Any
     made = tensor_descriptor(_base(base, "tl.make_tensor_descriptor"), shape, strides, block_shape, padding_option)
     row_bytes = made.block_shape[-1] * made.dtype.bir.size if made.block_shape else 0
     if row_bytes < 16:
-        raise error(f"Descriptor block shape must have at least 16 bytes along its last axis; this has {row_bytes}",
+        raise error(f"a row of this descriptor's block is {row_bytes} bytes, and the least is 16",
                     "widen the block, or use tl.make_block_ptr")
     return made
 

@@ -60,6 +60,11 @@ def device_assert(cond: Any, msg: str = "", mask: Any = None) -> None:
 
 
 @builtin
+def python_breakpoint() -> None:
+    raise error("compiled code cannot stop at breakpoint()", "set KATHPY_INTERPRET=1 to run the kernel in Python")
+
+
+@builtin
 def assume(cond: Any) -> None:
     """A promise that no pass needs."""
     to_tensor(cond)

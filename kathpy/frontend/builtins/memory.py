@@ -40,7 +40,7 @@ def as_pointer(pointer: Any, user: str, writes: bool = False) -> tensor:
         hint = "this argument was passed as None" if pointer is None else "add the offsets to a pointer argument"
         raise error(f"{user} needs a pointer or a tile of pointers, not {describe(pointer)}", hint)
     if writes and pointer.dtype.is_const():
-        raise error(f"{user} cannot store to a constant pointer", "remove the tl.const annotation")
+        raise error(f"{user} writes through a pointer that is marked tl.const", "remove the tl.const annotation")
     return pointer
 
 

@@ -37,7 +37,7 @@ def _spread(args: tuple[Any, ...]) -> tuple[Any, ...]:
 def _grid_query(kind: str, axis: Any) -> tensor:
     axis = static_int(axis, f"the axis of tl.{kind}")
     if axis not in (0, 1, 2):
-        raise error(f"{kind} axis must be 0, 1, or 2 but got {describe(axis)}")
+        raise error(f"tl.{kind} has no axis {describe(axis)}", "a grid's axes are 0, 1 and 2")
     return tensor(builder().emit(kind, I32, (), axis), int32)
 
 
@@ -139,7 +139,7 @@ def expand_dims(input: Any, axis: Any) -> tensor:
     rank = len(x.shape) + len(given)
     axes = [static_axis(axis, rank, "tl.expand_dims") for axis in given]
     if len(set(axes)) != len(axes):
-        raise error(f"tl.expand_dims was given duplicate axes, normalized axes = {axes}")
+        raise error(f"tl.expand_dims is asked for the same axis twice, in {axes}")
     old = iter(x.shape)
     return semantics.reshape(x, within_limit(tuple([1 if axis in axes else next(old) for axis in range(rank)])))
 
