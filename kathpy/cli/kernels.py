@@ -8,13 +8,14 @@ from kathpy.bir.ir import Parameter
 from kathpy.cli.settings import options_for
 from kathpy.compat.names import TRITON_VERSION
 from kathpy.errors import CompileError, KathpyError, Location, UsageError
-from kathpy.frontend import signature, source_modules
 from kathpy.frontend.arguments import Descriptor, Known, Runtime
 from kathpy.frontend.kernel import build_kernel
-from kathpy.frontend.signature_constants import Constants, defined_value
-from kathpy.frontend.source import Project
-from kathpy.frontend.source_bindings import walk
-from kathpy.frontend.source_modules import JitFunction
+from kathpy.frontend.signature import arguments as signature
+from kathpy.frontend.signature.constants import Constants, defined_value
+from kathpy.frontend.source import modules
+from kathpy.frontend.source.bindings import walk
+from kathpy.frontend.source.files import Project
+from kathpy.frontend.source.modules import JitFunction
 from kathpy.frontend.syntax import closest
 from kathpy.runtime.sizes import cdiv, next_power_of_2
 
@@ -23,8 +24,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
 
     from kathpy.cli.flags import Request
-    from kathpy.frontend.signature import Argument
-    from kathpy.frontend.source import SourceFile
+    from kathpy.frontend.signature.arguments import Argument
+    from kathpy.frontend.source.files import SourceFile
 
 _SLOW_LIMITS = (limits.UNROLLED_STEPS, limits.KERNEL_OPS, limits.PYTHON_STEPS)  # not worth reaching for each size
 
@@ -32,7 +33,7 @@ _SLOW_LIMITS = (limits.UNROLLED_STEPS, limits.KERNEL_OPS, limits.PYTHON_STEPS)  
 def read_kernels(request: Request) -> tuple[list[Export], list[str]]:
     """The kernels, and the files that were read for them."""
     shared = {"cdiv": cdiv, "next_power_of_2": next_power_of_2, "__version__": TRITON_VERSION}
-    project = Project(source_modules.triton(request.target, shared))
+    project = Project(modules.triton(request.target, shared))
     ordered, named = signature.parse_signature(request.signatures)
     kernels, notes = _select(project.open(request.path), request.kernels)
     if ordered:

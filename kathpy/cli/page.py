@@ -10,7 +10,7 @@ from html import escape
 
 from kathpy import limits
 from kathpy.cli.stages import listings, notes_of
-from kathpy.frontend.source_text import read_text
+from kathpy.frontend.source.text import read_text
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from kathpy.bir.ir import Parameter
 from kathpy.bir.types import I8
 from kathpy.cli.settings import options_for
 from kathpy.errors import CompileError, Location, UsageError
-from kathpy.frontend.source_text import read_text
+from kathpy.frontend.source.text import read_text
 from kathpy.options import Options
 
 TYPE_CHECKING = False

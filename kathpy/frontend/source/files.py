@@ -14,13 +14,13 @@ import warnings
 
 from kathpy import limits
 from kathpy.errors import CompileError, Location
-from kathpy.frontend import source_modules
 from kathpy.frontend.context import error
 from kathpy.frontend.parameters import parameters_of_tree
 from kathpy.frontend.python import Python, PythonFunction
-from kathpy.frontend.source_bindings import EVERY_NAME, Binding, Bindings, Guard, imported_name, walk
-from kathpy.frontend.source_modules import Foreign, JitFunction, Namespace, autotune, heuristics, jit, unchanged
-from kathpy.frontend.source_text import read_text
+from kathpy.frontend.source import modules
+from kathpy.frontend.source.bindings import EVERY_NAME, Binding, Bindings, Guard, imported_name, walk
+from kathpy.frontend.source.modules import Foreign, JitFunction, Namespace, autotune, heuristics, jit, unchanged
+from kathpy.frontend.source.text import read_text
 from kathpy.frontend.syntax import Origin, dotted_name, too_deep
 
 TYPE_CHECKING = False
@@ -70,7 +70,7 @@ class Project:
         else:
             module = next(filter(None, (self._module_in(folder, first) for folder in self._search_path)), None)
             if module is None:
-                return source_modules.library_module(name)
+                return modules.library_module(name)
         for part in rest:
             is_package = isinstance(module, Package)
             module = self._module_in(module._folder, part) if is_package else getattr(module, part, None)

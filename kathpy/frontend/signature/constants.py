@@ -16,7 +16,7 @@ from kathpy.frontend.arguments import Known
 from kathpy.frontend.constants import unwrap
 from kathpy.frontend.context import error
 from kathpy.frontend.python import Python
-from kathpy.frontend.source_modules import Config, autotune, heuristics
+from kathpy.frontend.source.modules import Config, autotune, heuristics
 from kathpy.frontend.syntax import Origin
 
 TYPE_CHECKING = False
@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-    from kathpy.frontend.signature import Argument
-    from kathpy.frontend.signature_flow import Uses
-    from kathpy.frontend.source_modules import JitFunction
+    from kathpy.frontend.signature.arguments import Argument
+    from kathpy.frontend.signature.flow import Uses
+    from kathpy.frontend.source.modules import JitFunction
 
 ONE_OPEN_SIZE = [1 << power for power in range(13)]
 SEVERAL_OPEN_SIZES = [16, 32, 64]

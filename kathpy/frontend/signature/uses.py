@@ -10,11 +10,11 @@ import _ast as ast
 
 from kathpy import limits
 from kathpy.errors import CompileError
-from kathpy.frontend import signature_calls
 from kathpy.frontend.constants import constexpr
-from kathpy.frontend.signature_flow import FLOAT, INDEX, INEXACT, NOTHING, Flow, Uses, added_terms, merge, tuple_of
-from kathpy.frontend.source_bindings import walk
-from kathpy.frontend.source_modules import JitFunction
+from kathpy.frontend.signature import calls
+from kathpy.frontend.signature.flow import FLOAT, INDEX, INEXACT, NOTHING, Flow, Uses, added_terms, merge, tuple_of
+from kathpy.frontend.source.bindings import walk
+from kathpy.frontend.source.modules import JitFunction
 from kathpy.frontend.syntax import too_deep
 
 TYPE_CHECKING = False
@@ -264,7 +264,7 @@ class _Frame:
         if isinstance(node.func, ast.Attribute):
             owner, name = self.value(node.func.value), node.func.attr
             if owner.thing is None:
-                return signature_calls.call(self.uses, name, [owner, *args], keywords)
+                return calls.call(self.uses, name, [owner, *args], keywords)
             callee = self.attribute(owner, name)
         else:
             callee, name = self.value(node.func), getattr(node.func, "id", "")
@@ -274,7 +274,7 @@ class _Frame:
             return self.analysis.inline(callee.thing, _bind(callee.thing, args, keywords))
         if isinstance(node.func, ast.Name):  # it may have been imported under another name
             name = getattr(callee.thing, "__name__", name)
-        return signature_calls.call(self.uses, name, args, keywords)
+        return calls.call(self.uses, name, args, keywords)
 
 
 def _bind(function: Source, args: Sequence[Flow], keywords: dict[str, Flow]) -> dict[str, Flow]:

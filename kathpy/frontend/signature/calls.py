@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kathpy.frontend.dtypes import dtype
-from kathpy.frontend.signature_flow import COMPUTED, DESCRIPTOR, FLOAT, INDEX, INEXACT, NOTHING, Flow, Uses, merge
+from kathpy.frontend.signature.flow import COMPUTED, DESCRIPTOR, FLOAT, INDEX, INEXACT, NOTHING, Flow, Uses, merge
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,14 +6,14 @@ from kathpy import limits
 from kathpy.errors import CompileError, UsageError
 from kathpy.frontend.arguments import Descriptor, Known, Runtime
 from kathpy.frontend.dtypes import dtype, float32, int32, int64, pointer_type, str_to_ty, tensor_descriptor_type, uint64
-from kathpy.frontend.signature_uses import find_uses
+from kathpy.frontend.signature.uses import find_uses
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
     from kathpy.frontend.function import Source
-    from kathpy.frontend.signature_flow import Terms, Uses
+    from kathpy.frontend.signature.flow import Terms, Uses
 
     Argument = Runtime | Known | Descriptor | None
 

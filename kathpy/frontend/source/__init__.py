@@ -1,0 +1,1 @@
+"""Kernels in files that are read and never run."""
