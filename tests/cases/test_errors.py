@@ -1,13 +1,12 @@
 """Invalid kernels and launches: the error must quote the offending line or name the argument."""
 
-import os
 
 import pytest
 import torch
 import triton
 import triton.language as tl
 
-DEVICE = os.environ.get("CASE_DEVICE", "cpu")
+from tests.cases.tensors import DEVICE
 
 
 def error_text(kernel, *args, **kwargs):
