@@ -50,6 +50,12 @@ def test_each_type_reaches_the_matrix_units(arch, element, tmp_path):
     assemble(ptx_of(kernel), arch, tmp_path)
 
 
+def test_doubles_reach_the_matrix_units(arch, tmp_path):
+    kernel = multiply("f64", 32, 16, 8, 16, num_warps=2)
+    assert "mma" in kinds_in(kernel)
+    assemble(ptx_of(kernel), arch, tmp_path)
+
+
 @pytest.mark.parametrize("seed", seeds(5, 240))
 def test_any_shape_and_order(arch, seed):
     rng = random.Random(f"{arch} {seed}")

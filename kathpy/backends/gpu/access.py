@@ -86,6 +86,8 @@ class Access:
 
     def adopt(self, layout: Layout) -> None:
         """Use `layout`, if that costs less than converting to it. The cache makes up for a scattered load."""
+        if self.op.kind == "atomic" and len(self.vector(layout)) < len(self.vector()):
+            return  # memory takes as long over a narrow atomic as over a wide one
         piece, allowance = (_LINE, 4) if self.op.kind == "load" else (_SECTOR, 1)
         if self._pieces(layout, piece) <= max(self._pieces(self.layout, piece) * allowance, _FEW):
             self.layout = layout

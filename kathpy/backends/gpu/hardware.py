@@ -31,8 +31,8 @@ class MatrixInstruction:
                  a: Fragment, b: Fragment, c: Fragment, is_tf32: bool = False) -> None:
         self.name = name
         self.m, self.n, self.k = shape
-        self.operands = operands  # the elements of a and b, which reach the instruction as i32 words
-        self.accumulator = accumulator  # f32 or i32
+        self.operands = operands  # the elements of a and b, which reach the instruction as i32 words, or as f64
+        self.accumulator = accumulator  # f32, i32 or f64
         self.a, self.b, self.c = a, b, c
         self.is_tf32 = is_tf32  # it ignores the low 13 bits of its f32 operands
 

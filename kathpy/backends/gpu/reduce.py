@@ -12,7 +12,10 @@ from kathpy.backends.gpu.layout import (
     Layout,
     apply,
     axis_bits,
+    bits_between,
     mapped,
+    register_bits,
+    spread,
     without,
 )
 from kathpy.bir.ops import OPS
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
     Items = dict[int, Item]
 
 _WARP_BITS_IN_REGISTERS = 3  # of a reduction; with more warps than that, lanes share the partial results
+_STEPS_OF_A_CONVERSION = 3  # there and back, for one element, counted in shuffles
 
 
 def _zipped(tiles: Sequence[Elements]) -> Items:
@@ -163,18 +167,19 @@ class _Scan(_Combiner):
         return {at: self.after(prefixes[at & ~max(run)], item) for at, item in running.items()}
 
 
-def _layout_for_scan(layout: Layout, axis: Bits, lane_bits: int) -> Layout:
-    """If every register would need its own scan across the lanes, it costs less to give each thread a run."""
-    in_threads = [bit for bit in layout if bit in axis]
-    if axis[:lane_bits] != list(layout[:lane_bits]) or len(axis) - len(in_threads) < 2:
+def _layout_for_scan(layout: Layout, axis: Bits, count: int, lane_bits: int) -> Layout:
+    """Each run of registers is scanned across threads on its own. If runs are many, it pays to make them long."""
+    registers, run = register_bits(layout, count), next((at for at, bit in enumerate(axis) if bit in layout), len(axis))
+    lanes, warps = (sum(bit in axis for bit in part) for part in (layout[:lane_bits], layout[lane_bits:]))
+    if lanes + (warps and 1 << warps) <= _STEPS_OF_A_CONVERSION << run or len(registers) < 2:
         return layout
-    moved = dict(zip(in_threads, axis[-len(in_threads):]))
-    return tuple(moved.get(bit, bit) for bit in layout)
+    others = [bit for bit in bits_between(1, count) if bit not in axis]
+    return spread(others + axis[len(registers):], len(layout))
 
 
 def lower_scan(lowering: Lowering, op: Value) -> None:
     axis = axis_bits(op.args[0].type.shape, op.attr[0])
-    layout = _layout_for_scan(lowering.plan.layout(op), axis, lowering.threads.lane_bits)
+    layout = _layout_for_scan(lowering.plan.layout(op), axis, op.args[0].type.count, lowering.threads.lane_bits)
     items = _zipped([lowering.tiles.whole(arg, layout) for arg in op.args])
     items = _Scan(lowering, op).run(items, layout, axis)
     for result, tile in zip(op.results, _unzipped(items)):

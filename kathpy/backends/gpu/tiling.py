@@ -46,7 +46,8 @@ class Tiling:
             self.layout = self._layout_for_fma(thread_bits)
             return
         warp_bits = thread_bits - log2(hardware.warp_size)
-        self.is_grouped = (hardware.group_mma and allows_groups and self.batches == 1 and 1 << warp_bits >= GROUP_WARPS
+        self.is_grouped = (hardware.group_mma and allows_groups and a.bits < 64 and self.batches == 1
+                           and 1 << warp_bits >= GROUP_WARPS
                            and self.m >= GROUP_WARPS * instruction.m and self.n >= 2 * instruction.n)
         # What is left of these after the warps have taken theirs, each warp goes through in turn.
         self.batch_steps = bits_between(1, self.batches)

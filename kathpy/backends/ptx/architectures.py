@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from kathpy.backends.gpu.hardware import Fragment, Hardware, MatrixInstruction
 from kathpy.backends.gpu.layout import bits_between
-from kathpy.bir.types import BF16, F8E4NV, F8E5, F16, F32, I8, I32, Type
+from kathpy.bir.types import BF16, F8E4NV, F8E5, F16, F32, F64, I8, I32, Type
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kathpy.target import Target
 
-MATRIX_TYPES = {F16: "f16", BF16: "bf16", F32: "tf32", I8: "s8", F8E4NV: "e4m3", F8E5: "e5m2"}
+MATRIX_TYPES = {F16: "f16", BF16: "bf16", F32: "tf32", F64: "f64", I8: "s8", F8E4NV: "e4m3", F8E5: "e5m2"}
 
 
 def _mma(a: Type, b: Type) -> MatrixInstruction:
@@ -25,13 +25,22 @@ def _mma(a: Type, b: Type) -> MatrixInstruction:
     return MatrixInstruction(name, (16, 8, 8 * word), (a, b), accumulator, left, right, result, is_tf32=a is F32)
 
 
-_AMPERE_MMA = tuple(_mma(element, element) for element in (F16, BF16, F32, I8))
+def _double_mma(rows: int) -> MatrixInstruction:
+    lower_half, groups = ((8, 0),) * (rows > 8), ((1, 0), (2, 0), (4, 0))
+    return MatrixInstruction(f"m{rows}n8k4.f64.f64.f64", (rows, 8, 4), (F64, F64), F64,
+                             Fragment(lower_half, ((0, 1), (0, 2), *groups)),
+                             Fragment((), ((1, 0), (2, 0), (0, 1), (0, 2), (0, 4))),
+                             Fragment(((0, 1), *lower_half), ((0, 2), (0, 4), *groups)))
+
+
+_AMPERE_MMA = tuple(_mma(element, element) for element in (F16, BF16, F32, F64, I8))
 _FP8_MMA = tuple(_mma(a, b) for a in (F8E4NV, F8E5) for b in (F8E4NV, F8E5))
 
 _HARDWARE = {
-    "sm_80": Hardware(warp_size=32, shared_bytes=163 * 1024, matrix_instructions=_AMPERE_MMA,
+    "sm_80": Hardware(warp_size=32, shared_bytes=163 * 1024, matrix_instructions=(*_AMPERE_MMA, _double_mma(8)),
                       paired_roundings=(F16, BF16), paired_arithmetic=(F16,), load_matrix=True, async_copies=True),
-    "sm_90a": Hardware(warp_size=32, shared_bytes=227 * 1024, matrix_instructions=_AMPERE_MMA + _FP8_MMA,
+    "sm_90a": Hardware(warp_size=32, shared_bytes=227 * 1024,
+                       matrix_instructions=(*_AMPERE_MMA, *_FP8_MMA, _double_mma(16)),
                        paired_roundings=(F16, BF16, F8E4NV, F8E5), paired_widenings=(F8E4NV, F8E5),
                        paired_arithmetic=(F16, BF16), vector_atomics=(F16, BF16, F32),
                        load_matrix=True, store_matrix=True, async_copies=True, group_mma=True),

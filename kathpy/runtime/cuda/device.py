@@ -18,6 +18,8 @@ _ATTRIBUTES = {"multiprocessor_count": 16, "max_shared_mem": 97, "max_num_regs":
 _CAPABILITY = 75, 76
 _POINTER_DEVICE = 9
 
+_properties: dict[int, dict[str, Any]] = {}
+
 
 class Device:
     """As a context manager, it makes the context that torch and the CUDA runtime use current."""
@@ -25,6 +27,7 @@ class Device:
     def __init__(self, ordinal: int) -> None:
         self.handle = query("cuDeviceGet", c_int, ordinal)
         self.capability = self.attribute(_CAPABILITY[0]), self.attribute(_CAPABILITY[1])
+        self.shared_bytes = self.attribute(_ATTRIBUTES["max_shared_mem"])
         self._context: c_void_p | None = None
 
     def attribute(self, number: int) -> int:
@@ -64,8 +67,12 @@ def devices() -> list[tuple[str, str | None]]:
 
 
 def properties(ordinal: int) -> dict[str, Any]:
-    device = Device(ordinal)
-    return {"capability": device.capability, **{name: device.attribute(number) for name, number in _ATTRIBUTES.items()}}
+    """Asked once: the driver takes milliseconds over the clock rates, and libraries ask on every call."""
+    if ordinal not in _properties:
+        device = Device(ordinal)
+        _properties[ordinal] = {"capability": device.capability,
+                                **{name: device.attribute(number) for name, number in _ATTRIBUTES.items()}}
+    return dict(_properties[ordinal])
 
 
 def device_of(address: int) -> int:

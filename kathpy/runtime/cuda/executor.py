@@ -10,7 +10,7 @@ from kathpy import driver
 from kathpy.backends.ptx.module import entry_name
 from kathpy.bir.module import Module
 from kathpy.errors import ResourceError, ToolchainError
-from kathpy.runtime.cuda.device import Device, properties
+from kathpy.runtime.cuda.device import Device
 from kathpy.runtime.cuda.library import call, failure, library, query
 from kathpy.runtime.errors import ArgumentError
 from kathpy.runtime.executor import Executor, pack_slots
@@ -71,7 +71,7 @@ class CudaExecutor(Executor):
 
     def _compile(self, kernel: CompiledKernel, shared: int) -> c_void_p:
         """The driver keeps its own cache of machine code."""
-        limit = properties(self.ordinal)["max_shared_mem"] if shared else 0
+        limit = self.device.shared_bytes
         if shared > limit:
             raise ResourceError(kernel.function.loc, f"out of resource: shared memory, {shared} bytes needed but the "
                                 f"limit is {limit}", hint="reduce the block sizes or num_stages")

@@ -57,7 +57,7 @@ def failure(status: int, what: str, details: str = "") -> LaunchError:
 
 
 def call(function: str, *arguments: Any) -> None:
-    if status := library()[function](*arguments):
+    if status := getattr(library(), function)(*arguments):
         raise failure(status, f"{function} failed")
 
 

@@ -1,6 +1,6 @@
 """The matrix instructions, written from the tables of NVIDIA's PTX manual and not from the lowering's layouts.
 
-In a warp, lane t belongs to group t // 4 and has place t % 4 in it. Counting depth in 32-bit words:
+In a warp, lane t belongs to group t // 4 and has place t % 4 in it. Counting depth in words, of 32 bits or one f64:
 
     a, word w     row group + 8 (w % 2), depth place + 4 (w // 2)
     b, word w     column group, depth place + 4 w
@@ -15,7 +15,7 @@ from kathpy.backends.ptx.architectures import MATRIX_TYPES
 from kathpy.backends.ptx.simulate.lockstep import WARP, Lockstep, from_bytes, to_bytes
 from kathpy.bir.interpret import Fault, decode, encode
 from kathpy.bir.numbers import normalise
-from kathpy.bir.types import F32, I32
+from kathpy.bir.types import F32, F64, I32
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,11 +47,15 @@ def _numbers(element: Type, data: bytes) -> Elements:
 
 
 def _a_rows(element: Type, words: Elements, first: int) -> Rows:
+    if element is F64:
+        return [word[lane:lane + 4] for word in words for lane in range(first, first + WARP, 4)]
     return [_numbers(element, encode(I32, [words[row // 8 + 2 * (depth // 4)][first + row % 8 * 4 + depth % 4]
                                            for depth in range(8)])) for row in range(16)]
 
 
 def _b_columns(element: Type, words: Elements, first: int) -> Rows:
+    if element is F64:
+        return _a_rows(element, words, first)
     return [_numbers(element, encode(I32, [words[depth // 4][first + 4 * column + depth % 4] for depth in range(8)]))
             for column in range(8)]
 
@@ -102,6 +106,7 @@ class MatrixSimulator(Lockstep):
         self.together(op)
         left, right = (_ELEMENTS[name] for name in op.attr.split(".")[2:])
         total = [list(register) for register in c]
+        a, b = (words if arg.type.shape else [words] for arg, words in zip(op.args, (a, b)))
         for first in self.threads[::WARP]:
             _accumulate(op.type, total, first, _a_rows(left, a, first), _b_columns(right, b, first))
         return total
