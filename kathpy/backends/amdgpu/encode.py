@@ -193,6 +193,6 @@ class _Encoder:
     def format_buffer(self, line: Line, opcode: int) -> tuple[int, int]:
         bits = 0x38 << 26 | opcode << 18 | line.offset | sum(_BUFFER_BITS[modifier] for modifier in line.modifiers)
         if line.ins:
-            data, _, descriptor, offset = [*line.outs, *line.ins]
+            data, (descriptor, offset) = (line.outs or line.ins)[0], line.ins[-2:]
             bits |= self.source(offset) << 56 | descriptor.first // 4 << 48 | _vector(data) << 40
         return bits, 2

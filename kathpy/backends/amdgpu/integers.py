@@ -136,8 +136,7 @@ def _as_product(s: Selector, value: Value) -> tuple[str, Word, Word] | None:
     constants = [] if value.kind == "mul" else [1 << value.attr if value.kind == "shl_by" else 1]
     for name, extension, limit in ("v_mad_i64_i32", "sext", 2**31), ("v_mad_u64_u32", "zext", 2**32):
         if all(x.kind == extension or s.facts.bound(x) < limit for x in factors) and sum(constants) < limit:
-            x, y = [*map(s.word, factors), *constants]
-            return name, x, y
+            return name, s.word(factors[0]), constants[0] if constants else s.word(factors[1])
     return None
 
 
