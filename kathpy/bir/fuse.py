@@ -15,14 +15,16 @@ from kathpy.bir.rewrite import Rewriter
 from kathpy.bir.rules import is_const
 
 
-def fuse_sums(function: Function, multiply_add: bool) -> Function:
-    return prune(_Fuse(function, multiply_add).run())
+def fuse_sums(function: Function, multiply_add: bool, fp8_dots: bool = True) -> Function:
+    """`fp8_dots` is false where such a dot keeps its accumulator in fewer bits than a separate sum would."""
+    return prune(_Fuse(function, multiply_add, fp8_dots).run())
 
 
 class _Fuse(Rewriter):
-    def __init__(self, old: Function, multiply_add: bool) -> None:
+    def __init__(self, old: Function, multiply_add: bool, fp8_dots: bool) -> None:
         super().__init__(old)
         self.multiply_add = multiply_add
+        self.fp8_dots = fp8_dots
         self.uses = count_uses(old)
 
     def visit(self, op: Value) -> None:
@@ -38,7 +40,8 @@ class _Fuse(Rewriter):
             if product.kind not in ("dot", "mul") or self.uses[product] != 1 or product.block is not op.block:
                 continue
             x, y, z = self.get(product.args[0]), self.get(product.args[1]), self.get(addend)
-            if product.kind == "dot" and op.kind == "add" and is_const(product.args[2], 0):
+            is_allowed = self.fp8_dots or not (x.type.is_float and x.type.bits == 8)
+            if product.kind == "dot" and op.kind == "add" and is_const(product.args[2], 0) and is_allowed:
                 b.loc = product.loc
                 return b.emit("dot", op.type, (x, y, z), product.attr)
             if product.kind == "mul" and self.multiply_add and op.type.is_float:

@@ -50,6 +50,12 @@ def test_each_type_reaches_the_matrix_units(arch, element, tmp_path):
     assemble(ptx_of(kernel), arch, tmp_path)
 
 
+def test_a_sum_of_fp8_dots_is_kept_out_of_the_imprecise_accumulator(monkeypatch):
+    monkeypatch.setenv("KATHPY_TARGET", "sm_90a")
+    function = lowered(multiply("f8e5", 64, 16, 32, 64, (False, True)))
+    assert {op.args[2].kind for op in function.body.walk() if op.kind == "group_mma"} == {"const"}
+
+
 def test_doubles_reach_the_matrix_units(arch, tmp_path):
     kernel = multiply("f64", 32, 16, 8, 16, num_warps=2)
     assert "mma" in kinds_in(kernel)
@@ -150,6 +156,13 @@ def test_a_loop_reads_what_its_last_trip_stored(arch):
     m[0] = np.roll(np.eye(16), 1, 0) * 2
     powers[(1,)](m, 3)
     np.testing.assert_array_equal(m[3], np.roll(np.eye(16), 4, 0) * 16)
+
+
+def test_a_stage_gives_way_where_triton_would_fit(monkeypatch):
+    monkeypatch.setenv("KATHPY_TARGET", "sm_80")
+    a, c = np.zeros((128, 128), "f2"), np.zeros((128, 128), "f4")
+    kernel = matmul.warmup(a, a, c, 128, 128, 1, 128, 1, 128, 128, 128, grid=(1,), num_warps=8, num_stages=3)
+    assert lowered(kernel).attrs["shared_bytes"] == 2 * 2 * a.nbytes
 
 
 def test_too_many_stages_are_refused(arch):

@@ -55,8 +55,7 @@ def lower(function: Function, hardware: Hardware, options: Options) -> Function:
             break
         # A pipeline gives up a stage to make room for our own buffers, but not to hide a request that is too large.
         most_stages = max((pipeline.stages for pipeline in lowering.pipelines if pipeline.rings), default=1) - 1
-        if not most_stages or any(pipeline.bytes_per_stage() * (pipeline.stages - 1) > hardware.shared_bytes
-                                  for pipeline in lowering.pipelines):
+        if not most_stages or any(each.bytes_asked_for() > hardware.shared_bytes for each in lowering.pipelines):
             raise ResourceError(function.loc, f"out of resource: shared memory, {needed} bytes needed but the limit "
                                 f"is {hardware.shared_bytes}", hint="reduce the block sizes or num_stages")
     place_barriers(lowering.new)

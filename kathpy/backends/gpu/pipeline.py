@@ -173,8 +173,11 @@ class Pipeline:
                 and all(source in self.rings and can_read(self.lowering, dot, side, self.rings[source])
                         for side, source in enumerate(sources)))
 
-    def bytes_per_stage(self) -> int:
-        return sum(ring.buffer.size for ring in self.rings.values()) // self.stages
+    def bytes_asked_for(self) -> int:
+        """The least that these stages take in Triton, which spends some on any load that an address comes from."""
+        is_indirect = any(value.kind == "load" for value in self.copier.needed)
+        slots = (self.stages - 1) // (2 if is_indirect else 1)
+        return sum(ring.buffer.size for ring in self.rings.values()) // self.stages * slots
 
     def _copy(self, trips: int, slot: Value) -> None:
         self.copier.run(self.counter, trips, lambda load, exists:

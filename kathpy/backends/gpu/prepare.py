@@ -27,7 +27,7 @@ _TF32_BITS = -1 << 13
 
 
 def prepare(function: Function, hardware: Hardware, options: Options) -> Function:
-    function = fuse_sums(function, options.fuse_multiply_add)
+    function = fuse_sums(function, options.fuse_multiply_add, fp8_dots=not hardware.group_mma)
     if not any(op.kind in ("dot", "gather") for op in function.body.walk()):
         return function
     return prune(_Prepare(function, hardware, options).run())
