@@ -13,7 +13,7 @@ from kathpy.bir.prune import prune
 from kathpy.bir.rewrite import Rewriter
 from kathpy.diff.report import Comparison, Output, Report, Row, measure
 from kathpy.diff.tolerance import Dataflow
-from kathpy.errors import KathpyError, ToolchainError
+from kathpy.errors import CompileError, KathpyError, ToolchainError
 from kathpy.runtime import emulated
 from kathpy.runtime.emulated.storage import Region, invents_addresses, regions_of
 from kathpy.runtime.kernel import CompiledKernel
@@ -109,6 +109,9 @@ class Replayer:
         for arch, executor in self.executors.items():
             try:
                 results = self._replay(launch, executor, before)
+            except CompileError as error:  # such as a tile too large for a GPU's shared memory
+                comparison.refused[arch] = error.message
+                continue
             except KathpyError as error:
                 comparison.rows.append(Row("", arch, str(error)))
                 continue

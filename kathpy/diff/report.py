@@ -44,7 +44,10 @@ class Output:
 
 
 class Row:
-    """One output on one target. Errors are relative; `problem` is empty if all are within the tolerance."""
+    """One output on one target. Errors are relative; `problem` is empty if all are within the tolerance.
+
+    A row without an output stands for a launch that failed on its target.
+    """
 
     def __init__(self, output: str, target: str, problem: str = "") -> None:
         self.output, self.target, self.problem = output, target, problem
@@ -56,10 +59,12 @@ class Row:
         return not self.problem or self.allowance.is_racy
 
     def cells(self) -> tuple[str, ...]:
+        if not self.output:
+            return "-", self.target, *"-----", "FAILED"
         allowed = f"{self.allowance.tolerance:.2g} ({self.allowance.kind})" if self.allowance.tolerance else "exact"
         verdict = "ok" if not self.problem else "depends on the order of atomics" if self.ok else "DIFFERS"
         numbers = (f"{number:.3g}" for number in (self.max_error, self.mean_error, self.max_ulps, self.mean_ulps))
-        return self.output, self.target, *(numbers if self.output else "----"), allowed, verdict
+        return self.output, self.target, *numbers, allowed, verdict
 
 
 def measure(output: Output, target: str, got: bytes, allowance: Allowance) -> Row:
@@ -91,10 +96,12 @@ def _spacing(number: float, element: Type) -> float:
 
 
 class Comparison:
-    """One launch. If it could not be replayed, `skipped` says why."""
+    """One launch. If it could not be replayed, `skipped` says why; `refused` does for each target that could not
+    compile it."""
 
     def __init__(self, kernel: str, grid: Sequence[int], rows: Sequence[Row] = (), skipped: str = "") -> None:
         self.kernel, self.grid, self.rows, self.skipped = kernel, tuple(grid), list(rows), skipped
+        self.refused: dict[str, str] = {}
 
     @property
     def ok(self) -> bool:
@@ -102,12 +109,15 @@ class Comparison:
 
     def __str__(self) -> str:
         title = f"{self.kernel}[{', '.join(map(str, self.grid))}]"
+        notes = [f"  not run on {arch}: {why}" for arch, why in self.refused.items()]
         if not self.rows:
-            return f"{title}: not compared: {self.skipped or 'it writes nothing'}"
+            why = self.skipped or ("no target compiles it" if notes else "it writes nothing")
+            return "\n".join([f"{title}: not compared: {why}", *notes])
         table = [_HEADINGS, *(row.cells() for row in self.rows)]
         widths = [max(map(len, column)) for column in zip(*table)]
         lines = ["  " + "  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
-        return "\n".join([title, *lines, *(f"  {row.target}: {row.problem}" for row in self.rows if not row.ok)])
+        problems = [f"  {row.target}: {row.problem}" for row in self.rows if not row.ok]
+        return "\n".join([title, *lines, *notes, *problems])
 
 
 class Report:

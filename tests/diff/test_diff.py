@@ -8,7 +8,9 @@ import pytest
 
 import kathpy
 import kathpy.language as tl
+from kathpy import driver
 from kathpy.diff import compare
+from kathpy.errors import ResourceError
 from kathpy.target import TARGETS, host_archs
 from tests.runtime.stand_in import python, write
 from tests.support import faults
@@ -122,6 +124,24 @@ def test_repeats_and_launches_that_cannot_be_replayed(capfd):
     assert (len(report.launches), cell[0], capfd.readouterr().out.count("seen")) == (2, 3, 3)
     report = compare(lambda: through_table[(1,)](array("q", cell.buffer_info()[:1])), NATIVE)
     assert cell[0] == 9 and not report.ok and "not compared: it makes pointers from numbers" in str(report)
+
+
+def test_a_target_that_refuses_a_kernel_is_not_a_difference_but_one_that_crashes_is(monkeypatch):
+    @kathpy.jit
+    def kernel(p, offset):
+        tl.store(p + tl.arange(0, 2) * offset, 1, mask=tl.arange(0, 2) < 1)
+
+    def refuse(function, target, options):
+        raise ResourceError(None, "out of resource")
+
+    need_target("rv64gc")
+    monkeypatch.setenv("KATHPY_DISABLE_CACHE", "1")
+    monkeypatch.setitem(driver.GPU_STAGES, "lower", refuse)
+    report = compare(lambda: kernel[(1,)](array("i", [0]), 2**58), ["rv64gc", "sm_80"])
+    assert report.ok and "not run on sm_80: out of resource" in str(report)
+    faults.dropped_mask(monkeypatch, "rv64gc")
+    report = compare(lambda: kernel[(1,)](array("i", [0]), 2**58), ["rv64gc"])
+    assert not report.ok and "FAILED" in str(report) and "SIGSEGV" in str(report)
 
 
 SCRIPT = """
