@@ -97,6 +97,15 @@ def test_errors_are_the_compilers(monkeypatch):
     assert texts[0] == texts[1]
 
 
+def test_a_breakpoint_in_compiled_code_says_what_to_set():
+    @kathpy.jit
+    def kernel():
+        breakpoint()
+
+    with pytest.raises(kathpy.CompileError, match="KATHPY_INTERPRET=1"):
+        kernel[(1,)]()
+
+
 @kathpy.jit
 def _read(p, at):
     return tl.load(p + at)

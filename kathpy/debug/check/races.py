@@ -174,14 +174,14 @@ class Races:
         found = self._cells(site, plane)
         if found is None:
             return
-        stamps = self._stamps(*found)
 
-        def conflicts() -> Value:
+        def conflicts(stamps: Value) -> Value:
             foreign = self._is_foreign(stamps)
             return b.and_(foreign, b.eq(b.and_(stamps, 1), 0)) if site in self.protocol.orderings else foreign
 
         def report() -> None:
-            is_race = conflicts()
+            stamps = self._stamps(*found)  # again, or the quick path would copy them to outlast the record's stores
+            is_race = conflicts(stamps)
             if self.protocol.orders:
                 is_race = b.and_(is_race, b.not_(self._is_ordered(stamps, is_race)))
             if site.op.kind == "store":
@@ -189,7 +189,7 @@ class Races:
             self.recorder.fail(site, record.RACE, is_race, lambda: [
                 b.resize(self.origins.of(site.pointer), I64), self._address(site), b.resize(stamps, I64)])
 
-        self.recorder.if_any(conflicts(), report)
+        self.recorder.if_any(conflicts(self._stamps(*found)), report)
 
     def _repeats(self, site: Site) -> Value:
         """Which lanes store again what a store of this launch has left."""

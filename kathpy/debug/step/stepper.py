@@ -37,8 +37,8 @@ def run_marked(function: Function, script: Script, values: Sequence[Any], grid: 
                target: Target, options: Options, arguments: Mapping[str, range]) -> None:
     """Run every program, axis 0 fastest."""
     interpreter = _PausingInterpreter(script, memory, grid)
-    with LiveBuild(interpreter, target, options, arguments) as build:
-        interpreter.build = build
+    build = interpreter.build = LiveBuild(interpreter, target, options, arguments)
+    with build:
         for z, y, x in product(*map(range, reversed(interpreter.grid))):
             interpreter.program = x, y, z
             build.enter_program()
@@ -103,13 +103,12 @@ class _Activation:
 class Stepper:
     """What the code of `frames` reads: `exhaust`, `calls`, and the `statement` that runs next."""
 
-    exhaust = any
-
     def __init__(self, interpreter: _PausingInterpreter, marks: Iterator[Value]) -> None:
         self._interpreter, self._marks = interpreter, marks
         self._stack: list[_Activation] = []
         self.statement = _NO_STATEMENT
         untraced = zip(iter(sys.gettrace, False), map(sys.settrace, repeat(None)))
+        self.exhaust = any  # `eval` gives None
         self.calls = starmap(eval, starmap(self._advance, untraced))
 
     def _advance(self, tracer: Any, _: None) -> tuple[Any, ...]:

@@ -66,7 +66,7 @@ class _Layout:
         protocol, count = survey.protocol, len(values)
         self.stamps = programs << protocol.program_shift
         regions = []
-        for span, positions in merged(allowed) if programs > 1 else ():
+        for span, positions in merged(allowed):
             members = sum(1 << at for at in positions)
             if members & protocol.written and members & protocol.plain:
                 grain = gcd(*[gcd(survey.grains[at], values[at] - span.start) for at in positions])
@@ -94,6 +94,7 @@ class Checked:
         self.survey, self.checks, self.prepare = Survey(function), checks, prepare
         self.waits = may_wait(function)  # perhaps for a later program, so they cannot run in order
         self.header = 8 * record.evidence_slot(len(self.survey.sites))
+        self.no_shadow = _Layout(self.survey, (), {}, 1)
         self.variants: dict[Hashable, Run] = {}
 
     def variant(self, layout: _Layout) -> Run:
@@ -107,7 +108,8 @@ class Checked:
     def run(self, grid: Grid, values: Sequence[Any], extents: Mapping[int, Extent]) -> None:
         survey, programs = self.survey, grid[0] * grid[1] * grid[2]
         allowed = {at: extent.allowed("storage" in self.checks) for at, extent in extents.items()}
-        layout = _Layout(survey, values, allowed if "races" in self.checks else {}, programs)
+        may_race = programs > 1 and "races" in self.checks
+        layout = _Layout(survey, values, allowed, programs) if may_race else self.no_shadow
         run, shadow = self.variant(layout), layout.take_shadow()
         has_orders = layout.size and survey.protocol.orders
         orders = _Pages(8 * (races.ADDRESS_SETS + races.PROGRAM_SLOTS * programs)) if has_orders else shadow

@@ -1,0 +1,22 @@
+"""The stress cases pass when interpreted, and neither they nor the workloads raise an alarm when checked."""
+
+import pytest
+
+from tests.runtime.stand_in import ROOT, python
+
+pytest.importorskip("torch")
+PYTEST = "-m", "pytest", "-q", "-p", "no:cacheprovider", "-W", "error::kathpy.UndefinedValueWarning", "tests/cases"
+
+
+def test_the_cases_when_checked():
+    python(*PYTEST, cwd=ROOT, timeout=600, KATHPY_CHECK=1)
+
+
+def test_the_cases_when_interpreted():
+    python(*PYTEST, "-k", "not a_million_elements", cwd=ROOT, timeout=600, KATHPY_INTERPRET=1)
+
+
+def test_the_workloads_when_checked():
+    pytest.importorskip("numpy")
+    lines = python(ROOT / "benchmarks" / "checks.py", "--quick", timeout=600, KATHPY_VERIFY=0).stdout.splitlines()
+    assert len(lines) > 8
