@@ -147,6 +147,20 @@ def test_masked_elements_still_count_in_a_reduction(n):
     assert out.tolist() == [sum(value * 2 + 1 for value in row), 9]
 
 
+@pytest.mark.parametrize("first, n", [(0, 0), (0, 130), (-200, 56), (5, 900), (2**31 - 100, 2**31 - 50)])
+def test_where_under_a_bound_holds_on_both_sides_of_it(first, n):
+    @kathpy.jit
+    def kernel(out, first, n):
+        i = tl.arange(0, 256)
+        inside = first + i <= n
+        tl.store(out + i[:, None] * 256 + i[None, :], tl.where(inside[None, :], 1, 0) + tl.where(inside[:, None], 2, 0))
+
+    out = array("i", [9]) * 256**2
+    kernel[(1,)](out, first, n)
+    inside = [(first + i + 2**31) % 2**32 - 2**31 <= n for i in range(256)]
+    assert out.tolist() == [2 * row + column for row in inside for column in inside]
+
+
 def test_max_of_nothing_but_nan_is_nan():
     @kathpy.jit
     def kernel(x, out):

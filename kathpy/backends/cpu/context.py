@@ -172,6 +172,12 @@ class Context:
 
     def _extent(self, limit: Limit) -> Value:
         """At least one granule, and the whole axis if the index wraps around."""
+        b = self.b
+        last = b.smax(b.add(self.count_within(limit, if_wrapped=limit.length), -1), 0)
+        return b.add(b.or_(last, self.granule(limit) - 1), 1)
+
+    def count_within(self, limit: Limit, if_wrapped: int) -> Value:
+        """How many elements, from the first on, are within a limit."""
         b, length = self.b, limit.length
 
         def has_room(first: Value) -> Value:
@@ -184,7 +190,7 @@ class Context:
                 first, rises = b.resize(first, I64), b.and_(rises, has_room(first))
             else:
                 first = b.add(first, self.scalar(added))
-        bound, granule = self.scalar(limit.bound), self.granule(limit)
-        last = b.select(b.slt(first, bound), b.add(b.sub(bound, first), limit.inclusive - 1), 0)
-        last = b.select(b.and_(rises, has_room(first)), b.binary("umin", last, length - 1), length - 1)
-        return b.add(b.resize(b.or_(last, granule - 1), I64), 1)
+        bound = self.scalar(limit.bound)
+        count = b.add(b.binary("umin", b.sub(bound, first), length - limit.inclusive), int(limit.inclusive))
+        count = b.select(b.compare("sle" if limit.inclusive else "slt", first, bound), count, 0)
+        return b.resize(b.select(b.and_(rises, has_room(first)), count, if_wrapped), I64, signed=False)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from kathpy.backends.cpu.axes import NO_AXIS, follow, replaced, source_axes
 from kathpy.backends.cpu.views import split_constant, spread
-from kathpy.bir.types import I32, I64
+from kathpy.bir.types import I1, I32, I64
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Container
 
     from kathpy.backends.cpu.context import Context
     from kathpy.backends.cpu.views import Index, View
@@ -24,6 +24,7 @@ class Elements:
         self.scalar = scalar or context.scalar
         self.floor = context.b.block  # loads are hoisted as far as here
         self.spans: dict[View, View] = {}  # the span in hand, of each view that has two
+        self.true_in_vectors: Container[Value] = ()  # comparisons, in the part of a row that is within their limits
         self._known: dict[tuple[Value, Index, int], Value] = {}
 
     def vector(self, tile: Value, index: Index, axis: int) -> Value:
@@ -34,6 +35,8 @@ class Elements:
         if not index or tile.kind == "splat" or tile.kind == "const":
             return self.scalar(tile)
         key = tile, index, axis if self.lanes > 1 else NO_AXIS
+        if key[2] != NO_AXIS and tile in self.true_in_vectors:
+            return self.context.b.const(I1, 1)
         found = self._known.get(key)
         if found is None or found.block is not None and not found.block.is_open:
             view = self.context.view(tile)

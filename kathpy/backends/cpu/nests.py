@@ -9,14 +9,14 @@ from kathpy.backends.cpu.axes import NO_AXIS, inner_axis, is_turn, long_axes, re
 from kathpy.backends.cpu.context import MOST_VECTORS
 from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.views import Panels, View
-from kathpy.bir.types import I1
+from kathpy.bir.types import I1, I64
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from kathpy.backends.cpu.context import Context
-    from kathpy.backends.cpu.demand import Need
+    from kathpy.backends.cpu.demand import Limit, Need
     from kathpy.backends.cpu.plan import Recipe
     from kathpy.backends.cpu.views import Index
     from kathpy.bir.ir import Value
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     Trip = Callable[..., Sequence[Value] | None]  # (the index of each vector, *carried) -> carried
 
+_LIGHT = 32  # instructions for each vector, below which a comparison and a select are worth saving
 INDEPENDENT = "elementwise"  # the attr of a loop in whose trips no load reads what a store wrote
 
 
@@ -58,9 +59,12 @@ class Nest:
         self.extents = context.extents(shape, need)
         self.cost, bits = 0, 32
         self.views = [output] if output else []
+        self.bounds: dict[Value, Limit] = {}
         for tile in dict.fromkeys(tiles):
             recipe = self._recipe(tile)
             self.cost, bits = self.cost + recipe.cost, max(bits, recipe.bits)
+            self.bounds.update({compare: limit for compare, limit in recipe.bounds.items()
+                                if compare.type.shape[-1:] == shape[self.axis:]})
             self.views += [context.views[leaf] for leaf in recipe.leaves if leaf in context.views]
         limit = need[self.axis] if shape else None
         whole = min(shape[self.axis], context.granule(limit) if limit else context.chunk) if shape else 1
@@ -98,6 +102,11 @@ class Nest:
             return trip([replaced(row, self.axis, b.add(column, k)) for k in range(0, step, self.lanes)], *carried)
 
         def over(start: Value, stop: Value, carried: Sequence[Value]) -> Sequence[Value]:
+            within = self._within_bounds(step)
+            if within is not None:  # there `tl.where(col < n, x, 0)` is just `x`
+                self.elements.true_in_vectors = self.bounds
+                carried = b.loop(start, b.smin(stop, within), step, carried, one_trip, INDEPENDENT)
+                self.elements.true_in_vectors, start = (), b.smax(start, within)
             return b.loop(start, stop, step, carried, one_trip, INDEPENDENT)
 
         two_spans = [view for view in dict.fromkeys(self.views) if view.split is not None]
@@ -124,6 +133,17 @@ class Nest:
 
         state = b.repeat([context.zero, *span_from(None), *initial], lambda start, *_: b.slt(start, extent), span)
         return state[2 + len(two_spans):]
+
+    def _within_bounds(self, step: int) -> Value | None:
+        """How many columns are within all the bounds in the nest, if a loop of their own would pay."""
+        context, length = self.context, self.shape[self.axis]
+        is_worth_it = self.bounds and self.lanes > 1 and length >= 4 * step and self.cost <= _LIGHT
+        if not is_worth_it or not context.options.enabled("trim"):
+            return None
+        within = context.b.const(I64, length)
+        for limit in self.bounds.values():
+            within = context.b.smin(within, context.count_within(limit, if_wrapped=0))
+        return context.b.and_(within, -step)
 
     def each(self, body: Callable[[Index], object]) -> None:
         """Run `body` at the start of every vector."""

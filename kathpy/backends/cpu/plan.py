@@ -11,7 +11,7 @@ that reader is a store, the store tests for overlap at run time.
 from __future__ import annotations
 
 from kathpy.backends.cpu.axes import is_elementwise, is_regrouping, is_turn, is_uniform, long_axes
-from kathpy.backends.cpu.demand import Demand
+from kathpy.backends.cpu.demand import Demand, Limit
 from kathpy.backends.cpu.linear import may_be_linear
 from kathpy.backends.cpu.order import Order
 from kathpy.backends.cpu.prepare import SOURCES
@@ -42,13 +42,14 @@ def carried_operands(op: Value) -> tuple[Value, ...]:
 
 
 class Recipe:
-    __slots__ = ("leaves", "cost", "bits", "widest")
+    __slots__ = ("leaves", "cost", "bits", "widest", "bounds")
 
     def __init__(self, tile: Value, leaves: dict[Value, bool], cost: int = 0) -> None:
         self.leaves = leaves  # the stored tiles under it, and whether each is read only at the tile's own index
         self.cost = cost  # a rough count of instructions
         self.bits = tile.type.bits  # the widest element that is computed in vectors
         self.widest = tile.type.bits  # the widest of all
+        self.bounds: dict[Value, Limit] = {}  # the comparisons in it that are true up to a limit
 
 
 class Plan:
@@ -93,9 +94,12 @@ class Plan:
         if op not in self._recipes:
             recipe = self._recipes[op] = Recipe(op, {}, _own_cost(op))
             aligned = is_elementwise(op)
+            if op.kind in ("slt", "sle"):
+                recipe.bounds.update((op, limit) for _, limit in self.demand.limits_in(op))
             for arg in op.args:
                 part = self.recipe(arg)
                 recipe.cost = min(recipe.cost + part.cost, 1000)
+                recipe.bounds.update(part.bounds)
                 recipe.widest = max(recipe.widest, part.widest)
                 if op.kind != "broadcast" or arg.type.shape[-1] == op.type.shape[-1]:
                     recipe.bits = max(recipe.bits, part.widest if is_turn(op) else part.bits)

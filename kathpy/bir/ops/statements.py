@@ -65,7 +65,8 @@ def _check_grid_query(v: Value) -> bool:
 
 
 # Memory never holds `i1`. A masked-off element touches no memory.
-op("load", _check_load, effect=READS)  # pointer [, mask, other]; attr: None, or "volatile"
+# attr: None; "volatile"; or, for KATHPY_CHECK alone, "unfilled" if the source gave a mask and no `other`
+op("load", _check_load, effect=READS)  # pointer [, mask, other]
 op("store", _check_store, effect=WRITES)  # pointer, data [, mask]
 # Both give the old value, and an atomic gives 0 where it is masked off.
 op("atomic", _check_atomic, effect=WRITES)  # pointer, data [, mask]; attr: (operation, sem, scope)
