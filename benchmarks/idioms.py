@@ -195,7 +195,7 @@ def rms_norm(M, N):
 
 @idiom((2048, 1000), quick=(9, 45))
 def scale_backward(M, N):
-    x, gain, dy, dx, dgain = randn(M, N), randn(N), randn(M, N), randn(M, N), randn(N, dtype=torch.float32)
+    x, gain, dy, dx, dgain = (randn(*shape, dtype=torch.float32) for shape in ((M, N), (N,), (M, N), (M, N), (N,)))
     return Case(lambda **c: kernels.scale_backward[(cdiv(M, 8),)](x, gain, dy, dx, dgain.zero_(), M, N, 8,
                                                                   next_power_of_2(N), **c),
                 ONE_ROW, [dx, dgain], lambda: [dy.double() * gain.double(), (dy.double() * x.double()).sum(0)],

@@ -165,6 +165,13 @@ def test_a_stage_gives_way_where_triton_would_fit(monkeypatch):
     assert lowered(kernel).attrs["shared_bytes"] == 2 * 2 * a.nbytes
 
 
+def test_an_accumulator_that_fills_the_registers_gets_them_all(monkeypatch, tmp_path):
+    monkeypatch.setenv("KATHPY_TARGET", "sm_90a")
+    x = np.zeros((256, 128))
+    kernel = matmul.warmup(x, x, x, 16, 16, 1, 128, 1, 256, 128, 4, grid=(1,), num_warps=16, num_stages=1)
+    assert "Used 128 registers" in assemble(ptx_of(kernel), "sm_90a", tmp_path)
+
+
 def test_too_many_stages_are_refused(arch):
     with pytest.raises(ResourceError, match="shared memory"):
         multiply("f16", 128, 128, 128, 256, num_stages=8, num_warps=8)

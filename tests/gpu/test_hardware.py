@@ -83,6 +83,25 @@ def test_autotune_skips_what_does_not_fit(torch):
     assert tuned.best_config.num_stages == 2 and c.unique().tolist() == [128]
 
 
+def test_a_kernel_that_was_given_too_few_registers_is_compiled_again(torch, monkeypatch):
+    monkeypatch.setattr("kathpy.backends.ptx.module._must_spill", lambda function: False)
+    monkeypatch.setenv("KATHPY_DISABLE_CACHE", "1")
+    a, b = (torch.randint(-3, 4, shape, device="cuda").double() for shape in ((256, 67), (67, 128)))
+    c = a.new_zeros(256, 128)
+    kernel = matmul[(1,)](a, b, c, 67, 67, 1, 128, 1, 256, 128, 32, num_warps=16, num_stages=2)
+    assert kernel.n_regs == 128 and torch.equal(c, a @ b)
+
+
+def test_inline_ptx_that_the_driver_rejects_shows_its_reason(torch):
+    with pytest.raises(kathpy.LaunchError, match="(?s)cannot load the kernel.*nonsense"):
+        rejected[(1,)](torch.zeros(1, device="cuda"))
+
+
+@kathpy.jit
+def rejected(x):
+    tl.store(x, tl.inline_asm_elementwise("nonsense $0, $1;", "=f,f", [tl.load(x)], tl.float32, True, 1))
+
+
 @kathpy.jit
 def inline(x, bytes_, halves, out):
     at = tl.arange(0, 512)

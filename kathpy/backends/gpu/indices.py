@@ -36,7 +36,7 @@ def _extended(b: Builder, op: Value, xs: Registers) -> list[Value] | None:
     while source.kind in VIEWS:
         source = source.args[0]
     pairs = _split(xs) if source.kind == "iota" else None
-    return pairs and [b.add(b.cast(op.kind, shared, op.type.element), constant) for shared, constant in pairs]
+    return [b.add(b.cast(op.kind, shared, op.type.element), constant) for shared, constant in pairs] if pairs else None
 
 
 def _sum(b: Builder, op: Value, xs: Registers, ys: Registers) -> list[Value] | None:

@@ -216,7 +216,8 @@ class Pipeline:
             self._mark_rings(AFTER_WRITE)
         for load, ring in self.rings.items():
             self.lowering.tiles.hold_in_ring(load, ring.slot(self.slot))
-            self._note(load, f"copied into shared memory {self.stages - 1} trips ahead")
+            lead = "one trip" if self.stages == 2 else f"{self.stages - 1} trips"
+            self._note(load, f"copied into shared memory {lead} ahead")
         for load, words in self.words.items():
             hold_words(self.lowering, load, words)
             self._note(load, "loaded into registers one trip ahead")

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from kathpy.options import Options
     from kathpy.target import Target
 
+_REGISTER_FILE, _MOST_REGISTERS, _WORKING_REGISTERS = 65536, 255, 24
+_ALL_REGISTERS = ".minnctapersm 1"
 _PROTOTYPES = {
     "vprintf": ".extern .func (.param .b32 status) vprintf(.param .b64 format, .param .b64 values);",
     "__assertfail": ".extern .func __assertfail(.param .b64 message, .param .b64 file, .param .b32 line, "
@@ -25,6 +27,23 @@ def entry_name(name: str) -> str:
     """A kernel's name in PTX, which takes only ASCII and keeps a few names for itself."""
     spelled = "".join(c if c.isascii() and (c.isalnum() or c == "_") else f"${ord(c):x}$" for c in name)
     return spelled + "$" if spelled in ("_", "WARP_SZ", "function_name", "inlined_at", *_PROTOTYPES) else spelled
+
+
+def _must_spill(function: Function) -> bool:
+    """Whether a loop carries nearly all the registers that a thread can have.
+
+    Unless it is told to take them all, the driver's compiler may then give up and use 32, which is
+    slow, and which CUDA 13.0 has been seen to get wrong.
+    """
+    carried = max((sum(result.type.count * (result.type.bits // 32) for result in op.results)
+                   for op in function.body.walk() if op.kind in ("for", "while")), default=0)
+    return carried + _WORKING_REGISTERS > min(_REGISTER_FILE // function.attrs["threads"], _MOST_REGISTERS)
+
+
+def with_all_registers(text: bytes) -> bytes:
+    """The text of one kernel, for when `_must_spill` turns out to have missed it."""
+    directive = _ALL_REGISTERS.encode()
+    return text if directive in text else text.replace(b"\n.reqntid", b"\n" + directive + b"\n.reqntid", 1)
 
 
 class ModuleText:
@@ -62,8 +81,9 @@ class ModuleText:
         declared = [f"    .param .b{8 * size} {parameter}" for parameter, size in zip(parameters, sizes)]
         shared = function.attrs["shared_bytes"]
         return [f"// {name}: block size {threads} x 1 x 1, {shared} bytes of dynamic shared memory",
-                f".visible .entry {name}(", ",\n".join(declared), ")", f".reqntid {threads}, 1, 1", "{",
-                *Printer(self, function).run(parameters, sizes), "}", ""]
+                f".visible .entry {name}(", ",\n".join(declared), ")", f".reqntid {threads}, 1, 1",
+                *[_ALL_REGISTERS] * _must_spill(function),
+                "{", *Printer(self, function).run(parameters, sizes), "}", ""]
 
 
 def assemble(functions: Sequence[Function], target: Target, options: Options) -> str:

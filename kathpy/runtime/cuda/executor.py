@@ -7,7 +7,7 @@ import sys
 from ctypes import byref, c_float, c_int, c_void_p
 
 from kathpy import driver
-from kathpy.backends.ptx.module import entry_name
+from kathpy.backends.ptx.module import entry_name, with_all_registers
 from kathpy.bir.module import Module
 from kathpy.errors import ResourceError, ToolchainError
 from kathpy.runtime.cuda.device import Device
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 # Numbers from the driver's header.
 _LOCAL_BYTES, _REGISTERS, _MOST_DYNAMIC_SHARED = 3, 4, 8
 _ERROR_LOG, _ERROR_LOG_SIZE = 5, 6
+_FEWEST_REGISTERS = 32  # what the driver's compiler falls back to
 _CONFIG_SLOTS = 7  # a CUlaunchConfig, in 8-byte words
 _LARGEST_GRID = (1 << 31) - 1, 65535, 65535
 
@@ -41,6 +42,18 @@ class _Frame:
         first = ctypes.addressof(self.data) + 8 * _CONFIG_SLOTS
         self.addresses = (c_void_p * parameters)(*range(first, first + 8 * parameters, 8))
         self.context = (c_void_p * 1)()
+
+
+def _compile(name: str, text: bytes) -> tuple[c_void_p, int, int]:
+    """A kernel's handle, its registers and its spilled words. The driver keeps its own cache of machine code."""
+    log, module = ctypes.create_string_buffer(4096), c_void_p()
+    options, values = (c_int * 2)(_ERROR_LOG, _ERROR_LOG_SIZE), (c_void_p * 2)(ctypes.addressof(log), len(log))
+    if status := library().cuModuleLoadDataEx(byref(module), text, 2, options, values):
+        details = f"\n{log.value.decode(errors='replace')}".rstrip()
+        raise failure(status, f"{name}: the driver cannot load the kernel", details)
+    function = query("cuModuleGetFunction", c_void_p, module, entry_name(name).encode())
+    registers, local = (query("cuFuncGetAttribute", c_int, what, function).value for what in (_REGISTERS, _LOCAL_BYTES))
+    return function, registers, local // 4
 
 
 class CudaExecutor(Executor):
@@ -69,28 +82,23 @@ class CudaExecutor(Executor):
         return {"kernel.ptx": driver.assemble(Module([lowered]), self.target, options).encode(),
                 "kernel.launch": f"{lowered.attrs['threads']} {lowered.attrs['shared_bytes']}".encode()}
 
-    def _compile(self, kernel: CompiledKernel, shared: int) -> c_void_p:
-        """The driver keeps its own cache of machine code."""
-        limit = self.device.shared_bytes
-        if shared > limit:
+    def _prepare(self, kernel: CompiledKernel, shared: int) -> c_void_p:
+        if shared > self.device.shared_bytes:
             raise ResourceError(kernel.function.loc, f"out of resource: shared memory, {shared} bytes needed but the "
-                                f"limit is {limit}", hint="reduce the block sizes or num_stages")
-        log, module = ctypes.create_string_buffer(4096), c_void_p()
-        options, values = (c_int * 2)(_ERROR_LOG, _ERROR_LOG_SIZE), (c_void_p * 2)(ctypes.addressof(log), len(log))
-        if status := library().cuModuleLoadDataEx(byref(module), kernel.files["kernel.ptx"], 2, options, values):
-            raise failure(status, f"{kernel.name}: the driver cannot load the kernel",
-                          f"\n{log.value.decode(errors='replace')}".rstrip())
-        function = query("cuModuleGetFunction", c_void_p, module, entry_name(kernel.name).encode())
+                                f"limit is {self.device.shared_bytes}", hint="reduce the block sizes or num_stages")
+        metadata = kernel.metadata
+        function, metadata.n_regs, metadata.n_spills = _compile(kernel.name, kernel.files["kernel.ptx"])
+        if metadata.n_regs <= _FEWEST_REGISTERS < metadata.n_spills:
+            text = with_all_registers(kernel.files["kernel.ptx"])
+            function, metadata.n_regs, metadata.n_spills = _compile(kernel.name, text)
         call("cuFuncSetAttribute", function, _MOST_DYNAMIC_SHARED, shared)
-        kernel.metadata.shared = shared
-        kernel.metadata.n_regs = query("cuFuncGetAttribute", c_int, _REGISTERS, function).value
-        kernel.metadata.n_spills = query("cuFuncGetAttribute", c_int, _LOCAL_BYTES, function).value // 4
+        metadata.shared = shared
         return function
 
     def load(self, kernel: CompiledKernel) -> Runner:
         threads, shared = map(int, kernel.files["kernel.launch"].split())
         with self.device:
-            function = self._compile(kernel, shared)
+            function = self._prepare(kernel, shared)
         name, ordinal, context = kernel.name, self.ordinal, self.device.context.value
         pack, count = pack_slots(kernel.function, leading=_CONFIG_SLOTS), len(kernel.function.params)
         launch, current_context = library().cuLaunchKernelEx, library().cuCtxGetCurrent
