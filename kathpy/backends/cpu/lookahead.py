@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from kathpy.backends.cpu.axes import inner_axis, is_computed, is_turn, long_axes, replaced, static_step
 from kathpy.backends.cpu.elements import Elements
-from kathpy.bir.types import I64, VOID
+from kathpy.bir.types import I1, I64, VOID
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 LINE = 64
 _SMALLEST, _FITS_FIRST_LEVEL = 512, 8192  # bytes in a tile
 _MOST_LINES_AT_ONCE = 16
+_FEW_ROWS = 16
 _HEAVY = 9  # instructions for each vector
 _REACH = 200  # ops between an access and its host
 
@@ -30,21 +31,30 @@ _REACH = 200  # ops between an access and its host
 class Stream:
     """The tile that `access` touches once `variable` has grown by `step`."""
 
-    def __init__(self, access: Value, variable: Value | None, step: Value | None) -> None:
+    def __init__(self, access: Value, variable: Value | None, step: Value | None, dot: Value | None = None) -> None:
         self.access = access
         self.pointer = access.args[0]
         self.shape = self.pointer.type.shape
         self.size = self.pointer.type.pointee.size
         self.variable = variable
         self.step = step  # None for the next program
+        self.dot = dot  # if given, look ahead only when it has too few rows to do so itself
 
     def row(self, context: Context, index: Index) -> Value:
+        b = context.b
         shifted: dict[Value, Value] = {}
         if self.variable is not None:
             step = 1 if self.step is None else context.scalar(self.step)
-            shifted[self.variable] = context.b.add(context.scalar(self.variable), step)
+            now = context.scalar(self.variable)
+            shifted[self.variable] = b.select(self._is_wanted(context), b.add(now, step), now)
         elements = Elements(context, scalar=lambda value: context.recompute(value, shifted))
         return elements.at(self.pointer, replaced(index, inner_axis(self.shape), context.zero))
+
+    def _is_wanted(self, context: Context) -> Value:
+        if self.dot is None:
+            return context.b.const(I1, 1)
+        shape = self.dot.type.shape
+        return context.b.sle(context.extents(shape, context.plan.demand.of(self.dot, len(shape)))[-2], _FEW_ROWS)
 
     def fetch(self, context: Context, start: Value, lines: int) -> None:
         level = 1 if self.pointer.type.count * self.size <= _FITS_FIRST_LEVEL else 2
@@ -161,6 +171,14 @@ class _Scout:
         return self.heaviest(later, access, self.lightest_host) or self.heaviest(idle, access, 1), stream
 
 
+def _is_packed_for(plan: Plan, load: Value, dot: Value) -> bool:
+    """Whether `load` is copied for a dot that may turn out to have few rows, as in decoding one token."""
+    shape, right = dot.type.shape, dot.args[1]
+    limit = plan.demand.of(dot, len(shape))[-2]
+    may_be_short = shape[-2] <= _FEW_ROWS or limit is not None and limit.ready < plan.order.position[load]
+    return may_be_short and right.kind == "hint" and load in plan.own_recipe(right).leaves
+
+
 def find_streams(plan: Plan, target: Target) -> dict[Value, list[Stream]]:
     """What each host prefetches."""
     scout = _Scout(plan, target)
@@ -174,4 +192,6 @@ def find_streams(plan: Plan, target: Target) -> dict[Value, list[Stream]]:
             host, stream = scout.place(access)
             if host and stream:
                 streams.setdefault(host, []).append(stream)
+                if host.kind == "dot" and _is_packed_for(plan, access, host):
+                    streams.setdefault(host.args[1], []).append(Stream(access, stream.variable, stream.step, host))
     return streams

@@ -107,7 +107,8 @@ class _Lowering:
         context, spare = self.context, panels_for(self.context, tile)
 
         def build(base: Value) -> None:
-            context.views[memo.load] = lower_load(context, memo.load)
+            streams, context.streams = context.streams, ()
+            context.views[memo.load], context.streams = lower_load(context, memo.load), streams
             write_tile(context, tile, self.plan.demand.of(tile, len(tile.type.shape)), spare.moved_to(base))
 
         base, is_hit = memo.fetch(context, tile, spare.base, build)
