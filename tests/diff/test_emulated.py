@@ -94,6 +94,16 @@ def test_the_stress_cases(arch):
     assert " passed" in done.stdout and "skipped" not in done.stdout
 
 
+@pytest.mark.parametrize("arch, topic", [("sm_80", "addresses"), ("sm_90a", "control_flow"), ("gfx1030", "numbers"),
+                                         ("gfx1100", "addresses"), ("gfx1200", "control_flow"), ("gfx942", "numbers")])
+def test_a_share_of_the_stress_cases_on_gpu_code(arch, topic):
+    pytest.importorskip("torch")
+    need_target(arch)
+    done = python("-m", "pytest", "-q", "-p", "no:cacheprovider", f"tests/cases/test_{topic}.py", cwd=ROOT, timeout=600,
+                  KATHPY_TARGET=arch)
+    assert " passed" in done.stdout and "skipped" not in done.stdout
+
+
 @pytest.mark.skipif("rv64gcv" in host_archs(), reason="the hardware decides")
 def test_vlen_is_chosen_by_the_variable(monkeypatch):
     for bits in machines.VECTOR_BITS:

@@ -19,6 +19,7 @@ _PROGRAMS = {
     "ld.lld": "apt-get install lld-22",
     "ptxas": "pip install nvidia-cuda-nvcc-cu12",
     "g++": "apt-get install g++",
+    "gdb": "apt-get install gdb",
     "chromium": "apt-get install chromium",
     "cmake": "apt-get install cmake",
     "": "apt-get install build-essential",
