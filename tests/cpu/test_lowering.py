@@ -207,6 +207,18 @@ def test_a_store_may_overlap_its_load(shift, rows):
     assert x.tolist() == expected
 
 
+def test_rows_spread_out_over_their_own_source():
+    @kathpy.jit
+    def kernel(x, old_stride, new_stride):
+        rows, cols = tl.arange(0, 4)[:, None], tl.arange(0, 64)[None, :]
+        tl.store(x + rows * new_stride + cols, tl.load(x + rows * old_stride + cols))
+
+    x = array("f", range(512))
+    kernel[(1,)](x, 64, 128)
+    assert [x[128 * row:128 * row + 64].tolist() for row in range(4)] == [
+        list(range(64 * row, 64 * row + 64)) for row in range(4)]
+
+
 def test_rows_that_share_memory_all_read_the_old_values():
     @kathpy.jit
     def kernel(x, stride):
