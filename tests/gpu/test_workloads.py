@@ -4,8 +4,11 @@ import runpy
 
 import pytest
 
-from benchmarks.amdgpu import launches as workloads
 from tests.gpu.support import assemble, ptx_of
+
+pytest.importorskip("numpy")
+
+from benchmarks.amdgpu import launches as workloads
 
 KERNELS = runpy.run_path(workloads.KERNELS)
 EXPECTED = {
