@@ -45,10 +45,6 @@ def _carried_params(loop: Value, block: Block) -> list[Value]:
     return block.params[loop.kind == "for":]
 
 
-def _initial(loop: Value) -> tuple[Value, ...]:
-    return loop.args[len(loop.args) - len(loop.results):]
-
-
 def _total_type(type: Type) -> Type:
     return I64 if type.is_pointer else type.element
 
@@ -67,7 +63,7 @@ class _Carry(Rewriter):
             if value.kind == "select":
                 found = _is_uniform(value.args[0]) and all(self.advances(x, origin, budget - 1) for x in value.args[1:])
             elif value.kind == "result" and (loop := value.args[0]).kind in ("for", "while"):
-                start = _initial(loop)[value.attr]
+                start = loop.initial[value.attr]
                 found = self.is_moved(loop, value.attr) and self.advances(start, origin, budget - 1)
             else:
                 found = any(self.advances(x, origin, budget - 1) for x, _ in _updates(value))
@@ -109,7 +105,7 @@ class _Carry(Rewriter):
                 known[value] = b.select(self.scalar(value.args[0]), *[self.distance(x, origin, known)
                                                                       for x in value.args[1:]])
             elif value.kind == "result":
-                before = self.distance(_initial(value.args[0])[value.attr], origin, known)
+                before = self.distance(value.args[0].initial[value.attr], origin, known)
                 known[value] = b.add(before, self._loop_totals[value])
             else:
                 moved, step = next(pair for pair in _updates(value) if self.advances(pair[0], origin))
@@ -125,7 +121,7 @@ class _Carry(Rewriter):
         if op.kind not in ("for", "while"):
             return super().visit(op)
         b, body = self.b, op.blocks[-1]
-        starts = [self.get(value) for value in _initial(op)]
+        starts = [self.get(value) for value in op.initial]
         moved = [index for index in range(len(starts)) if self.is_moved(op, index)]
         bounds = [self.get(bound) for bound in op.args[:3]] if op.kind == "for" else []
 

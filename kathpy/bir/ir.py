@@ -35,6 +35,15 @@ class Value:
         self.block = block
         self.loc = loc
 
+    @property
+    def initial(self) -> tuple[Value, ...]:
+        """What a loop's carried values start as. Any other op has none."""
+        return self.args[len(self.args) - len(self.results):] if self.kind in ("for", "while") else ()
+
+    def flows_into(self, index: int) -> tuple[Value, Value]:
+        """The two values that one result of an `if` or a loop may be."""
+        return (self.blocks[0].yielded if self.kind == "if" else self.initial)[index], self.blocks[-1].yielded[index]
+
     def __repr__(self) -> str:
         return f"<{self.kind}{'' if self.attr is None else f' {self.attr!r}'} : {self.type}>"
 

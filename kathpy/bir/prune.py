@@ -54,8 +54,7 @@ def _carried(op: Value, index: int) -> list[Value]:
     """The values that flow into one result of a control op, and the result."""
     if index < 0 or op.kind not in _FIRST_CARRIED:
         return []
-    other = op.blocks[0].yielded[index] if op.kind == "if" else op.args[_FIRST_CARRIED[op.kind] + index]
-    return [op.results[index], op.blocks[-1].yielded[index], other]
+    return [op.results[index], *op.flows_into(index)]
 
 
 def _sweep(block: Block, live: set[Value]) -> None:

@@ -111,10 +111,7 @@ class Dataflow:
 def _carried(op: Value, index: int) -> list[Value]:
     if op.kind not in _FIRST_CARRIED:
         return [value for block in op.blocks for value in block.yielded]
-    if index < 0:
-        return []
-    first = op.blocks[0].yielded[index] if op.kind == "if" else op.args[_FIRST_CARRIED[op.kind] + index]
-    return [first, op.blocks[-1].yielded[index]]
+    return list(op.flows_into(index)) if index >= 0 else []
 
 
 def _element(value: Value) -> Type:

@@ -9,7 +9,7 @@ enough: with `scope="sys"`, and in a kernel whose other atomics might reach the 
 from __future__ import annotations
 
 from kathpy.backends.cpu.access import Access
-from kathpy.backends.cpu.axes import NO_AXIS
+from kathpy.backends.cpu.axes import NO_AXIS, pointer_root
 from kathpy.backends.cpu.linear import NotLinear
 from kathpy.backends.cpu.nests import each_element
 from kathpy.backends.cpu.staging import Run, each_run
@@ -35,9 +35,8 @@ def _adds_floats(op: Value) -> bool:
 
 def _is_on_integers(pointer: Value) -> bool:
     """Whether a pointer plainly comes from a parameter that points to integers."""
-    while pointer.kind in ("ptradd", "splat", "broadcast", "reshape", "trans"):
-        pointer = pointer.args[0]
-    return pointer.kind == "param" and pointer.type.pointee.is_int
+    root = pointer_root(pointer)
+    return root.kind == "param" and root.type.pointee.is_int
 
 
 def _locked(context: Context, address: Value, body: Callable[[], Sequence[Value]]) -> Sequence[Value]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from kathpy.bir.ops import OPS, PURE
 
 TYPE_CHECKING = False
@@ -46,6 +48,13 @@ def is_computed(value: Value) -> bool:
     return value.kind in OPS and OPS[value.kind].effect == PURE and value.kind != "program_id"
 
 
+def pointer_root(pointer: Value) -> Value:
+    """The pointer that offsets and shape ops were applied to."""
+    while pointer.kind in ("ptradd", "splat", "broadcast", "reshape", "trans"):
+        pointer = pointer.args[0]
+    return pointer
+
+
 def source_axes(op: Value) -> tuple[int, ...] | None:
     """For an op that only rewrites the index: which of its axes each axis of its operand follows.
 
@@ -82,18 +91,11 @@ def is_regrouping(op: Value) -> bool:
 
 def merges_axes(old: Shape, new: Shape) -> bool:
     """Whether a reshape has an axis that spans several old ones, which must then lie back to back."""
-    return not set(_weights(old)) <= {*_weights(new), _count(new)}
+    return not set(_weights(old)) <= {*_weights(new), math.prod(new)}
 
 
 def _weights(shape: Shape) -> list[int]:
-    return [_count(shape[axis + 1:]) for axis in range(len(shape))]
-
-
-def _count(shape: Shape) -> int:
-    count = 1
-    for length in shape:
-        count *= length
-    return count
+    return [math.prod(shape[axis + 1:]) for axis in range(len(shape))]
 
 
 def reshape_sources(old: Shape, new: Shape) -> list[tuple[int, int]]:

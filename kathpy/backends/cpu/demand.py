@@ -146,7 +146,7 @@ class Demand:
                 for result in op.results:
                     if result not in self.needs:
                         self._ask(result)
-        for result, initial in zip(op.results, op.args[len(op.args) - count:]):
+        for result, initial in zip(op.results, op.initial):
             self._ask(initial, self.needs.get(result))
 
     def _operand_needs(self, op: Value) -> list[Need | None]:

@@ -8,7 +8,8 @@ A store's host fetches the lines that it is about to write. All of this is guess
 
 from __future__ import annotations
 
-from kathpy.backends.cpu.axes import inner_axis, is_computed, is_turn, long_axes, replaced, static_step
+from kathpy.backends.cpu.axes import inner_axis, is_computed, is_turn, long_axes, pointer_root, replaced, static_step
+from kathpy.backends.cpu.context import CACHE_LINE
 from kathpy.backends.cpu.elements import Elements
 from kathpy.bir.types import I1, I64, VOID
 
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from kathpy.bir.ir import Value
     from kathpy.target import Target
 
-LINE = 64
 _SMALLEST, _FITS_FIRST_LEVEL = 512, 8192  # bytes in a tile
 _MOST_LINES_AT_ONCE = 16
 _FEW_ROWS = 16
@@ -59,11 +59,12 @@ class Stream:
     def fetch(self, context: Context, start: Value, lines: int) -> None:
         level = 1 if self.pointer.type.count * self.size <= _FITS_FIRST_LEVEL else 2
         for line in range(lines):
-            context.b.emit("prefetch", VOID, (context.b.ptradd(start, line * LINE),), level)
+            context.b.emit("prefetch", VOID, (context.b.ptradd(start, line * CACHE_LINE),), level)
 
     def fetch_beside(self, context: Context, row: Value, column: Value, count: int) -> None:
         """From a nest of the same shape, the counterpart of the elements in hand."""
-        self.fetch(context, context.b.ptradd(row, context.b.mul(column, self.size)), -(-count * self.size // LINE))
+        start = context.b.ptradd(row, context.b.mul(column, self.size))
+        self.fetch(context, start, -(-count * self.size // CACHE_LINE))
 
     def corner(self, context: Context) -> tuple[Value, Value]:
         """The tile's first address, and the distance between its rows."""
@@ -80,11 +81,12 @@ class Stream:
     def fetch_share(self, context: Context, corner: tuple[Value, Value], turn: Value, turns: int) -> None:
         """From a dot or a transpose, one of `turns` equal shares of the tile."""
         b, (first, stride) = context.b, corner
-        rows, per_row = self.shape[long_axes(self.shape)[0]], -(-self.shape[inner_axis(self.shape)] * self.size // LINE)
+        rows = self.shape[long_axes(self.shape)[0]]
+        per_row = -(-self.shape[inner_axis(self.shape)] * self.size // CACHE_LINE)
         share = min(1 << (-(-rows * per_row // turns) - 1).bit_length(), _MOST_LINES_AT_ONCE)
         line = b.smin(b.mul(turn, share), rows * per_row - share)
         start = b.ptradd(b.ptradd(first, b.mul(b.lshr(line, per_row.bit_length() - 1), stride)),
-                         b.mul(b.and_(line, per_row - 1), LINE))
+                         b.mul(b.and_(line, per_row - 1), CACHE_LINE))
         for _ in range(max(1, share // per_row)):
             self.fetch(context, start, min(share, per_row))
             start = b.ptradd(start, stride)
@@ -116,12 +118,6 @@ def _work(plan: Plan, op: Value, shape: tuple[int, ...]) -> int:
     return 1 + plan.own_recipe(op).cost if is_nest else 0
 
 
-def _root(pointer: Value) -> Value:
-    while pointer.kind in ("ptradd", "broadcast", "reshape", "trans", "splat"):
-        pointer = pointer.args[0]
-    return pointer
-
-
 class _Scout:
     def __init__(self, plan: Plan, target: Target) -> None:
         self.plan = plan
@@ -139,7 +135,7 @@ class _Scout:
         if len(long_axes(access.args[0].type.shape)) == 1:
             if all(value.kind == "param" for value in inputs):  # every program reads it, so it is in the cache
                 return None
-            loops = self.passes.setdefault(_root(access.args[0]), [])
+            loops = self.passes.setdefault(pointer_root(access.args[0]), [])
             loops += [loop] * (loop not in loops)
             if len(loops) > 1:  # a second pass over a row has the time to fetch the next row
                 return Stream(access, program, None) if program and len(loops) == 2 else None

@@ -15,7 +15,7 @@ from kathpy.backends.cpu.lookahead import find_streams
 from kathpy.backends.cpu.memory import lower_load, lower_store
 from kathpy.backends.cpu.nests import copy_tile, write_tile
 from kathpy.backends.cpu.panel_cache import Memo, find_memos
-from kathpy.backends.cpu.plan import Plan, carried_operands
+from kathpy.backends.cpu.plan import Plan
 from kathpy.backends.cpu.prepare import PANELS, prepare
 from kathpy.backends.cpu.reduce import lower_reduce
 from kathpy.backends.cpu.scan import lower_scan
@@ -135,7 +135,7 @@ class _Lowering:
                 view = context.views[result] = context.dense(result.type, max(end, self.plan.last_read.get(result, 0)))
                 for block in op.blocks if op.kind != "if" else ():
                     context.views[block.params[result.attr + (op.kind == "for")]] = view
-        self.write_yield([pair for pair in zip(op.results, carried_operands(op)) if pair[0].type.shape])
+        self.write_yield([pair for pair in zip(op.results, op.initial) if pair[0].type.shape])
         args = [context.scalar(arg) for arg in _scalars(op.args)]
 
         def body(block: Block) -> Callable[..., list[Value]]:

@@ -36,11 +36,6 @@ def _own_cost(op: Value) -> int:
     return _COSTS.get(op.kind, 1) + 3 * rounds
 
 
-def carried_operands(op: Value) -> tuple[Value, ...]:
-    """The initial values of a loop."""
-    return op.args[len(op.args) - len(op.results):] if op.kind in ("for", "while") else ()
-
-
 class Recipe:
     __slots__ = ("leaves", "cost", "bits", "widest", "bounds")
 

@@ -114,8 +114,7 @@ class Selector:
         self.epoch = 0  # changes at each write to memory, and between blocks
         self.stack_bytes = 0  # of `stack` ops
         self.outgoing_bytes = 0  # of arguments passed in memory
-        self.reads: dict[Value, int] = {}
-        self._count_reads(function.body)
+        self.reads = ir.count_uses(function)
 
     def new(self, type: Type) -> Temp:
         raise NotImplementedError
@@ -202,14 +201,6 @@ class Selector:
         self._walk(self.function.body)
         self.finish(self.function.body.yielded)
         return [node for chunk in self.chunks for node in chunk]
-
-    def _count_reads(self, block: ir.Block) -> None:
-        reads = self.reads
-        for op in block.ops:
-            for arg in op.args:
-                reads[arg] = reads.get(arg, 0) + 1
-            for inner in op.blocks:
-                self._count_reads(inner)
 
     def _make(self, value: Value) -> Temp:
         if value.kind == "const":

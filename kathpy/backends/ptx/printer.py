@@ -181,7 +181,7 @@ class Printer:
             names = self.define(result)
             for block in op.blocks:
                 self.names[block.params[index + (op.kind == "for")]] = names
-        self.assign(op.results, op.args[len(op.args) - len(op.results):])
+        self.assign(op.results, op.initial)
 
     def print_if(self, op: Value) -> None:
         otherwise, end = self.label(), self.label()
