@@ -1,9 +1,9 @@
 """The differential fuzzer: random Triton kernels, whose results on every target must equal the interpreter's.
 
-    statements, hazards, matmul     write a kernel, into a `draft` that becomes a `case`
-    values, tiles, addresses        write its expressions
-    reference                       interprets it, and rejects it if its result is not defined
-    compare, worker, shrink         run it on a target, in a child process, and reduce a failure
+    statements, hazards, idioms, matmul   write a kernel, into a `draft` that becomes a `case`
+    values, tiles, addresses              write its expressions
+    reference                             interprets it, and rejects it if its result is not defined
+    compare, worker, shrink               run it on a target, in a child process, and reduce a failure
 
 There is no tolerance. Where a target may choose the order of a float sum, the kernel sums small whole
 numbers, so every order gives the same bits. docs/testing.md says how to run it.

@@ -1,6 +1,6 @@
 """Whole kernels: stores, atomics, and the control flow that carries tiles and pointers."""
 
-from tests.fuzz import addresses
+from tests.fuzz import addresses, idioms
 from tests.fuzz.addresses import Pointer
 from tests.fuzz.draft import EXACT, FLOATS, FP8, INTS, Var
 from tests.fuzz.hazards import carry_recurrence, overlap
@@ -15,7 +15,7 @@ _STEP = 400  # the most that an accumulator gains in one trip
 def generate(rng):
     """A random Case. `rng` is a `random.Random`."""
     k = Generator(rng)
-    is_matmul = k.chance(0.12)
+    is_matmul = k.chance(0.18)
     if is_matmul and k.chance(0.4):  # enough programs to share a packed operand
         k.grid = k.pick((5, 1, 1), (3, 2, 1), (8, 1, 1))
     x, y, _ = k.grid
@@ -25,6 +25,9 @@ def generate(rng):
         k.fuel = 3
         k.scope.append(matmul(k))
         _statements(k, k.between(0, 1))
+    elif k.chance(0.3):
+        k.weighted({idioms.flat_index: 4, idioms.division: 3, idioms.narrow_rows: 2, idioms.lookup: 2})(k)
+        _statements(k, k.pick(0, 0, 1))
     else:
         _statements(k, k.between(1, 4))
     _observe(k, 0)

@@ -1,0 +1,149 @@
+"""Idioms that a lowering has special code for, and that random expressions seldom spell exactly.
+
+Each writes a few lines, and leaves its result in scope for later statements to use or to store.
+"""
+
+from tests.fuzz.addresses import INT_MAX, Layout, Pointer, on_axis
+from tests.fuzz.draft import FLOATS, INTS
+from tests.fuzz.values import input_buffer, load_from
+
+_SIGN, _FRACTION = -2**31, 2**23 - 1  # of a float32's bits
+
+
+def _load(k, dtype, shape, parts, mask):
+    """From an input, at offsets that may repeat."""
+    buffer, where = input_buffer(k, dtype, None), Layout(shape, parts, mask, False, False, 0)
+    address = k.let("a", " + ".join([k.pointer_argument(buffer), *parts]))
+    return load_from(k, Pointer(address, dtype, buffer, where))
+
+
+def _store(k, x, parts, mask):
+    """To a new output, at offsets that differ between lanes and between programs."""
+    address = " + ".join([k.pointer_argument(k.buffer(x.dtype, "output")), *parts])
+    k.line(f"tl.store({address}, {x}{f', mask={mask}' if mask else ''})")
+
+
+def _flat_tile(k):
+    """A run of positions for each program, its length, and a mask that cuts the last run short or None."""
+    length = k.pick(4, 16, 64, 128, 128, 256, 256, 1024)
+    at = k.let("r", f"pid * {length} + tl.arange(0, {length})")
+    count = k.programs * length - k.pick(0, 1, k.between(0, length))
+    return at, length, k.let("m", f"{at} < {k.number(count)}") if k.chance(0.8) else None
+
+
+def _divisor(k):
+    if k.odd(0.4):
+        return k.number(k.pick(0, -1, -2, -3, -8, -24, 1000, 65537, INT_MAX))
+    return k.number(k.pick(1, 2, 3, 5, 7, 8, 9, 16, 24, 33, 100, k.between(1, 300)))
+
+
+def flat_index(k):
+    """Rows and columns recovered from a flat position by `//` and `%`, in addresses and in masks."""
+    at, length, inside = _flat_tile(k)
+    flat = at
+    if k.odd(0.5):  # negative, wide, or about to overflow
+        start = k.pick(3, -5, -length // 2, 2**24 - 9, INT_MAX - k.between(0, 2 * length))
+        flat = k.let("r", k.pick("{} + {}", "{} + {}", "{}.to(tl.int64) + {}").format(at, k.number(start)))
+    indices = [flat]
+    for _ in range(k.pick(1, 1, 2, 3)):
+        dividend, divisor = k.pick(*indices[-2:]), _divisor(k)
+        quotient = k.let("i", f"{dividend} // {divisor}")
+        remainder = k.pick(*[f"{dividend} % {divisor}"] * 3, f"{dividend} - {quotient} * {divisor}")
+        indices += [quotient, k.let("i", remainder)]
+
+    total, dtype = None, k.dtype()
+    for _ in range(k.between(1, 2)):
+        row, column = k.pick(*indices[1:]), k.pick(*indices[1:])
+        offset = k.pick(row, f"({row} * {k.number(k.pick(1, 7, 24, 40, -3))} + {column})")
+        if flat != at:  # a large position has large quotients
+            offset = f"({offset} % {k.number(k.pick(4096, 5000))})"
+        tests = [inside] if inside and k.chance(0.8) else []
+        if k.chance(0.4):
+            tests.append(f"({column} {k.pick('<', '<', '>=', '==', '!=')} {k.number(k.between(0, 20))})")
+        x = _load(k, dtype, (length,), [offset], k.let("m", " & ".join(tests)) if tests else None)
+        total = k.define(f"{total} + {x}", dtype, x.shape) if total else x
+    if k.chance(0.3):
+        row_test = f"({k.pick(*indices[1:])} < {k.number(k.between(0, 20))})"
+        inside = k.let("m", f"{inside} & {row_test}" if inside else row_test)
+    _store(k, total, [at], inside)
+    if k.chance(0.3):
+        _store(k, k.define(f"{k.pick(*indices[1:])}.to(tl.int64)", "int64", (length,)), [at], inside)
+
+
+def lookup(k):
+    """Elements of any width from a table, at indices that were loaded."""
+    at, length, inside = _flat_tile(k)
+    index_type = k.pick("int32", "int32", "int64", "int16", "uint8", "uint32")
+    loaded = _load(k, index_type, (length,), [at], inside)
+    index = k.let("i", f"({loaded} & {k.pick(1, 15, 127)}).to(tl.{k.pick(index_type, 'int32', 'int64')})")
+    offset = k.pick(index, index, f"{index} * {k.number(k.pick(2, 3))}", f"({index}.to(tl.int32) - {k.number(9)})")
+    mask = inside if k.chance(0.6) else k.let("m", f"{index} {k.pick('<', '!=', '>=')} {k.number(k.between(0, 12))}")
+    _store(k, _load(k, k.pick(*INTS, *FLOATS), (length,), [offset], mask), [at], inside)
+
+
+def _rows(k, width):
+    """A tile of rows that may be ragged: its shape, its offsets, its mask, and the positions of its rows."""
+    height = k.pick(*(height for height in (1, 2, 8, 16, 32, 64, 128) if height * width <= 1024))
+    rows, columns = k.let("r", f"pid * {height} + tl.arange(0, {height})"), k.let("r", f"tl.arange(0, {width})")
+    used, tests = k.pick(width, width, max(1, width - 1), k.between(1, width)), []
+    if used < width or k.chance(0.3):
+        tests.append(f"({columns}[None, :] < {k.number(used)})")
+    if k.chance(0.7):
+        tests.append(f"({rows}[:, None] < {k.number(k.programs * height - k.between(0, height - 1))})")
+    parts = [f"{rows}[:, None] * {k.number(used + k.pick(0, 0, 0, 1, 5))}", f"{columns}[None, :]"]
+    return (height, width), parts, k.let("m", " & ".join(tests)) if tests else None, rows
+
+
+def narrow_rows(k):
+    """Rows shorter than a vector, such as points in space, which meet a row's scalar or a column's."""
+    shape, parts, mask, rows = _rows(k, k.pick(1, 2, 2, 4, 4, 4, 8))
+    dtype = k.pick("float32", "float32", *INTS, *FLOATS)
+    x = _load(k, dtype, shape, parts, mask)
+    others = [f"tl.max({x}, 1, keep_dims=True)", f"tl.min({x}, 0, keep_dims=True)", f"tl.flip({x}, 1)", "1"]
+    if dtype in INTS or dtype == "float32" and x.fits(1000):
+        others += [f"tl.sum({x}, 1, keep_dims=True)"] * 3
+    other = k.pick(*others)
+    if k.chance(0.4):
+        axis = k.between(0, 1)
+        positions = f"tl.arange(0, {shape[1]})" if axis else rows
+        other = on_axis(f"{_load(k, dtype, (shape[axis],), [positions], None)}", axis, 2)
+    _store(k, k.define(f"({x} - {other}).to(tl.{dtype})", dtype, shape), parts, mask)
+
+
+def _extreme_floats(k, shape, parts, mask):
+    """float32s with any fraction, and exponents in a band that may lie at either end of the range."""
+    noise = _load(k, "int32", shape, parts, mask)
+    noise = k.let("v", f"({noise} + {' + '.join(parts)}) * -1640531535")
+    fraction = k.pick(*[f"{noise} & {_SIGN | _FRACTION}"] * 4, f"{noise} & {_SIGN | 3}", f"{_FRACTION} - ({noise} & 3)")
+    spread = k.pick(0, 1, 7, 31, 255)
+    lowest = min(k.pick(0, 1, 24, 64, 100, 120, 126, 127, 150, 190, 230, 253, 255, k.between(0, 255)), 255 - spread)
+    exponent = f"({k.number(lowest)} + ({noise} >> 23 & {spread}))"
+    return k.define(f"({fraction} | {exponent} << 23).to(tl.float32, bitcast=True)", "float32", shape, sure=True)
+
+
+def division(k):
+    """A float32 tile over one scalar, or over a scalar for each row. Every bit counts, a zero's sign too."""
+    if k.chance(0.5):
+        at, length, mask = _flat_tile(k)
+        shape, parts, rows = (length,), [at], None
+    else:
+        shape, parts, mask, rows = _rows(k, k.pick(4, 16, 32, 64, 128))
+
+    def operand(shape, parts, mask):
+        return _extreme_floats(k, shape, parts, mask) if k.chance(0.7) else _load(k, "float32", shape, parts, mask)
+
+    x = operand(shape, parts, mask)
+    if k.chance(0.2):
+        divisor = f"tl.max(tl.abs({x}), {len(shape) - 1}, keep_dims=True)"
+    elif k.chance(0.2):
+        number = k.pick(3.0, -7.0, 0.1, 1.0, 1e-40, 1e-38, 3e38, 2.0**-126, 16777215.0, 0.0)
+        divisor = k.argument(number, "float32") if k.chance(0.6) else f"({number})"
+    elif rows and k.chance(0.8):
+        divisor = f"{operand(shape[:1], [rows], None)}[:, None]"
+    else:
+        divisor = f"{operand((), ['pid'], None)}"
+    quotient = k.define(f"{x} / {divisor}", "float32", shape)
+    if x.sure and k.chance(0.5):
+        pattern = f"tl.where({quotient} == {quotient}, {quotient}.to(tl.int32, bitcast=True), 0)"
+        quotient = k.define(pattern, "int32", shape)
+    _store(k, quotient, parts, mask)
