@@ -5,6 +5,7 @@ import random
 import pytest
 
 from kathpy.backends.gpu.facts import Analysis
+from kathpy.backends.gpu.signs import Signs
 from kathpy.bir.builder import Builder
 from kathpy.bir.interpret import Buffers, Interpreter
 from kathpy.bir.ir import Function, Parameter
@@ -18,7 +19,7 @@ COMPARISONS = "slt sle ult ule eq".split()
 
 
 def grow(rng, b, tiles):
-    """One more tile. Signed quotients are by constants, since other divisors are assumed to be positive."""
+    """One more tile."""
     x, y, kind = rng.choice(tiles), rng.choice(tiles), rng.choice([*BINARY, "select", "widen", "turn", "halve"])
     if kind == "select":
         return b.select(b.compare(rng.choice(COMPARISONS), x, y), rng.choice(tiles), rng.choice(tiles))
@@ -29,7 +30,7 @@ def grow(rng, b, tiles):
     if kind == "halve":
         half = b.emit("split", I8.shaped((4, 4)), (b.reshape(x, (4, 4, 2)),), rng.randrange(2))
         return b.reshape(b.broadcast(b.reshape(half, (4, 4, 1)), (4, 4, 2)), SHAPE)
-    return b.binary(kind, x, y if rng.random() < 0.5 and kind != "sdiv" else rng.choice(CONSTANTS))
+    return b.binary(kind, x, y if rng.random() < 0.5 else rng.choice(CONSTANTS))
 
 
 def build(rng):
@@ -45,34 +46,45 @@ def build(rng):
     return function
 
 
+def check(facts, tile, seed):
+    assert facts.largest is None or 0 <= min(tile) and max(tile) <= facts.largest, seed
+    known = {1 << position: step for position, step in enumerate(facts.steps) if step is not None}
+    for index, number in enumerate(tile):
+        assert index & sum(known) or number % facts.divisor == 0, seed
+        for bit, step in known.items():
+            assert index & bit or wrap(tile[index | bit] - number - step, 8) == 0, seed
+
+
 @pytest.mark.parametrize("first", range(0, 400, 100))
 def test_every_fact_holds(first):
     for seed in range(first, first + 100):
         rng = random.Random(seed)
         function = build(rng)
-        analysis = Analysis(function)
+        signs, values = Signs(function), function.body.yielded
+        function.body.ops[-1].args += tuple(signs.dividends(values))
         tiles = Interpreter(Buffers()).call(function, [rng.randrange(-128, 128), 16 * rng.randrange(-8, 8)])
-        for value, tile in zip(function.body.yielded, tiles):
-            facts = analysis[value]
-            assert facts.largest is None or 0 <= min(tile) and max(tile) <= facts.largest, (seed, value)
-            known = {1 << position: step for position, step in enumerate(facts.steps) if step is not None}
-            for index, number in enumerate(tile):
-                assert index & sum(known) or number % facts.divisor == 0, (seed, value)
-                for bit, step in known.items():
-                    assert index & bit or wrap(tile[index | bit] - number - step, 8) == 0, (seed, value)
+        computed = dict(zip(function.body.yielded, tiles))
+        for value in values:
+            check(signs.proved[value], computed[value], seed)
+            if all(min(computed[dividend]) >= 0 for dividend in signs.dividends([value])):
+                check(signs[value], computed[value], seed)
 
 
-def steps_of(make):
+def steps_of(make, analysis=Analysis):
     function = Function("f", [Parameter("start", divisor=16), Parameter("n", divisor=16)], [I32, I32])
     b = Builder(function)
     start, n = (b.splat(param, (32,)) for param in function.params)
     program = b.splat(b.mul(b.emit("program_id", I32, (), 0), 32), (32,))
     b.finish([make(b, b.emit("iota", I32.shaped((32,))), program, start, n)])
-    return Analysis(function)[function.body.yielded[0]].steps
+    return analysis(function)[function.body.yielded[0]].steps
 
 
 def test_runs_survive_a_remainder_only_of_what_is_not_negative():
-    assert steps_of(lambda b, i, program, start, n: b.binary("srem", b.add(program, i), n)) == (1, 2, 4, 8, None)
+    def of_program(b, i, program, start, n):
+        return b.binary("srem", b.add(program, i), n)
+
+    assert steps_of(lambda b, i, program, start, n: b.binary("srem", i, n)) == (1, 2, 4, 8, None)
+    assert steps_of(of_program) == (None,) * 5 and steps_of(of_program, Signs) == (1, 2, 4, 8, None)
     assert steps_of(lambda b, i, program, start, n: b.binary("srem", b.add(start, i), n)) == (None,) * 5
     assert steps_of(lambda b, i, program, start, n: b.binary("srem", b.add(i, 2**31 - 16), n)) == (None,) * 5
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from kathpy.backends.gpu.layout import Bits, Layout, bits_between, log2, spread
+from kathpy.backends.gpu.facts import Facts
+from kathpy.backends.gpu.layout import Bits, Layout, bits_between, combinations, log2, register_bits, spread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kathpy.backends.gpu.facts import Analysis
     from kathpy.backends.gpu.hardware import Hardware
+    from kathpy.backends.gpu.signs import Signs
     from kathpy.bir.ir import Value
 
 ACCESSES = frozenset(("load", "store", "atomic", "cas"))
@@ -23,7 +25,7 @@ def mask_of(op: Value) -> Value | None:
 class Access:
     """`layout` starts as the best for this access alone, and `adopt` may trade it for its neighbours'."""
 
-    def __init__(self, op: Value, facts: Analysis, hardware: Hardware, thread_bits: int) -> None:
+    def __init__(self, op: Value, facts: Analysis | Signs, hardware: Hardware, thread_bits: int) -> None:
         self.op = op
         self.pointer = facts[op.args[0]]
         mask = mask_of(op)
@@ -32,6 +34,7 @@ class Access:
         self.count = op.args[0].type.count
         self.lane_bits = log2(hardware.warp_size)
         self.obstacle = ""  # why the vectors are not wider
+        self.dividends: dict[Value, None] = {}  # the facts hold only if none of these is negative
         has_vectors = op.kind in ("load", "store") or op.attr[0] == "add" and op.type.element in hardware.vector_atomics
         self.run = self._longest_run(hardware.widest_access if has_vectors else self.size)
         vector = self.run[:max(log2(self.count) - thread_bits, 0)]
@@ -71,6 +74,15 @@ class Access:
         vector = self.run[:taken.index(True)] if True in taken else self.run
         return [] if self.op.kind == "atomic" and self.size << len(vector) <= 4 else vector  # not one word of halves
 
+    def firsts(self) -> list[int]:
+        """The offset of the first element of each of a thread's vectors."""
+        vector = self.vector()
+        return combinations([bit for bit in register_bits(self.layout, self.count) if bit not in vector])
+
+    def vectors(self) -> list[list[int]]:
+        inner = combinations(self.vector())
+        return [[first | offset for offset in inner] for first in self.firsts()]
+
     def vector_bytes(self) -> int:
         return self.size << len(self.vector())
 
@@ -92,11 +104,27 @@ class Access:
         if self._pieces(layout, piece) <= max(self._pieces(self.layout, piece) * allowance, _FEW):
             self.layout = layout
 
+    def gains_over(self, other: Access) -> bool:
+        """Whether our vectors are wider in our layout, or our single elements share more of their addresses."""
+        if self.vector() or other.vector(self.layout):
+            return len(self.vector()) > len(other.vector(self.layout))
+        positions = map(log2, register_bits(self.layout, self.count))
+        return not self.pointer.is_promised and not other.pointer.is_promised and any(
+            self.pointer.steps[at] is not None and other.pointer.steps[at] is None for at in positions)
+
+    def without_facts(self, layout: Layout) -> Access:
+        """The same access, with an address and a mask for each element."""
+        plain = object.__new__(Access)
+        vars(plain).update(vars(self), layout=layout, pointer=Facts([None] * log2(self.count)), run=[], dividends={})
+        return plain
+
     def describe(self) -> str:
         """For `--explain`."""
         if self.count == 1:
             return "one element"
         text = f"{self.vector_bytes()} bytes a thread at a time"
+        if self.dividends and self.vector():
+            text += " (or one element, in a program where a dividend is negative)"
         if self.obstacle and len(self.vector()) == len(self.run):
             return f"{text}, because {_OBSTACLES[self.obstacle]}"
         return text

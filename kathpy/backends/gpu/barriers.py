@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 READ, WRITE = ("w", "r"), ("rw", "w")
 # The slots of a ring are filled and read in turn, so there the two halves of an access come apart.
 BEFORE_READ, AFTER_READ, BEFORE_WRITE, AFTER_WRITE = ("w", ""), ("", "r"), ("r", ""), ("", "w")
+BEFORE_ANY = ("rw", "")
 
 _SMALL = 512  # bytes; such buffers share no space, which saves the barrier between their uses
 _ROOM_FOR_SMALL = 2048

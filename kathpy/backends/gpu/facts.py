@@ -8,9 +8,7 @@ whatever the other bits are, or None if that is not one constant. Pointers count
 The divisor divides every element whose index has none of the bits with a known step. The facts
 never supply an address: the first of each vector is computed as the user wrote it.
 
-Two things are assumed and not proved, both only to show that the dividend of a signed `%` or `//`
-is not negative: a divisor that is not a constant is positive, and arithmetic that is safe for the
-first thousand programs and trips does not overflow for later ones.
+Everything here is proved, or is the user's hint. `signs` adds what can only be tested at run time.
 """
 
 from __future__ import annotations
@@ -28,7 +26,7 @@ if TYPE_CHECKING:
     Steps = Sequence[int | None]
 
 _HUGE = 1 << 30  # stands for "any power of two"
-_USUAL_COUNT = 1024  # of programs, or of trips
+_MOST_PROGRAMS = (1 << 31) - 1  # along one axis
 _LONGEST_PROMISE = 4  # index bits; `max_contiguous` is often untrue beyond the widest vector
 
 
@@ -191,17 +189,27 @@ def _viewed(op: Value, x: Facts) -> Facts:
     return Facts(steps, x.divisor_with([None, *x.steps[1:]]) if op.kind == "split" else x.divisor, guesses)
 
 
+def _largest_of_division(op: Value, dividend: int | None) -> int | None:
+    """A remainder has the sign of its dividend, but a quotient by an unknown number may have either."""
+    divisor = op.args[1]
+    if dividend is None or divisor.kind != "const" or divisor.attr <= 0:
+        return None if op.kind == "sdiv" else dividend
+    return dividend // divisor.attr if op.kind == "sdiv" else min(dividend, divisor.attr - 1)
+
+
 def _largest(op: Value, operands: list[Facts]) -> int | None:
     kind, limit = op.kind, (1 << op.type.bits - 1) - 1
     known = [x.largest for x in operands if x.largest is not None]
-    are_all_known, count = len(known) == len(operands), op.args[-1]
+    are_all_known = len(known) == len(operands)
     if kind == "zext":
         return known[0] if known else (1 << op.args[0].type.bits) - 1
     if kind in ("and", "smax") and known and not are_all_known:
         return known[0] if kind == "and" else limit
     if kind == "trunc":
         return known[0] if known and known[0] <= limit else None
-    if kind in _KEEP_SIGN and not (kind == "sdiv" and count.kind == "const" and count.attr <= 0):
+    if kind in ("sdiv", "srem", "urem"):
+        return _largest_of_division(op, operands[0].largest)
+    if kind in _KEEP_SIGN:
         return operands[0].largest
     if kind not in _GROWTH or not are_all_known:
         return None
@@ -213,7 +221,7 @@ _GROWTH: dict[str, Callable[[int, int], int]] = {
     "add": int.__add__, "or": int.__add__, "xor": int.__add__, "mul": int.__mul__,
     "shl": lambda x, count: x << min(count, 64), "and": min, "smin": min, "smax": max,
 }
-_KEEP_SIGN = VIEWS | {"splat", "hint", "sext", "sdiv", "srem", "urem", "lshr", "ashr"}
+_KEEP_SIGN = VIEWS | {"splat", "hint", "sext", "lshr", "ashr"}
 _KEEP_ROOT = VIEWS | {"splat", "hint", "ptradd", "bitcast"}
 _RULES: dict[str, Callable[..., Facts]] = {
     "add": _sum, "sub": _sum, "ptradd": _sum, "mul": _product, "shl": _left_shift, "and": _masked,
@@ -224,6 +232,31 @@ _RULES: dict[str, Callable[..., Facts]] = {
     "smax": lambda op, x, y: _either(x, y, _opaque(op, x, y).steps),
     "bitcast": lambda op, x: _opaque(op, x) if op.type.is_float else Facts(x.steps, x.divisor, x.guesses),
 }
+
+
+def derive(op: Value, operands: list[Facts]) -> Facts | None:
+    """The facts of an integer or pointer op without blocks, if there are any."""
+    kind = op.kind
+    if kind in ("iota", "program_id", "num_programs"):
+        facts = Facts(bits_between(1, op.type.count), _HUGE if kind == "iota" else 1)
+        facts.largest = op.type.count - 1 if kind == "iota" else _MOST_PROGRAMS
+        return facts
+    if kind == "select":
+        return _either(operands[1], operands[2], operands[0].steps)
+    if kind == "splat":
+        facts = Facts([0] * log2(op.type.count), operands[0].divisor)
+    elif kind in VIEWS:
+        facts = _viewed(op, operands[0])
+    elif kind in _RULES and op.args[0].type.bits > 1 and (op.type.bits > 1 or kind != "trunc"):
+        facts = _RULES[kind](op, *operands)
+    elif OPS[kind].meaning is not None or kind == "load":
+        facts = _opaque(op, *operands)
+    else:
+        return None
+    facts.largest = _largest(op, operands) if op.args[0].type.bits > 1 and op.type.bits > 1 else None
+    facts.is_promised = facts.is_promised or any(x.is_promised for x in operands)
+    facts.root = operands[0].root if kind in _KEEP_ROOT else None
+    return facts
 
 
 class Analysis:
@@ -254,18 +287,17 @@ class Analysis:
                     self.known[result] = _either(self[x], self[y])
             elif op.kind in ("for", "while"):
                 self.visit_loop(op)
-            elif op.type.bits and not op.type.is_float and (facts := self.derive(op)):
+            elif op.type.bits and not op.type.is_float and (facts := derive(op, [self[arg] for arg in op.args])):
                 self.known[op] = facts
 
     def visit_loop(self, loop: Value) -> None:
         """Facts only weaken from trip to trip, so this ends; loops that carry only floats take one round."""
         body, count = loop.blocks[-1], len(loop.results)
         if loop.kind == "for":
-            start, step = self[loop.args[0]], self[loop.args[2]]
+            start, stop, step = (self[bound] for bound in loop.args[:3])
             counter = self.known[body.params[0]] = Facts((), min(start.divisor, step.divisor))
-            if start.largest is not None and (loop.args[2].kind != "const" or step.largest is not None):
-                stride = loop.args[2].attr if loop.args[2].kind == "const" else 1
-                counter.largest = min(start.largest + stride * _USUAL_COUNT, (1 << loop.args[0].type.bits - 1) - 1)
+            if start.largest is not None and step.largest is not None:
+                counter.largest = stop.largest
         indices = [index for index, result in enumerate(loop.results) if not result.type.is_float]
         carried = [self[loop.args[index - count]] for index in indices]
         while True:
@@ -279,26 +311,3 @@ class Analysis:
                 break
             carried = joined
         self.known.update(zip([loop.results[index] for index in indices], carried))
-
-    def derive(self, op: Value) -> Facts | None:
-        kind, operands = op.kind, [self[arg] for arg in op.args]
-        if kind in ("iota", "program_id", "num_programs"):
-            facts = Facts(bits_between(1, op.type.count), _HUGE if kind == "iota" else 1)
-            facts.largest = op.type.count - 1 if kind == "iota" else _USUAL_COUNT
-            return facts
-        if kind == "select":
-            return _either(operands[1], operands[2], operands[0].steps)
-        if kind == "splat":
-            facts = Facts([0] * log2(op.type.count), operands[0].divisor)
-        elif kind in VIEWS:
-            facts = _viewed(op, operands[0])
-        elif kind in _RULES and op.args[0].type.bits > 1 and (op.type.bits > 1 or kind != "trunc"):
-            facts = _RULES[kind](op, *operands)
-        elif OPS[kind].meaning is not None or kind == "load":
-            facts = _opaque(op, *operands)
-        else:
-            return None
-        facts.largest = _largest(op, operands) if op.args[0].type.bits > 1 and op.type.bits > 1 else None
-        facts.is_promised = facts.is_promised or any(x.is_promised for x in operands)
-        facts.root = operands[0].root if kind in _KEEP_ROOT else None
-        return facts

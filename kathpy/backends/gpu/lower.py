@@ -71,14 +71,13 @@ class Lowering:
                             [lowered(param.type) for param in old.params], old.attrs, old.loc)
         self.b = Builder(self.new)
         self.threads = Threads(self.b, plan.hardware, 1 << plan.thread_bits)
-        self.tiles = Tiles(self.threads)
+        self.tiles = Tiles(self.threads, dict(zip(old.params, self.new.params)))
         self.pipeline: Pipeline | None = None  # of the loop that is being lowered
         self.is_combining = False  # inside a combiner, each thread has its own scalars and takes its own branches
         self.pipelines: list[Pipeline] = []
         self.notes: set[tuple[str, int, int, str]] = set()
 
     def run(self) -> Function:
-        self.tiles.scalars.update(zip(self.old.params, self.new.params))
         self.inline(self.old.body)
         self.b.finish()
         return self.new
@@ -101,7 +100,9 @@ class Lowering:
         self.tiles.blocks[block] = self.b.block
         for op in block.ops[:-1]:
             self.b.loc = op.loc
-            if not (self.pipeline and self.pipeline.has_loaded(op)):
+            if self.pipeline and self.pipeline.has_started(op):
+                self.pipeline.deliver(op)
+            else:
                 self.visit(op)
 
     def visit(self, op: Value) -> None:

@@ -1,36 +1,33 @@
-"""Loads, stores and atomics on global memory. Each thread computes one address for each vector."""
+"""Loads, stores and atomics on global memory. Each thread computes one address for each vector.
+
+An access that relies on the sign of a dividend is masked off in a program where that is negative, and is then done
+again by `fallback`.
+"""
 
 from __future__ import annotations
 
 from kathpy.backends.gpu.access import Access, mask_of
-from kathpy.backends.gpu.barriers import AFTER_WRITE, READ, WRITE, Region, mark
+from kathpy.backends.gpu.barriers import AFTER_WRITE, BEFORE_ANY, READ, WRITE, Region, mark
 from kathpy.backends.gpu.convert import from_owners
+from kathpy.backends.gpu.fallback import one_at_a_time
 from kathpy.backends.gpu.indices import conjoin
-from kathpy.backends.gpu.layout import bits_of, combinations, log2, register_bits, union
+from kathpy.backends.gpu.layout import bits_of, log2, union
+from kathpy.backends.gpu.shared import SharedTile
 from kathpy.backends.gpu.threads import lowered, words_for
 from kathpy.bir.types import INTS, VOID
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
     from kathpy.backends.gpu.lower import Lowering
-    from kathpy.backends.gpu.shared import SharedTile
+    from kathpy.backends.gpu.shared import Elements
     from kathpy.bir.ir import Value
-
-
-def _firsts(access: Access) -> list[int]:
-    """The offset of the first element of each vector."""
-    vector = access.vector()
-    return combinations([bit for bit in register_bits(access.layout, access.count) if bit not in vector])
-
-
-def _vectors(access: Access) -> list[list[int]]:
-    inner = combinations(access.vector())
-    return [[first | offset for offset in inner] for first in _firsts(access)]
 
 
 def _addresses(lowering: Lowering, access: Access) -> list[Value]:
     """Vectors at a known distance from one another share an address, and add a constant to it."""
-    firsts, pointer = _firsts(access), access.pointer
+    firsts, pointer = access.firsts(), access.pointer
     steps = {bit: step for bit in bits_of(union(firsts))
              if (step := pointer.steps[log2(bit)]) is not None and not pointer.is_promised}
     known = union(steps)
@@ -39,90 +36,144 @@ def _addresses(lowering: Lowering, access: Access) -> list[Value]:
             for base, first in zip(bases, firsts)]
 
 
+def _facts_hold(lowering: Lowering, access: Access) -> Value:
+    return lowering.plan.signs.test(lowering.tiles, access.dividends)
+
+
 def _masks(lowering: Lowering, access: Access, guard: Value) -> list[Value]:
-    mask, firsts = mask_of(access.op), _firsts(access)
+    mask, firsts = mask_of(access.op), access.firsts()
+    guard = lowering.b.and_(guard, _facts_hold(lowering, access))
     if mask is None:
         return [guard] * len(firsts)
     return conjoin(lowering.b, lowering.tiles.get(mask, access.layout, firsts), guard)
 
 
-def _packed(lowering: Lowering, access: Access, data: Value) -> list[Value]:
-    elements = lowering.tiles.whole(data, access.layout)
-    return [lowering.threads.pack([elements[offset] for offset in vector]) for vector in _vectors(access)]
+def _packed(lowering: Lowering, access: Access, elements: Elements) -> list[Value]:
+    return [lowering.threads.pack([elements[offset] for offset in vector]) for vector in access.vectors()]
 
 
-def _mark(lowering: Lowering, access: Access) -> None:
-    is_load = access.op.kind == "load"
+def _unpacked(lowering: Lowering, access: Access, words: Sequence[Value]) -> Elements:
+    elements: Elements = {}
+    for vector, word in zip(access.vectors(), words):
+        elements.update(zip(vector, lowering.threads.unpack(word, lowered(access.op.type), len(vector))))
+    return elements
+
+
+def _operand(lowering: Lowering, access: Access, tile: Value) -> list[Value]:
+    return _packed(lowering, access, lowering.tiles.whole(tile, access.layout))
+
+
+def _mark(lowering: Lowering, op: Value) -> None:
+    access, is_load = lowering.plan.accesses[op], op.kind == "load"
     has_readers = is_load and 0 in access.layout  # threads other than the owner read each element
-    owners = None if has_readers else (access.op.args[0], access.layout)
+    owners = None if has_readers else (op.args[0], access.layout)
     if not lowering.is_combining:
         mark(lowering.b, Region(access.pointer.root, owners), READ if is_load else WRITE)
 
 
-def load_words(lowering: Lowering, op: Value, guard: Value) -> list[Value]:
-    """The words of each vector of a load. Nothing is loaded unless `guard` holds."""
-    b, access = lowering.b, lowering.plan.accesses[op]
+def _redone(lowering: Lowering, access: Access, words: Sequence[Value],
+            perform: Callable[[Access], Sequence[Value]]) -> Elements:
+    """The elements in these words; or if the facts do not hold, in those that `perform` gives one at a time."""
+    def again() -> list[Value]:
+        elements = one_at_a_time(lowering, access, lambda plain: _unpacked(lowering, plain, perform(plain)),
+                                 _unpacked(lowering, access, words))
+        return _packed(lowering, access, elements) if words else []
+
+    chosen = lowering.b.branch(_facts_hold(lowering, access), lambda: words, again, "likely")
+    return _unpacked(lowering, access, chosen)
+
+
+def start_load(lowering: Lowering, access: Access, guard: Value) -> list[Value]:
+    """The words of each vector, for `finish_load`. Nothing is loaded unless `guard` holds."""
+    b, op = lowering.b, access.op
     type = words_for(lowered(op.type), 1 << len(access.vector()))
     addresses, masks = _addresses(lowering, access), _masks(lowering, access, guard)
-    others = _packed(lowering, access, op.args[2]) if len(op.args) > 1 else [b.const(type, 0)] * len(masks)
-    _mark(lowering, access)
+    others = _operand(lowering, access, op.args[2]) if len(op.args) > 1 else [b.const(type, 0)] * len(masks)
+    _mark(lowering, op)
     return [b.emit("load_global", type, operands, (access.vector_bytes(), op.attr))
             for operands in zip(addresses, masks, others)]
 
 
-def hold_words(lowering: Lowering, op: Value, words: list[Value]) -> None:
-    access = lowering.plan.accesses[op]
-    elements: dict[int, Value] = {}
-    for vector, word in zip(_vectors(access), words):
-        elements.update(zip(vector, lowering.threads.unpack(word, lowered(op.type), len(vector))))
-    lowering.tiles.hold(op, access.layout, elements)
-
-
-def copy_to_shared(lowering: Lowering, op: Value, guard: Value, tile: SharedTile) -> None:
-    """Start a load whose `other` is zero, straight into shared memory."""
-    b, access = lowering.b, lowering.plan.accesses[op]
-    addresses, masks = _addresses(lowering, access), _masks(lowering, access, guard)
-    _mark(lowering, access)
-    for operands in zip(tile.addresses(access.layout, _firsts(access)), addresses, masks):
-        b.emit("copy_async", VOID, operands, access.vector_bytes())
+def finish_load(lowering: Lowering, access: Access, guard: Value, words: Sequence[Value]) -> None:
+    elements = _redone(lowering, access, words, lambda plain: start_load(lowering, plain, guard))
+    lowering.tiles.hold(access.op, access.layout, elements)
 
 
 def lower_load(lowering: Lowering, op: Value) -> None:
-    lowering.note(op, f"load: {lowering.plan.accesses[op].describe()}")
-    hold_words(lowering, op, load_words(lowering, op, lowering.threads.true))
+    access, always = lowering.plan.accesses[op], lowering.threads.true
+    lowering.note(op, f"load: {access.describe()}")
+    finish_load(lowering, access, always, start_load(lowering, access, always))
+
+
+def start_copy(lowering: Lowering, access: Access, guard: Value, slot: SharedTile) -> None:
+    """Start a load whose `other` is zero, straight into shared memory."""
+    addresses, masks = _addresses(lowering, access), _masks(lowering, access, guard)
+    _mark(lowering, access.op)
+    for operands in zip(slot.addresses(access.layout, access.firsts()), addresses, masks):
+        lowering.b.emit("copy_async", VOID, operands, access.vector_bytes())
+
+
+def finish_copy(lowering: Lowering, access: Access, slot: SharedTile) -> None:
+    """After the wait for `start_copy`. If the facts do not hold, each thread overwrites the zeros that it copied."""
+    b = lowering.b
+
+    def copy(plain: Access) -> Elements:
+        elements = _unpacked(lowering, plain, start_load(lowering, plain, lowering.threads.true))
+        SharedTile(lowering.threads, slot.buffer, slot.base, slot.element, slot.masks).write(plain.layout, elements)
+        return {}
+
+    def again() -> None:
+        one_at_a_time(lowering, access, copy, {})
+        if lowering.threads.hardware.group_mma:
+            b.emit("publish_shared", VOID)
+        b.emit("barrier", VOID)
+
+    b.branch(_facts_hold(lowering, access), None, again, "likely")
+    lowering.tiles.hold_in_ring(access.op, slot)
+
+
+def _store(lowering: Lowering, access: Access) -> list[Value]:
+    words = _operand(lowering, access, access.op.args[1])
+    addresses, masks = _addresses(lowering, access), _masks(lowering, access, lowering.threads.is_owner(access.layout))
+    _mark(lowering, access.op)
+    for operands in zip(addresses, words, masks):
+        lowering.b.emit("store_global", VOID, operands, access.vector_bytes())
+    return []
 
 
 def lower_store(lowering: Lowering, op: Value) -> None:
     access = lowering.plan.accesses[op]
     lowering.note(op, f"store: {access.describe()}")
-    words = _packed(lowering, access, op.args[1])
+    _redone(lowering, access, _store(lowering, access), lambda plain: _store(lowering, plain))
+
+
+def _atomic(lowering: Lowering, access: Access) -> list[Value]:
+    """The old words, in the threads that own them."""
+    b, op = lowering.b, access.op
+    element, sem = lowered(op.type), op.attr[-2]
+    if op.kind == "cas":
+        kind, attr, data = "cas_global", (element.size, *op.attr), op.args[1:3]
+    else:
+        name = "i64" if element.is_pointer else element.name
+        kind, attr, data = "atomic_global", (op.attr[0], name, *op.attr[1:]), op.args[1:2]
+    operands = [_operand(lowering, access, tile) for tile in data]
     addresses, masks = _addresses(lowering, access), _masks(lowering, access, lowering.threads.is_owner(access.layout))
-    _mark(lowering, access)
-    for operands in zip(addresses, words, masks):
-        lowering.b.emit("store_global", VOID, operands, access.vector_bytes())
+    if access.count == 1 and sem in ("release", "acq_rel"):
+        mark(b, Region(None), BEFORE_ANY)
+    _mark(lowering, op)
+    olds = []
+    for address, *words, mask in zip(addresses, *operands, masks):
+        if op.kind == "cas" or element.is_pointer:
+            words = [b.cast("bitcast", word, INTS[word.type.bits]) for word in words]
+        olds.append(b.emit(kind, words[0].type, (address, *words, mask), attr))
+    if access.count == 1 and sem in ("acquire", "acq_rel"):
+        mark(b, Region(None), AFTER_WRITE)
+    return olds
 
 
 def lower_atomic(lowering: Lowering, op: Value) -> None:
     """One thread acts for each element. A scalar atomic releases and acquires for the whole program."""
-    b, threads, access = lowering.b, lowering.threads, lowering.plan.accesses[op]
-    element, sem = lowered(op.type), op.attr[-2]
-    is_cas, is_scalar = op.kind == "cas", access.count == 1
-    operands = [_packed(lowering, access, data) for data in op.args[1:3 if is_cas else 2]]
-    addresses, masks = _addresses(lowering, access), _masks(lowering, access, threads.is_owner(access.layout))
-    if is_scalar and sem in ("release", "acq_rel"):
-        mark(b, Region(None), (WRITE[0], ""))
-    _mark(lowering, access)
-    olds = []
-    for address, *data, mask in zip(addresses, *operands, masks):
-        if is_cas or element.is_pointer:
-            data = [b.cast("bitcast", word, INTS[word.type.bits]) for word in data]
-        name = "i64" if element.is_pointer else element.name
-        kind, attr = ("cas_global", (element.size, *op.attr)) if is_cas else (
-            "atomic_global", (op.attr[0], name, *op.attr[1:]))
-        olds += threads.unpack(b.emit(kind, data[0].type, (address, *data, mask), attr), element,
-                               1 << len(access.vector()))
-    if is_scalar and sem in ("acquire", "acq_rel"):
-        mark(b, Region(None), AFTER_WRITE)
+    access = lowering.plan.accesses[op]
+    olds = _redone(lowering, access, _atomic(lowering, access), lambda plain: _atomic(lowering, plain))
     if op in lowering.plan.uses:
-        offsets = [offset for vector in _vectors(access) for offset in vector]
-        lowering.tiles.hold(op, access.layout, from_owners(threads, dict(zip(offsets, olds)), access.layout))
+        lowering.tiles.hold(op, access.layout, from_owners(lowering.threads, olds, access.layout))

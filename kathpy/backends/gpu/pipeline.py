@@ -15,11 +15,11 @@ Only innermost `for` loops are pipelined, and only loads through a parameter tha
 
 from __future__ import annotations
 
-from kathpy.backends.gpu.access import ACCESSES
-from kathpy.backends.gpu.barriers import AFTER_READ, AFTER_WRITE, BEFORE_WRITE, WRITE, Buffer, mark
+from kathpy.backends.gpu.access import ACCESSES, Access
+from kathpy.backends.gpu.barriers import AFTER_READ, AFTER_WRITE, BEFORE_ANY, BEFORE_WRITE, Buffer, mark
 from kathpy.backends.gpu.dot import can_read
-from kathpy.backends.gpu.layout import axis_bits, bits_between, register_bits
-from kathpy.backends.gpu.memory import copy_to_shared, hold_words, load_words
+from kathpy.backends.gpu.layout import axis_bits, bits_between
+from kathpy.backends.gpu.memory import finish_copy, finish_load, start_copy, start_load
 from kathpy.backends.gpu.plan import see_through
 from kathpy.backends.gpu.shared import SWIZZLE_PERIOD, SharedTile, swizzled
 from kathpy.backends.gpu.threads import lowered
@@ -63,9 +63,10 @@ class _Lookahead:
         self.targets = [loop.results[index] for index in self.carried]
         self.state = lowering.flatten([loop.args[3 + index] for index in self.carried], self.targets)
 
-    def run(self, counter: Value, trips: int, issue: Callable[[Value, Value], object]) -> None:
-        """Call `issue(load, whether that trip exists)` for the trip that is `trips` after `counter`'s."""
+    def run(self, counter: Value, trips: int, issue: Callable[[Access, Value], object]) -> None:
+        """Call `issue(access, whether that trip exists)` for the trip that is `trips` after `counter`'s."""
         lowering, b, tiles, body = self.lowering, self.lowering.b, self.lowering.tiles, self.body
+        accesses = lowering.plan.accesses
         stop, step = (tiles.scalar(bound) for bound in self.loop.args[1:3])
         later = b.add(b.resize(counter, I64), b.mul(b.resize(step, I64), trips))
         counts_down = step.kind == "const" and step.attr < 0
@@ -77,9 +78,9 @@ class _Lookahead:
         for op in body.ops:
             b.loc = op.loc
             if op in self.loads:
-                issue(op, exists)
+                issue(accesses[op], exists)
             elif op in self.needed and op.kind == "load":
-                hold_words(lowering, op, load_words(lowering, op, exists))
+                finish_load(lowering, accesses[op], exists, start_load(lowering, accesses[op], exists))
             elif op in self.needed:
                 lowering.visit(op)
         self.state = lowering.flatten([body.yielded[index] for index in self.carried], self.targets)
@@ -122,11 +123,12 @@ class Pipeline:
         self.lowering, self.b, self.loop, self.stages = lowering, lowering.b, loop, stages
         self.rings = {load: self._ring(load) for load in loads if uses_rings and self._can_copy(load)}
         self.words: dict[Value, list[Value]] = {}  # of the loads that wait in registers
+        self.arrived: dict[Value, list[Value]] = {}  # the same for this trip, once the next has been started
         room = _MOST_WAITING_WORDS if uses_rings else _MOST_WAITING_WORDS // 2
         for load in loads:
             access = lowering.plan.accesses[load]
-            vectors = 1 << len(register_bits(access.layout, access.count)) - len(access.vector())
-            if load not in self.rings and (size := vectors * max(access.vector_bytes() // 4, 1)) <= room:
+            size = len(access.firsts()) * max(access.vector_bytes() // 4, 1)
+            if load not in self.rings and size <= room:
                 self.words[load], room = [], room - size
         self.copier = _Lookahead(lowering, loop, list(self.rings))
         self.fetcher = _Lookahead(lowering, loop, list(self.words))
@@ -180,13 +182,13 @@ class Pipeline:
         return sum(ring.buffer.size for ring in self.rings.values()) // self.stages * slots
 
     def _copy(self, trips: int, slot: Value) -> None:
-        self.copier.run(self.counter, trips, lambda load, exists:
-                        copy_to_shared(self.lowering, load, exists, self.rings[load].slot(slot)))
+        self.copier.run(self.counter, trips, lambda access, exists:
+                        start_copy(self.lowering, access, exists, self.rings[access.op].slot(slot)))
         self.b.emit("commit_copies", VOID)
 
     def _fetch(self, trips: int) -> None:
-        self.fetcher.run(self.counter, trips, lambda load, exists:
-                         self.words.update({load: load_words(self.lowering, load, exists)}))
+        self.fetcher.run(self.counter, trips, lambda access, exists:
+                         self.words.update({access.op: start_load(self.lowering, access, exists)}))
 
     def _mark_rings(self, access: tuple[str, str]) -> None:
         for ring in self.rings.values():
@@ -199,7 +201,7 @@ class Pipeline:
     def start(self) -> list[Value]:
         """Returns what the loop must carry for the pipeline."""
         self.counter = self.lowering.tiles.scalar(self.loop.args[0])
-        self._mark_rings((WRITE[0], ""))
+        self._mark_rings(BEFORE_ANY)
         for trip in range(self.stages - 1 if self.rings else 0):
             self._copy(trip, self.b.const(I32, trip))
         if self.words:
@@ -214,21 +216,23 @@ class Pipeline:
         if self.rings:
             self.b.emit("wait_copies", VOID, (), self.stages - 2)
             self._mark_rings(AFTER_WRITE)
-        for load, ring in self.rings.items():
-            self.lowering.tiles.hold_in_ring(load, ring.slot(self.slot))
-            lead = "one trip" if self.stages == 2 else f"{self.stages - 1} trips"
-            self._note(load, f"copied into shared memory {lead} ahead")
-        for load, words in self.words.items():
-            hold_words(self.lowering, load, words)
-            self._note(load, "loaded into registers one trip ahead")
+        self.arrived = dict(self.words)
         if not self.dots:
             self._refill()
 
-    def _note(self, load: Value, how: str) -> None:
-        self.lowering.note(load, f"load: {how}, {self.lowering.plan.accesses[load].describe()}")
-
-    def has_loaded(self, op: Value) -> bool:
+    def has_started(self, op: Value) -> bool:
         return op in self.rings or op in self.words
+
+    def deliver(self, load: Value) -> None:
+        """Stands for a load that was started in an earlier trip."""
+        lowering, access = self.lowering, self.lowering.plan.accesses[load]
+        if load in self.rings:
+            finish_copy(lowering, access, self.rings[load].slot(self.slot))
+            how = f"copied into shared memory {'one trip' if self.stages == 2 else f'{self.stages - 1} trips'} ahead"
+        else:
+            finish_load(lowering, access, lowering.threads.true, self.arrived[load])
+            how = "loaded into registers one trip ahead"
+        lowering.note(load, f"load: {how}, {access.describe()}")
 
     def defers(self, buffer: Buffer) -> bool:
         """Whether the pipeline, not the reader, says when a read of this buffer is over."""

@@ -11,8 +11,7 @@ layout that asks for them, so no layout spreads from one of their users to anoth
 
 from __future__ import annotations
 
-from kathpy.backends.gpu.access import ACCESSES, Access
-from kathpy.backends.gpu.facts import Analysis
+from kathpy.backends.gpu.access import ACCESSES, Access, mask_of
 from kathpy.backends.gpu.layout import (
     VIEWS,
     Bits,
@@ -26,6 +25,7 @@ from kathpy.backends.gpu.layout import (
     spread,
     without,
 )
+from kathpy.backends.gpu.signs import Signs
 from kathpy.backends.gpu.tiling import Tiling
 from kathpy.bir.ir import count_uses
 from kathpy.bir.ops import OPS
@@ -54,7 +54,7 @@ class Plan:
     def __init__(self, function: Function, hardware: Hardware, thread_bits: int) -> None:
         self.hardware = hardware
         self.thread_bits = thread_bits
-        self.facts = Analysis(function)
+        self.signs = Signs(function)
         self.layouts: dict[Value, Layout] = {}
         self.anchored: set[Value] = set()
         self.accesses: dict[Value, Access] = {}
@@ -87,6 +87,17 @@ class Plan:
         for op, access in self.accesses.items():
             if op in self.layouts:
                 access.adopt(self.layouts[op])
+        self.accesses = {op: self._tested_or_proved(access) for op, access in self.accesses.items()}
+
+    def _tested_or_proved(self, access: Access) -> Access:
+        """An access pays for a test of signs only if it gains by it."""
+        op = access.op
+        access.dividends = self.signs.dividends([op.args[0], mask_of(op) or op.args[0]])
+        if not access.dividends:
+            return access
+        proved = Access(op, self.signs.proved, self.hardware, self.thread_bits)
+        proved.layout = access.layout
+        return access if access.gains_over(proved) else proved
 
     def _suits_groups(self, dot: Value) -> bool:
         """A `group_mma` cannot transpose f32, and one warp's own loads cost less than transposing `b` for it."""
@@ -136,7 +147,7 @@ class Plan:
                 self._connect_control(op)
                 continue
             if kind in ACCESSES:
-                self.accesses[op] = Access(op, self.facts, self.hardware, self.thread_bits)
+                self.accesses[op] = Access(op, self.signs, self.hardware, self.thread_bits)
             if op.type.shape:
                 self._counts[op] = op.type.count
                 if kind in ACCESSES or kind in ("dot", "gather", "histogram"):

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from kathpy.bir.ir import Value
 
 
-
 def lowered(type: Type) -> Type:
     """The type of one element in per-thread code."""
     return PTR if type.is_pointer else type.element
@@ -29,12 +28,12 @@ def words_for(element: Type, count: int) -> Type:
 
 
 class Threads:
-    def __init__(self, b: Builder, hardware: Hardware, count: int) -> None:
+    def __init__(self, b: Builder, hardware: Hardware, count: int, id: Value | None = None) -> None:
         self.b = b
         self.hardware = hardware
         self.count = count
         self.lane_bits = log2(hardware.warp_size)
-        self.id = b.emit("thread_id", I32)
+        self.id = id or b.emit("thread_id", I32)
         self.true = b.const(I1, 1)
         self.warp = b.lshr(self.id, self.lane_bits)
         if hardware.group_mma:  # a shuffle shows the driver's compiler that all lanes agree, as descriptors must

@@ -38,11 +38,11 @@ def all_offsets(layout: Layout, count: int) -> list[int]:
 
 
 class Tiles:
-    def __init__(self, threads: Threads) -> None:
+    def __init__(self, threads: Threads, scalars: dict[Value, Value]) -> None:
         self.threads = threads
         self.b = threads.b
         self.everywhere: Layout = (0,) * (threads.count.bit_length() - 1)  # the layout of a scalar
-        self.scalars: dict[Value, Value] = {}
+        self.scalars = scalars  # old to new
         self.blocks: dict[Block | None, Block] = {}  # old to new
         self._held: dict[Value, Held] = {}
 

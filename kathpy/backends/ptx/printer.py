@@ -219,6 +219,8 @@ class Printer:
         self.emit(f"setp.lt.s{bits} {more}, {low}, {high};")
         self.emit(f"@!{more} bra {end};")
         self.place(top)
+        if op.attr == 1:  # one stage: trips must not overlap, which would take more registers
+            self.emit('.pragma "nounroll";')
         self.block(body)
         self.assign(op.results, body.yielded)
         if stride != "1":
