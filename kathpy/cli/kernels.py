@@ -13,10 +13,9 @@ from kathpy.frontend.kernel import build_kernel
 from kathpy.frontend.signature import arguments as signature
 from kathpy.frontend.signature.constants import Constants, defined_value
 from kathpy.frontend.source import modules
-from kathpy.frontend.source.bindings import walk
-from kathpy.frontend.source.files import Project
 from kathpy.frontend.source.modules import JitFunction
-from kathpy.frontend.syntax import closest
+from kathpy.frontend.source.project import Project
+from kathpy.frontend.syntax import closest, walk
 from kathpy.runtime.sizes import cdiv, next_power_of_2
 
 TYPE_CHECKING = False

@@ -5,7 +5,7 @@ run-time nesting recurses. Early return is no op. When one arm of an `if` always
 of the pending statements are built into the other arm. When an arm only may return, the `if` yields
 a flag, and a second `if` on that flag takes the rest.
 
-The variables that a loop carries are those that it assigns and that exist before it.
+`variables` has the rules for what comes out of a run-time `if` or loop.
 """
 
 from __future__ import annotations
@@ -14,28 +14,24 @@ from kathpy import limits
 from kathpy.frontend.builtins import blocks, debug, loops
 from kathpy.frontend.constants import constexpr
 from kathpy.frontend.context import error
-from kathpy.frontend.evaluate import KernelExpressions, Unbound
+from kathpy.frontend.evaluate import KernelExpressions
 from kathpy.frontend.expressions import OPERATORS, handlers, unsupported
-from kathpy.frontend.merge import UNUSED, Mismatch, align, join, tensors_in, with_handles
+from kathpy.frontend.merge import UNUSED, Mismatch, align, join
 from kathpy.frontend.parameters import annotation_of
 from kathpy.frontend.semantics import cast, to_literal, to_tensor
 from kathpy.frontend.syntax import assigned_names, target_names
-from kathpy.frontend.tensor import describe, is_dynamic, static, tensor
+from kathpy.frontend.tensor import describe, static, tensor
+from kathpy.frontend.variables import UNDEFINED, Carried, OldCounter, align_arms
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
+    from collections.abc import Iterable, Iterator, Sequence
     from typing import Any
 
     from kathpy.bir.ir import Block, Value
 
-    Names = dict[str, bool]
+    Names = dict[str, bool]  # from `assigned_names`
 
-_UNDEFINED = Unbound("is not defined")
-_ONE_ARM = Unbound("is not defined on every path: only one arm of a run-time `if` assigns it",
-                   "give it a value before the `if`")
-_IN_LOOP = Unbound("is not defined here: it exists only inside an earlier loop", "give it a value before that loop")
-_SAME_TYPE = "a variable must keep its type and shape across run-time control flow"
 _NO_JUMPS = "put the rest of the body under an `if`, or use `while` with a flag"
 
 
@@ -57,12 +53,6 @@ class _Fork:
         self.arms = arms
         self.paths = paths
         self.continues_in = int(paths[0].returned is True)
-
-
-class _Leftover(tensor):
-    """A loop's counter after the loop. Nobody means to keep its type."""
-
-    __slots__ = ()
 
 
 class Frame(KernelExpressions):
@@ -109,13 +99,13 @@ class Frame(KernelExpressions):
     def statement(self, node: Any) -> Any:
         return STATEMENTS.get(type(node), unsupported)(self, node)
 
-    def _snapshot(self, names: Names) -> dict[str, Any]:
-        return {name: self.variables.get(name, _UNDEFINED) for name in names}
+    def _snapshot(self, names: Iterable[str]) -> dict[str, Any]:
+        return {name: self.variables.get(name, UNDEFINED) for name in names}
 
     def _restore(self, snapshot: dict[str, Any]) -> None:
         self.variables.update(snapshot)
         for name, value in snapshot.items():
-            if value is _UNDEFINED:
+            if value is UNDEFINED:
                 del self.variables[name]
 
     # Simple statements
@@ -137,7 +127,8 @@ class Frame(KernelExpressions):
     def run_AnnAssign(self, node: Any) -> None:
         is_constexpr = annotation_of(node.annotation, self.value) is constexpr
         if node.value is None:
-            self.declared_constexprs.update(target_names(node.target) if is_constexpr else ())
+            if is_constexpr:
+                self.declared_constexprs.update(target_names(node.target))
         elif is_constexpr:
             self.assign(node.target, static(self.value(node.value)))
         else:
@@ -177,14 +168,16 @@ class Frame(KernelExpressions):
         if isinstance(condition, bool):
             return iter(node.body if condition else node.orelse)
         names = assigned_names(node, self.origin)
-        before, arms, paths = self._snapshot(names), (self.new_block(), self.new_block()), []
+        before = self._snapshot(names)
+        arms, paths = (self.new_block(), self.new_block()), []
         for arm, statements in zip(arms, (node.body, node.orelse)):
             with self.b.inside(arm):
                 paths.append(self.run(statements, names))
             self._restore(before)
         fork = _Fork(node, condition, arms, paths)
-        if paths[1 - fork.continues_in].returned is True and paths[fork.continues_in].returned is False:
-            self._restore(paths[fork.continues_in].variables)
+        staying, leaving = paths[fork.continues_in], paths[1 - fork.continues_in]
+        if leaving.returned is True and staying.returned is False:
+            self._restore(staying.variables)
             return fork
         path = self._join(fork, names)
         if isinstance(path.returned, tensor):
@@ -201,24 +194,13 @@ class Frame(KernelExpressions):
             raise error(f"the function returns {describe(first.result)} along one arm of this `if`, "
                         f"but {describe(second.result)} along the other",
                         "every `return` must give the same types and shapes") from None
+        line = self.origin.line_of(fork.node)
         for name, is_strict in names.items():
             x, y = (UNUSED if path.returned is True else path.variables[name] for path in fork.paths)
-            pairs.append(self._align_arms(name, x, y, is_strict))
+            pairs.append(align_arms(name, x, y, is_strict, line))
         returned, result, *values = join(fork.condition.handle, fork.arms, pairs)
-        self._restore({name: _UNDEFINED if value is UNUSED else value for name, value in zip(names, values)})
+        self._restore({name: UNDEFINED if value is UNUSED else value for name, value in zip(names, values)})
         return _Path(returned, result)
-
-    def _align_arms(self, name: str, x: Any, y: Any, is_strict: bool) -> tuple[Any, Any]:
-        try:
-            return align(x, y)
-        except Mismatch:
-            if isinstance(x, Unbound) or isinstance(y, Unbound):
-                return _ONE_ARM, _ONE_ARM
-        reason = f"is {describe(x)} after one arm of the `if` at line {self.b.loc and self.b.loc.line}, " \
-                 f"but {describe(y)} after the other"
-        if is_strict and _keeps_type(x) and _keeps_type(y):
-            raise error(f"'{name}' {reason}", _SAME_TYPE)
-        return Unbound(reason, _SAME_TYPE), UNUSED
 
     # Loops
 
@@ -248,94 +230,54 @@ class Frame(KernelExpressions):
             raise error("the counter of a run-time loop must be a single name")
         if isinstance(bounds, range):
             bounds = loops.range(bounds.start, bounds.stop, bounds.step)
-        name, (start, stop, step) = node.target.id, bounds.counted()
-        before = self.variables.get(name)
-        is_like_counter = isinstance(before, tensor) and before.type is bounds.element
-        last = before if isinstance(before, tensor) and is_like_counter else cast(start, bounds.element)
-
-        def build(initial: list[Value], run_body: Callable[[Sequence[Value]], list[Value]]) -> Callable[[], Any]:
+        name = node.target.id
+        start, stop, step = bounds.counted()
+        last = self.variables.get(name)  # the counter's value after a loop of no trips
+        if not isinstance(last, tensor) or last.type is not bounds.element:
+            last = cast(start, bounds.element)
+        carried = self._carried_by(node, counter=name)
+        for initial in carried.attempts():
             types = [value.type for value in (last.handle, *initial)]
             block = self.new_block([start.handle.type, *types], is_loop=True)
             with self.b.inside(block):
                 counter = self.variables[name] = cast(tensor(block.params[0], start.dtype), bounds.element)
-                self.b.finish([counter.handle, *run_body(block.params[2:])])
-            args = [start.handle, stop.handle, step.handle, last.handle, *initial]
-            return lambda: self.b.emit_many("for", types, args, bounds.num_stages, [block])
-
-        results = self._loop(node, build)
-        self.variables[name] = _Leftover(results[0], bounds.element)
+                self.b.finish([counter.handle, *self._trip(node, carried, block.params[2:])])
+        args = [start.handle, stop.handle, step.handle, last.handle, *initial]
+        final_counter, *results = self.b.emit_many("for", types, args, bounds.num_stages, [block])
+        self.variables.update(carried.after(results))
+        self.variables[name] = OldCounter(final_counter, bounds.element)
 
     def run_While(self, node: Any) -> None:
-        def build(initial: list[Value], run_body: Callable[..., list[Value]]) -> Callable[[], Any]:
+        carried = self._carried_by(node)
+        for initial in carried.attempts():
             types = [value.type for value in initial]
-            test, body = (self.new_block(types, is_loop=True) for _ in range(2))
+            test, body = self.new_block(types, is_loop=True), self.new_block(types, is_loop=True)
             with self.b.inside(test):
-                self.b.finish(run_body(test.params, only_test=True))
+                self._start_trip(carried, test.params)
+                self.b.finish([to_tensor(self.condition(node.test)).handle])
             with self.b.inside(body):
-                self.b.finish(run_body(body.params))
-            return lambda: self.b.emit_many("while", types, initial, None, [test, body])
+                self.b.finish(self._trip(node, carried, body.params))
+        self.variables.update(carried.after(self.b.emit_many("while", types, initial, None, [test, body])))
 
-        self._loop(node, build)
-
-    def _loop(self, node: Any, build: Callable[..., Callable[[], Sequence[Value]]]) -> Sequence[Value]:
-        """Build a loop's blocks, again if the body changes a constant, then emit it. The last results are variables."""
-        if node.orelse:
+    def _carried_by(self, loop: Any, counter: str = "") -> Carried:
+        if loop.orelse:
             raise error("a run-time loop cannot have an `else`", "it would always run, so put it after the loop")
-        names = assigned_names(node, self.origin)
-        own = target_names(node.target) if hasattr(node, "target") else []
-        before = self._snapshot({name: True for name in names if name not in own})
-        carried = {name: value for name, value in before.items() if names[name] and not isinstance(value, Unbound)}
-        changed: dict[str, Any] = {}
-        dropped: dict[str, Unbound] = {}  # cannot be carried, which matters only if something reads them
+        self.at(loop)
+        names = assigned_names(loop, self.origin)
+        return Carried(names, self._snapshot(name for name in names if name != counter))
 
-        def run_body(params: Sequence[Value], only_test: bool = False) -> list[Value]:
-            self._restore(before)
-            self.variables.update(zip(carried, with_handles(tuple(carried.values()), iter(params))))
-            if only_test:
-                return [to_tensor(self.condition(node.test)).handle]
-            self.loops_around += 1
-            final = self.run(node.body, names).variables
-            self.loops_around -= 1
-            self.at(node)
-            aligned = [self._align_trips(name, value, final[name], changed) for name, value in carried.items()]
-            return [leaf.handle for leaf in tensors_in(tuple(aligned))]
+    def _start_trip(self, carried: Carried, params: Sequence[Value]) -> None:
+        self._restore(carried.before)
+        self.variables.update(carried.holding(params))
 
-        while True:
-            self.at(node)
-            initial = [leaf.handle for leaf in tensors_in(tuple(carried.values()))]
-            emit = build(initial, run_body)
-            if not changed:
-                break
-            before.update(changed)
-            dropped.update({name: value for name, value in changed.items() if isinstance(value, Unbound)})
-            carried = {name: before[name] for name in carried if name not in dropped}
-            changed.clear()
-        results = emit()
-        self.variables.update(dict.fromkeys(names, _IN_LOOP), **dropped)
-        own_results = len(results) - len(initial)
-        self.variables.update(zip(carried, with_handles(tuple(carried.values()), iter(results[own_results:]))))
-        return results
-
-    def _align_trips(self, name: str, initial: Any, final: Any, changed: dict[str, Any]) -> Any:
-        """What the body hands to the next trip. If the loop must start from something else, `changed` says so."""
-        try:
-            first, final = align(initial, final)
-        except Mismatch:
-            reason = f"enters the loop as {describe(initial)}, but is {describe(final)} after its body"
-            if _keeps_type(initial) and not isinstance(final, Unbound):
-                hint = f"start it as tl.full({list(final.shape)}, value, tl.{final.dtype.codegen_name()})" if (
-                    isinstance(final, tensor) and not final.dtype.pointer) else ""
-                raise error(f"the loop-carried variable '{name}' {reason}",
-                            f"{_SAME_TYPE}; {hint}" if hint else _SAME_TYPE) from None
-            changed[name] = final if isinstance(final, Unbound) else Unbound(reason, _SAME_TYPE)
-            return None
-        if len(tensors_in(first)) != len(tensors_in(initial)):
-            changed[name] = first
-        return final
-
-
-def _keeps_type(value: Any) -> bool:
-    return is_dynamic(value) and not isinstance(value, _Leftover)
+    def _trip(self, loop: Any, carried: Carried, params: Sequence[Value]) -> list[Value]:
+        """Build the body of a loop, and give what it yields."""
+        self._start_trip(carried, params)
+        self.loops_around += 1
+        final = self.run(loop.body, carried.assigned).variables
+        self.loops_around -= 1
+        self.at(loop)
+        return carried.for_next_trip(final)
 
 
 STATEMENTS = handlers(Frame, "run_")

@@ -22,6 +22,7 @@ from kathpy.frontend.parameters import bind, parameters_of_function
 from kathpy.frontend.semantics import CONSTEXPR_HINT, as_condition, cast, to_literal, to_tensor
 from kathpy.frontend.syntax import Origin, too_deep
 from kathpy.frontend.tensor import Composite, describe, is_dynamic, static, tensor, type_of
+from kathpy.frontend.variables import Unbound
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,14 +36,6 @@ if TYPE_CHECKING:
 
 _TAKE_TENSORS = (len, tuple, list, str, repr, abs, dict, *(safety.BUILTINS[name] for name in (
     "zip", "enumerate", "reversed", "sum")))
-
-
-class Unbound:
-    """A variable that has no value here, and why."""
-
-    def __init__(self, reason: str, hint: str = "") -> None:
-        self.reason = reason
-        self.hint = hint
 
 
 @pure

@@ -17,7 +17,7 @@ from kathpy.errors import CompileError, KathpyError, Location
 from kathpy.frontend import safety
 from kathpy.frontend.constants import constexpr
 from kathpy.frontend.context import error, pure
-from kathpy.frontend.syntax import Origin, closest, target_names, too_deep
+from kathpy.frontend.syntax import Origin, closest, operator_chain, target_names, too_deep
 from kathpy.frontend.tensor import describe
 
 TYPE_CHECKING = False
@@ -219,11 +219,9 @@ class Expressions:
     # Operators
 
     def value_BinOp(self, node: Any) -> Any:
-        chain = [node]  # a long sum leans left, and must not cost a frame for each term
-        while type(chain[-1].left) is ast.BinOp:
-            chain.append(chain[-1].left)
-        result = self.value(chain[-1].left)
-        for link in reversed(chain):
+        chain = operator_chain(node)
+        result = self.value(chain[0].left)
+        for link in chain:
             operand = self.value(link.right)
             self.at(link)
             result = self.binary(OPERATORS[type(link.op)], result, operand)

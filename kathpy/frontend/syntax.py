@@ -13,7 +13,7 @@ from kathpy.frontend.context import error
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterator, Sequence
     from typing import Any
 
 
@@ -37,6 +37,9 @@ class Origin:
         """The module for an `import` inside a function. `level` counts the leading dots."""
         raise error(f"cannot import {name} here", "move the import to the top of the file")
 
+    def line_of(self, node: Any) -> int:
+        return self.first_line + node.lineno - 1
+
     def locate(self, node: Any, caller: Location | None = None) -> Location:
         line, offset = node.lineno, node.col_offset
         text = self.lines[line - 1] if line <= len(self.lines) else ""
@@ -44,7 +47,7 @@ class Origin:
             offset = len(text.encode(errors="replace")[:offset].decode(errors="ignore"))
         if self.indent:
             text, offset = self.indent + text, len(self.indent) + offset
-        return Location(self.file, self.first_line + line - 1, offset + 1, text, caller)
+        return Location(self.file, self.line_of(node), offset + 1, text, caller)
 
     def parse(self, text: str) -> Any:
         try:
@@ -69,33 +72,61 @@ def target_names(target: Any) -> list[str]:
         node = pending.pop()
         if isinstance(node, ast.Name):
             names.append(node.id)
-        else:
-            pending += reversed(node.elts) if isinstance(node, (ast.Tuple, ast.List)) else (
-                [node.value] if isinstance(node, ast.Starred) else [])
+        elif isinstance(node, (ast.Tuple, ast.List)):
+            pending += reversed(node.elts)
+        elif isinstance(node, ast.Starred):
+            pending.append(node.value)
     return names
 
 
+def walk(root: Any) -> Iterator[Any]:
+    """Every node under `root`, without recursion."""
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        yield node
+        for field in node._fields:
+            child = getattr(node, field, None)
+            if isinstance(child, ast.AST):
+                pending.append(child)
+            elif isinstance(child, list):
+                pending += [item for item in child if isinstance(item, ast.AST)]
+
+
+def operator_chain(node: Any) -> list[Any]:
+    """A binary operation and those down its left side, innermost first. A long sum must not cost a frame a term."""
+    chain = [node]
+    while type(chain[-1].left) is ast.BinOp:
+        chain.append(chain[-1].left)
+    return chain[::-1]
+
+
 def assigned_names(statement: Any, origin: Origin) -> dict[str, bool]:
-    """Each variable that a compound statement binds, and whether any binding is more than a loop's target."""
-    if not hasattr(statement, "assigned"):
-        names: dict[str, bool] = {}
-        pending = [*statement.body, *statement.orelse][::-1]
-        while pending:
-            node = pending.pop()
-            if isinstance(node, (ast.Assign, ast.AugAssign, ast.AnnAssign)):
-                for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                    names.update(dict.fromkeys(target_names(target), True))
-            elif isinstance(node, (ast.If, ast.For, ast.While, ast.With)):
-                targets: list[Any] = [item.optional_vars for item in getattr(node, "items", ())]
-                for target in [node.target] if isinstance(node, ast.For) else targets:
-                    for name in target_names(target):
-                        names.setdefault(name, False)
-                pending += [*node.body, *getattr(node, "orelse", ())][::-1]
+    """Each variable that a compound statement binds: True, or False if only as the target of a `for` or `with`."""
+    if not hasattr(statement, "assigned"):  # kept on the tree, which unrolling and inlining visit many times
+        statement.assigned = _bound_by_statements([*statement.body, *statement.orelse])
         if any(":=" in line for line in origin.lines[statement.lineno - 1:statement.end_lineno]):
-            from ast import walk
-            names.update({node.target.id: True for node in walk(statement) if isinstance(node, ast.NamedExpr)})
-        statement.assigned = names
+            walruses = [node for node in walk(statement) if isinstance(node, ast.NamedExpr)]
+            statement.assigned.update({node.target.id: True for node in walruses})
     return statement.assigned
+
+
+def _bound_by_statements(statements: Sequence[Any]) -> dict[str, bool]:
+    names: dict[str, bool] = {}
+    pending = list(reversed(statements))
+    while pending:
+        node = pending.pop()
+        if isinstance(node, (ast.Assign, ast.AugAssign, ast.AnnAssign)):
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                names.update(dict.fromkeys(target_names(target), True))
+        elif isinstance(node, (ast.For, ast.With)):
+            targets = [node.target] if isinstance(node, ast.For) else [item.optional_vars for item in node.items]
+            for target in targets:
+                for name in target_names(target):
+                    names.setdefault(name, False)
+        if isinstance(node, (ast.If, ast.For, ast.While, ast.With)):
+            pending += reversed([*node.body, *getattr(node, "orelse", ())])
+    return names
 
 
 def dotted_name(node: Any) -> str:

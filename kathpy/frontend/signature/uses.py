@@ -13,9 +13,8 @@ from kathpy.errors import CompileError
 from kathpy.frontend.constants import constexpr
 from kathpy.frontend.signature import calls
 from kathpy.frontend.signature.flow import FLOAT, INDEX, INEXACT, NOTHING, Flow, Uses, added_terms, merge, tuple_of
-from kathpy.frontend.source.bindings import walk
 from kathpy.frontend.source.modules import JitFunction
-from kathpy.frontend.syntax import too_deep
+from kathpy.frontend.syntax import operator_chain, too_deep, walk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -223,11 +222,9 @@ class _Frame:
         return NOTHING if isinstance(node.op, ast.Not) else self.uses.meet(operand)
 
     def value_BinOp(self, node: Any) -> Flow:
-        chain = [node]  # a long sum leans left, and must not cost a frame for each term
-        while isinstance(chain[-1].left, ast.BinOp):
-            chain.append(chain[-1].left)
-        result = self.value(chain[-1].left)
-        for link in reversed(chain):
+        chain = operator_chain(node)
+        result = self.value(chain[0].left)
+        for link in chain:
             result = self.binary(link.op, result, self.value(link.right))
         return result
 

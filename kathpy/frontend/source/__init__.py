@@ -1,1 +1,1 @@
-"""Kernels in files that are read and never run."""
+"""Kernels in files that are read and never run. `project.Project` is the way in."""

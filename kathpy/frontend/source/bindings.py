@@ -1,4 +1,4 @@
-"""Which top-level statements may give a name its value. This is syntax alone; `source` evaluates them.
+"""Which top-level statements may give a name its value. This is syntax alone; `scope` evaluates them.
 
 `if`, `try` and `with` are opened up, so that asking for one name never evaluates the launch code or the
 imports that stand beside its assignment.
@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import _ast as ast
 
-from kathpy.frontend.syntax import target_names
+from kathpy.frontend.syntax import target_names, walk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Sequence
     from typing import Any
 
     Guards = tuple[tuple["Guard", bool], ...]
@@ -41,20 +41,6 @@ class Binding:
         self.node = node
         self.position = position
         self.guards = guards
-
-
-def walk(root: Any) -> Iterator[Any]:
-    """Every node under `root`, without recursion."""
-    pending = [root]
-    while pending:
-        node = pending.pop()
-        yield node
-        for field in node._fields:
-            child = getattr(node, field, None)
-            if isinstance(child, ast.AST):
-                pending.append(child)
-            elif isinstance(child, list):
-                pending += [item for item in child if isinstance(item, ast.AST)]
 
 
 def imported_name(node: Any, alias: Any) -> str:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from kathpy.frontend.syntax import Origin
     from kathpy.target import Target
 
+TRITON_PACKAGES = ("triton", "kathpy")
+
 
 class Namespace:
     """A module or class whose attributes `find` supplies, or refuses with KeyError."""
