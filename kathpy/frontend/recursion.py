@@ -1,0 +1,46 @@
+"""Room on Python's stack for kernels as deep as `limits` allows, which its default recursion limit would refuse.
+
+The limit belongs to the whole process. So the first thread to need room raises it, and the last to leave puts it
+back, unless the program has set another in the meantime.
+"""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+
+from kathpy import limits
+
+_FRAMES = 16 * (limits.NESTING + limits.INLINE_DEPTH)  # the frontend and the passes take up to 16 for each level
+
+
+class _DeepStack:
+    """A context that may be nested, and entered from any thread."""
+
+    def __init__(self) -> None:
+        self._lock = _thread.RLock()  # a signal handler may compile too
+        self._users = 0
+        self._programs_limit = 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._programs_limit = sys.getrecursionlimit()
+                sys.setrecursionlimit(max(self._programs_limit, _FRAMES))
+            self._users += 1
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users and sys.getrecursionlimit() == _FRAMES:
+                sys.setrecursionlimit(self._programs_limit)
+
+    def after_fork(self) -> None:
+        """The thread that held the lock, if one did, is not in this process."""
+        self._lock = _thread.RLock()
+
+
+deep_stack = _DeepStack()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=deep_stack.after_fork)
