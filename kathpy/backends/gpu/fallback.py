@@ -1,8 +1,9 @@
 """The slow way of an access whose test of signs failed: each element at its own address, in the same thread.
 
 This code hardly ever runs, but a kernel is given the registers that its worst path needs. So it is a loop, with one
-word of each tile to a trip. The counter serves as further bits of the thread id, which lets addresses and masks be
-computed for each trip. Registers cannot be indexed, so data and results are carried, and move up one place a trip.
+element to a trip. The counter serves as further bits of the thread id, which lets addresses and masks be computed for
+each trip. Registers cannot be indexed, so data and results are carried, and move up one place a trip. Narrow ones
+stay packed, and then a trip takes a whole word.
 
 An address or a mask that comes from memory is in registers too. Then all the elements are done in one go.
 """
@@ -30,12 +31,12 @@ def one_at_a_time(lowering: Lowering, access: Access, perform: Callable[[Access]
                   ) -> Elements:
     """What `perform` gives for all of a thread's elements. If it gives any, `unset` has a register for each."""
     b, threads, tiles, op = lowering.b, lowering.threads, lowering.tiles, access.op
-    in_word = access.vector()[:max(log2(4) - log2(access.size), 0)]
+    data = [tile for tile in op.args[1:] if not is_recipe(tile)]
+    in_word = access.vector()[:log2(max(4 // access.size, 1))] if data or unset else []
     looped = tuple(bit for bit in register_bits(access.layout, access.count) if bit not in in_word)
     if not looped or not is_recipe(op.args[0]) or not is_recipe(mask_of(op) or op.args[0]):
         return perform(access.without_facts(access.layout))
     layout, starts, inner = access.layout + looped, combinations(looped), combinations(in_word)
-    data = [tile for tile in op.args[1:] if not is_recipe(tile)]
 
     def words_of(elements: Elements) -> list[Value]:
         return [threads.pack([elements[start | offset] for offset in inner]) for start in starts]

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
 
     from kathpy.backends.gpu.lower import Lowering
+    from kathpy.bir.builder import Builder
     from kathpy.bir.ir import Value
 
 _MOST_WAITING_WORDS = 64  # in the registers of one thread
@@ -52,6 +53,16 @@ def _sources(loop: Value, values: Iterable[Value], passes: Callable[[Value], boo
     return found
 
 
+def _trip_exists(b: Builder, counter: Value, stop: Value, step: Value, trips: int) -> Value:
+    """Whether the loop goes on for so many more trips. The bound moves, so each trip pays for one comparison."""
+    counts_down, largest = step.kind == "const" and step.attr < 0, (1 << counter.type.bits - 1) - 1
+    distance = b.mul(b.resize(step if counts_down else b.smax(step, 0), I64), trips)
+    bound = b.sub(b.resize(stop, I64), distance)
+    if counts_down:
+        return b.slt(b.resize(b.smin(bound, largest), counter.type), counter)
+    return b.slt(counter, b.resize(b.smax(bound, -largest - 1), counter.type))
+
+
 class _Lookahead:
     """Runs the part of the body that some loads depend on, for a later trip. Its carried values are its `state`."""
 
@@ -68,9 +79,7 @@ class _Lookahead:
         lowering, b, tiles, body = self.lowering, self.lowering.b, self.lowering.tiles, self.body
         accesses = lowering.plan.accesses
         stop, step = (tiles.scalar(bound) for bound in self.loop.args[1:3])
-        later = b.add(b.resize(counter, I64), b.mul(b.resize(step, I64), trips))
-        counts_down = step.kind == "const" and step.attr < 0
-        exists = b.slt(b.resize(stop, I64), later) if counts_down else b.slt(later, b.resize(stop, I64))
+        exists = _trip_exists(b, counter, stop, step, trips)
         forgotten, own_block, loc = tiles.forget(self.needed), tiles.blocks.get(body, b.block), b.loc
         tiles.blocks[body] = b.block
         tiles.scalars[body.params[0]] = b.add(counter, b.mul(step, trips))
