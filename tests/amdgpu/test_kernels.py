@@ -9,6 +9,7 @@ from kathpy.errors import CompileError
 from kathpy.runtime.errors import LaunchError
 from tests.amdgpu.judges import assert_llvm_agrees, unit_of
 from tests.gpu.support import array, np
+from tests.gpu.test_tiles import divide
 
 
 @pytest.mark.parametrize("name", "add gelu softmax layer_norm matmul attention cross_entropy transpose".split())
@@ -58,6 +59,14 @@ def test_atomics_native_or_not(arch, sem, scope):
     np.testing.assert_array_equal(totals, [[12] * 4, np.arange(44, 48) << 32, [6] * 4, sums, sums])
     assert sorted(olds) == sorted([*range(12)] * 4)
     assert_llvm_agrees(unit_of(launched))
+
+
+def test_dividing_a_tile_by_one_number_is_exact_at_the_ends_of_the_range(arch):
+    x = np.array([np.nextafter(np.finfo("f4").max, 0, dtype="f4"), *np.arange(1, 256) * 2.0**-149], "f4")
+    y, out = np.array([1 - 2.0**-24, 6, 14, 0.7], "f4"), np.zeros((4, 256), "f4")
+    divide[(4,)](out, x, y, 256, num_warps=1)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(out, x / y[:, None])
 
 
 @kathpy.jit

@@ -42,7 +42,7 @@ class Hardware:
                  matrix_instructions: tuple[MatrixInstruction, ...] = (), paired_roundings: tuple[Type, ...] = (),
                  paired_widenings: tuple[Type, ...] = (), paired_arithmetic: tuple[Type, ...] = (),
                  vector_atomics: tuple[Type, ...] = (), load_matrix: bool = False, store_matrix: bool = False,
-                 async_copies: bool = False, group_mma: bool = False) -> None:
+                 async_copies: bool = False, group_mma: bool = False, quick_division: bool = False) -> None:
         self.warp_size = warp_size
         self.shared_bytes = shared_bytes  # the most that one program can have
         self.widest_access = widest_access  # in bytes, for one thread
@@ -52,6 +52,7 @@ class Hardware:
         self.paired_widenings = paired_widenings  # those that `widen_pair` takes
         self.paired_arithmetic = paired_arithmetic  # and `pairwise`
         self.vector_atomics = vector_atomics  # the elements that `atomic_global` can add a vector of words to
+        self.quick_division = quick_division  # f32 `/` may be one ulp off at the very ends of the range
         # Whether the ops of these names exist. Lowering makes none that does not.
         self.load_matrix = load_matrix
         self.store_matrix = store_matrix

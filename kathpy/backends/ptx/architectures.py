@@ -38,12 +38,13 @@ _FP8_MMA = tuple(_mma(a, b) for a in (F8E4NV, F8E5) for b in (F8E4NV, F8E5))
 
 _HARDWARE = {
     "sm_80": Hardware(warp_size=32, shared_bytes=163 * 1024, matrix_instructions=(*_AMPERE_MMA, _double_mma(8)),
-                      paired_roundings=(F16, BF16), paired_arithmetic=(F16,), load_matrix=True, async_copies=True),
+                      paired_roundings=(F16, BF16), paired_arithmetic=(F16,), load_matrix=True, async_copies=True,
+                      quick_division=True),
     "sm_90a": Hardware(warp_size=32, shared_bytes=227 * 1024,
                        matrix_instructions=(*_AMPERE_MMA, *_FP8_MMA, _double_mma(16)),
                        paired_roundings=(F16, BF16, F8E4NV, F8E5), paired_widenings=(F8E4NV, F8E5),
                        paired_arithmetic=(F16, BF16), vector_atomics=(F16, BF16, F32),
-                       load_matrix=True, store_matrix=True, async_copies=True, group_mma=True),
+                       load_matrix=True, store_matrix=True, async_copies=True, group_mma=True, quick_division=True),
 }
 
 

@@ -77,7 +77,7 @@ FORMS["single_to_half", I32, F32] = "cvt.rn.f16x2.f32 {0}, 0f00000000, {1};"
 FORMS["single_to_bfloat", I32, F32] = "cvt.rn.bf16x2.f32 {0}, 0f00000000, {1};"
 
 # The driver's own `div.rn` and `sqrt.rn` branch around their rare cases, which keeps it from overlapping elements.
-# These take the same steps, but scale instead. The quotient can be one ulp off if its remainder underflows.
+# These take the same steps, but scale instead. The quotient can be one ulp off at the very ends of the range.
 _BIG, _SMALL, _ONE = "0f5F800000", "0f1F800000", "0f3F800000"  # 2**64, 2**-64, 1
 FORMS["div", F32, F32] = _with_temporaries(
     ".f32 s, x, y, r, e, q; .reg .pred p",
