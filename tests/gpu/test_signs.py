@@ -4,7 +4,9 @@ import pytest
 
 import kathpy
 import kathpy.language as tl
-from tests.gpu.support import array, lowered, np
+from kathpy import driver
+from kathpy.backends.gpu.signs import for_usual_grids
+from tests.gpu.support import HAS_GPU, array, lowered, np
 from tests.support.tools import need_target
 
 
@@ -101,6 +103,30 @@ def test_a_pipelined_load(arch, first, drift, stages):
     columns = 16 + np.fmod(first + depth // 32 * 32 * drift + np.arange(32), 16)
     np.testing.assert_array_equal(c, a @ b[depth, columns])
     assert any("ahead" in text and "dividend is negative" in text for text in notes_of(kernel))
+
+
+@kathpy.jit
+def last_program(x, out, n):
+    at = tl.arange(0, 1024)
+    values = tl.load(x + n + (tl.program_id(0) * 1024 + at) % n)
+    tl.store(out + at, values, mask=tl.program_id(0) == tl.num_programs(0) - 1)
+
+
+def test_a_promise_of_a_usual_grid_saves_the_test(arch):
+    kernel = last_program.warmup(np.zeros(64, "f4"), np.zeros(1024, "f4"), 32, grid=(1,))
+    bounded = driver.lower(for_usual_grids(kernel.function), kernel.target, kernel.options)
+    assert bounded.attrs["most_programs"] == 2**21 and "if" not in {op.kind for op in bounded.body.walk()}
+    assert count_tested(kernel) == 1
+
+
+@pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
+def test_a_grid_in_which_the_dividend_overflows(monkeypatch):
+    monkeypatch.setenv("KATHPY_TARGET", "sm_80")
+    x, out = np.arange(64, dtype="f4"), np.zeros(1024, "f4")
+    for programs in 2**21, 2**21 + 1, 3:
+        kernel = last_program[(programs,)](x, out, 32)
+        np.testing.assert_array_equal(out, 32 + np.fmod(((programs - 1) * 1024 + np.arange(1024)).astype("i4"), 32))
+    assert "at most 2097152 programs" in kernel.asm["ptx"]
 
 
 @kathpy.jit

@@ -28,7 +28,8 @@ def elementwise(threads: Threads, op: Value, columns: Sequence[Sequence[Value]])
         return shared
     if kind == "hint" or kind == "bitcast" and columns[0][0].type is type:
         return list(columns[0])
-    if kind == "div" and type is F32 and op.attr is None and threads.hardware.quick_division and _are_shared(columns[1]):
+    may_be_quick = kind == "div" and type is F32 and op.attr is None and threads.hardware.quick_division
+    if may_be_quick and _are_shared(columns[1]):
         return [_float_quotient(b, x, y) for x, y in zip(*columns)]
     if kind in _INTEGER_DIVISIONS and type is I32 and op.args[1].kind != "const" and _are_shared(columns[1]):
         divide = _signed_division if kind[0] == "s" else _unsigned_division

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     Steps = Sequence[int | None]
 
 _HUGE = 1 << 30  # stands for "any power of two"
-_MOST_PROGRAMS = (1 << 31) - 1  # along one axis
+_MOST_PROGRAMS = (1 << 31) - 1  # along one axis, unless a function's "most_programs" promises fewer
 _LONGEST_PROMISE = 4  # index bits; `max_contiguous` is often untrue beyond the widest vector
 
 
@@ -237,9 +237,9 @@ _RULES: dict[str, Callable[..., Facts]] = {
 def derive(op: Value, operands: list[Facts]) -> Facts | None:
     """The facts of an integer or pointer op without blocks, if there are any."""
     kind = op.kind
-    if kind in ("iota", "program_id", "num_programs"):
-        facts = Facts(bits_between(1, op.type.count), _HUGE if kind == "iota" else 1)
-        facts.largest = op.type.count - 1 if kind == "iota" else _MOST_PROGRAMS
+    if kind == "iota":
+        facts = Facts(bits_between(1, op.type.count), _HUGE)
+        facts.largest = op.type.count - 1
         return facts
     if kind == "select":
         return _either(operands[1], operands[2], operands[0].steps)
@@ -264,6 +264,7 @@ class Analysis:
 
     def __init__(self, function: Function) -> None:
         self.known: dict[Value, Facts] = {}
+        self.most_programs: int = function.attrs.get("most_programs", _MOST_PROGRAMS)
         for param, parameter in zip(function.params, function.parameters):
             facts = self.known[param] = Facts((), _lowest_bit(parameter.divisor))
             facts.root = param
@@ -287,6 +288,8 @@ class Analysis:
                     self.known[result] = _either(self[x], self[y])
             elif op.kind in ("for", "while"):
                 self.visit_loop(op)
+            elif op.kind in ("program_id", "num_programs"):
+                self[op].largest = self.most_programs - (op.kind == "program_id")
             elif op.type.bits and not op.type.is_float and (facts := derive(op, [self[arg] for arg in op.args])):
                 self.known[op] = facts
 

@@ -7,6 +7,9 @@ The sign of `first` can seldom be proved: in a matmul it comes from a division b
 tile. An access that gains by these facts is masked by that test, and `fallback` does it again, one element at a
 time, in a program where the test fails.
 
+Where the only doubt is that overflow, a launcher that can compile again may promise a smaller grid instead, which
+costs the kernel nothing: see `for_usual_grids`.
+
 The facts stop at loops and branches, beyond which a dividend may be out of scope.
 """
 
@@ -35,6 +38,17 @@ def is_recipe(tile: Value) -> bool:
             seen.add(value)
             pending += value.args
     return True
+
+
+def for_usual_grids(function: Function) -> Function:
+    """The same kernel, for only as many programs along each axis as keep `pid * BLOCK + arange(BLOCK)` from
+    overflowing. That number is its attr "most_programs". A kernel that divides no tile is left as it is."""
+    block = max((op.type.count for op in function.body.walk() if op.kind in ("srem", "sdiv")), default=1)
+    if block == 1:
+        return function
+    bounded = function.empty_copy()
+    bounded.body, bounded.attrs["most_programs"] = function.body, (1 << 31) // block
+    return bounded
 
 
 class Signs:

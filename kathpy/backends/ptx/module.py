@@ -79,8 +79,9 @@ class ModuleText:
         parameters = [f"{name}_{entry_name(parameter.name)}_{at}" for at, parameter in enumerate(function.parameters)]
         sizes = [named(type).size for type in function.attrs["parameter_types"]]
         declared = [f"    .param .b{8 * size} {parameter}" for parameter, size in zip(parameters, sizes)]
-        shared = function.attrs["shared_bytes"]
-        return [f"// {name}: block size {threads} x 1 x 1, {shared} bytes of dynamic shared memory",
+        shared, most = function.attrs["shared_bytes"], function.attrs.get("most_programs")
+        grid = f", at most {most} programs along an axis" if most else ""
+        return [f"// {name}: block size {threads} x 1 x 1, {shared} bytes of dynamic shared memory{grid}",
                 f".visible .entry {name}(", ",\n".join(declared), ")", f".reqntid {threads}, 1, 1",
                 *[_ALL_REGISTERS] * _must_spill(function),
                 "{", *Printer(self, function).run(parameters, sizes), "}", ""]

@@ -1,4 +1,8 @@
-"""Builds PTX, has the driver compile it, and starts it on torch's current stream without waiting."""
+"""Builds PTX, has the driver compile it, and starts it on torch's current stream without waiting.
+
+A kernel that divides indices is built for grids in which they cannot overflow, since it is faster so. The first launch
+on a larger grid builds it again, for any.
+"""
 
 from __future__ import annotations
 
@@ -78,27 +82,47 @@ class CudaExecutor(Executor):
         return self.stream(ordinal)
 
     def build(self, function: Function, options: Options) -> dict[str, bytes]:
-        lowered = driver.lower(function, self.target, options)
-        return {"kernel.ptx": driver.assemble(Module([lowered]), self.target, options).encode(),
-                "kernel.launch": f"{lowered.attrs['threads']} {lowered.attrs['shared_bytes']}".encode()}
+        from kathpy.backends.gpu.signs import for_usual_grids
 
-    def _prepare(self, kernel: CompiledKernel, shared: int) -> c_void_p:
+        return self._files(for_usual_grids(function), options)
+
+    def _files(self, function: Function, options: Options) -> dict[str, bytes]:
+        lowered = driver.lower(function, self.target, options)
+        most_programs = function.attrs.get("most_programs", max(_LARGEST_GRID))
+        return {"kernel.ptx": driver.assemble(Module([lowered]), self.target, options).encode(),
+                "kernel.launch": f"{lowered.attrs['threads']} {lowered.attrs['shared_bytes']} {most_programs}".encode()}
+
+    def _prepare(self, kernel: CompiledKernel, text: bytes, shared: int) -> c_void_p:
         if shared > self.device.shared_bytes:
             raise ResourceError(kernel.function.loc, f"out of resource: shared memory, {shared} bytes needed but the "
                                 f"limit is {self.device.shared_bytes}", hint="reduce the block sizes or num_stages")
         metadata = kernel.metadata
-        function, metadata.n_regs, metadata.n_spills = _compile(kernel.name, kernel.files["kernel.ptx"])
+        function, metadata.n_regs, metadata.n_spills = _compile(kernel.name, text)
         if metadata.n_regs <= _FEWEST_REGISTERS < metadata.n_spills:
-            text = with_all_registers(kernel.files["kernel.ptx"])
-            function, metadata.n_regs, metadata.n_spills = _compile(kernel.name, text)
+            function, metadata.n_regs, metadata.n_spills = _compile(kernel.name, with_all_registers(text))
         call("cuFuncSetAttribute", function, _MOST_DYNAMIC_SHARED, shared)
         metadata.shared = shared
         return function
 
     def load(self, kernel: CompiledKernel) -> Runner:
-        threads, shared = map(int, kernel.files["kernel.launch"].split())
+        for_any_grid: list[Runner] = []
+
+        def run_large(grid: Grid, values: Sequence[Any], arguments: Sequence[Any]) -> None:
+            if any(size > largest for size, largest in zip(grid, _LARGEST_GRID)):
+                raise ArgumentError(f"{kernel.name}: the grid {grid} is larger than a GPU's limit of {_LARGEST_GRID}",
+                                    hint="put the longest axis first")
+            if not for_any_grid:
+                for_any_grid.append(self._runner(kernel, self._files(kernel.function, kernel.options), run_large))
+            for_any_grid[0](grid, values, arguments)
+
+        return self._runner(kernel, kernel.files, run_large)
+
+    def _runner(self, kernel: CompiledKernel, files: dict[str, bytes], run_large: Runner) -> Runner:
+        """It hands `run_large` the grids that these files were not built for."""
+        threads, shared, most_programs = map(int, files["kernel.launch"].split())
+        most_x, most_y, most_z = (min(largest, most_programs) for largest in _LARGEST_GRID)
         with self.device:
-            function = self._prepare(kernel, shared)
+            function = self._prepare(kernel, files["kernel.ptx"], shared)
         name, ordinal, context = kernel.name, self.ordinal, self.device.context.value
         pack, count = pack_slots(kernel.function, leading=_CONFIG_SLOTS), len(kernel.function.params)
         launch, current_context = library().cuLaunchKernelEx, library().cuCtxGetCurrent
@@ -106,9 +130,8 @@ class CudaExecutor(Executor):
 
         def run(grid: Grid, values: Sequence[Any], arguments: Sequence[Any]) -> None:
             x, y, z = grid
-            if x > _LARGEST_GRID[0] or y > _LARGEST_GRID[1] or z > _LARGEST_GRID[2]:
-                raise ArgumentError(f"{name}: the grid {grid} is larger than a GPU's limit of {_LARGEST_GRID}",
-                                    hint="put the longest axis first")
+            if x > most_x or y > most_y or z > most_z:
+                return run_large(grid, values, arguments)
             try:
                 frame = idle.pop()
             except IndexError:
