@@ -1,6 +1,7 @@
 """A wider set than the workloads, measured in the same way and with the same flags. See docs/performance.md."""
 import os
 import sys
+from functools import partial
 
 sys.path.insert(0, os.path.join(os.path.dirname(os.path.abspath(__file__)), "workloads"))
 
@@ -18,9 +19,12 @@ TILES = configs("BLOCK_M BLOCK_N BLOCK_K", cpu=[(64, 64, 32), (128, 128, 64)],
 ONE_ROW = configs("", cpu=[()], cuda=[(4,), (8,)])
 
 
-def idiom(*sizes, quick, gpu_scale=16):
+def sized(table, *sizes, quick, gpu_scale=16):
     """A GPU needs more work to be kept busy, so there the first number of each size is multiplied."""
-    return workload(IDIOMS, cpu=sizes, cuda=[(gpu_scale * size[0], *size[1:]) for size in sizes], quick=[quick])
+    return workload(table, cpu=sizes, cuda=[(gpu_scale * size[0], *size[1:]) for size in sizes], quick=[quick])
+
+
+idiom = partial(sized, IDIOMS)
 
 
 def randint(high, *shape, low=0, dtype=torch.int64):
