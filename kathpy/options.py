@@ -32,6 +32,7 @@ OPTIMISATIONS = {
     "carry": "carry a scalar through a loop instead of a tile",
     "vectors": "compute several elements at once",
     "runs": "copy consecutive elements together instead of computing each address",
+    "fold": "treat a flat index that is divided by a width as rows of that width",
     "in-place": "read and write the user's memory directly instead of through scratch",
     "trim": "skip the part of a tile that a mask throws away",
     "fuse": "write a shared tile from the reduction that first reads it",

@@ -26,8 +26,8 @@ class Target:
         return self.warp_size > 0
 
     @property
-    def orders_stores(self) -> bool:
-        """Whether other cores see plain stores in program order."""
+    def orders_accesses(self) -> bool:
+        """Whether plain loads and stores keep their order as other cores see it, but for a load passing a store."""
         return self.family == "x86"
 
     def lanes(self, bits: int) -> int:

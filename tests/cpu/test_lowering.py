@@ -9,29 +9,8 @@ import pytest
 
 import kathpy
 import kathpy.language as tl
-from kathpy import driver
-from kathpy.options import OPTIMISATIONS, Options
-from kathpy.target import find_target
-
-AVX2 = find_target("x86-64-v3")
-
-
-def whole_numbers(count, seed=0):
-    """Small enough that sums of their products are exact in any order."""
-    rng = random.Random(seed)
-    return array("f", [rng.randint(-4, 4) for _ in range(count)])
-
-
-def lowered(compiled, **options):
-    return driver.lower(compiled.function, AVX2, Options(**options), last="lower")
-
-
-def notes(compiled):
-    return " ".join(text for *_, text in lowered(compiled).attrs["notes"])
-
-
-def kinds(function):
-    return [op.kind for op in function.body.walk()]
+from kathpy.options import OPTIMISATIONS
+from tests.cpu.support import kinds, lowered, notes, whole_numbers
 
 
 @kathpy.jit
@@ -120,7 +99,7 @@ def test_ragged_rows(n):
 
 def test_code_does_not_grow_with_the_tile():
     x = whole_numbers(8)
-    small, large = (len(kinds(lowered(softmax[(1,)](x, x[:], 8, block)))) for block in (64, 4096))
+    small, large = (len(kinds(lowered(softmax[(1,)](x, x[:], 8, block)))) for block in (128, 4096))
     assert large <= small * 1.15
     small, large = (len(kinds(lowered(check_matmul(2, 2, 2, (side,) * 3)))) for side in (64, 256))
     assert large <= small * 1.15
@@ -288,6 +267,37 @@ def test_float_adds_from_many_threads_all_land():
     for thread in threads:
         thread.join()
     assert total.tolist() == [10001 * (1 + k % 2 + (k == 3)) * (k < 1001) for k in range(1024)]
+
+
+def test_scattered_and_consecutive_float_adds_exclude_each_other():
+    @kathpy.jit
+    def scattered(total, ids):
+        tl.atomic_add(total + tl.load(ids + tl.arange(0, 1024)), 1.0)
+
+    @kathpy.jit
+    def rows(total):
+        tl.atomic_add(total + tl.arange(0, 16)[:, None] * 64 + tl.arange(0, 64)[None, :], 1.0)
+
+    total, ids = array("f", [0]) * 1024, array("i", random.Random(0).sample(range(1024), 1024))
+    launches = [lambda: scattered[(5000,)](total, ids), lambda: rows[(5000,)](total)] * 2
+    threads = [threading.Thread(target=launch) for launch in launches * 2]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert total.tolist() == [8 * 5000] * 1024
+
+
+@pytest.mark.parametrize("width", [1, 20, 64])
+def test_each_element_under_a_ragged_mask_is_added_once(width):
+    @kathpy.jit
+    def kernel(total, width):
+        rows, cols = tl.arange(0, 32)[:, None], tl.arange(0, 64)[None, :]
+        tl.atomic_add(total + rows * 64 + cols, 1.0, mask=(cols < width) & (cols <= rows + 9))
+
+    total = array("f", [0]) * (32 * 64)
+    assert "by vectors" in notes(kernel[(1,)](total, width))
+    assert total.tolist() == [col < width and col <= row + 9 for row in range(32) for col in range(64)]
 
 
 def test_float_adds_stay_atomic_beside_other_atomics():

@@ -51,6 +51,7 @@ static void meet(int programs) {
 static void each_program_once(void) {
     int grids[][3] = {{1, 1, 1}, {2, 1, 1}, {1, 9, 1}, {1, 1, 9}, {7, 5, 3}, {1, 300, 300}, {97, 101, 13}, {500000, 1, 1}};
     for (int i = 0; i < 8; i++) check_visits(grids[i][0], grids[i][1], grids[i][2]);
+    check_visits(100003, 1, 1);  /* now known to be worth slices, which this does not fill evenly */
     for (int i = 1; i < 60; i++) check_totals(i, i);
 }
 

@@ -73,7 +73,7 @@ def test_objects_go_into_a_users_shared_library(objects, tmp_path):
 
 def test_only_the_entry_points_and_one_weak_symbol_are_visible(objects):
     lines = check(need("nm"), "--defined-only", "--extern-only", objects[1]).out.splitlines()
-    assert sorted(line.split()[1:] for line in lines) == [["T", "add"], ["T", "add_grid"], ["W", "__kathpy_run_job_v1"]]
+    assert sorted(line.split()[1:] for line in lines) == [["T", "add"], ["T", "add_grid"], ["W", "__kathpy_run_job_v2"]]
 
 
 def test_a_shared_library_serves_ctypes_and_c(tmp_path):

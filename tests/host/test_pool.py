@@ -2,9 +2,13 @@
 
 import os
 import pathlib
+from array import array
 
 import pytest
 
+import kathpy
+import kathpy.language as tl
+from kathpy.backends.host import launch
 from tests.support.commands import link, run, succeed
 from tests.support.tools import need
 
@@ -56,6 +60,27 @@ def test_number_of_threads(driver, variables, threads):
 
 def test_the_default_follows_affinity(driver):
     assert run(driver, "count_workers_on_one_core").out == "0\npassed\n"
+
+
+@pytest.mark.parametrize("action, schedule", [
+    ("store", launch.ANY_ORDER), ("count", launch.ANY_ORDER), ("ticket", launch.IN_ORDER), ("peek", launch.IN_ORDER),
+    ("spin", launch.ONE_BY_ONE)])
+def test_programs_start_in_order_if_they_could_tell(action, schedule):
+    @kathpy.jit
+    def kernel(cell, ACTION: tl.constexpr):
+        if ACTION == "store":
+            tl.store(cell, 1)
+        elif ACTION == "count":
+            tl.atomic_add(cell, 1)
+        elif ACTION == "ticket":
+            tl.store(cell + 1, tl.atomic_add(cell, 1))
+        elif ACTION == "peek":
+            tl.store(cell + 1, tl.load(cell, volatile=True))
+        else:
+            while tl.atomic_add(cell, 1) < 0:
+                pass
+
+    assert launch.schedule(kernel[(1,)](array("i", [0, 0]), action).function) == schedule
 
 
 def test_the_same_pool_on_riscv(tmp_path):

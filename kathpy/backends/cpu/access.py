@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from kathpy.backends.cpu.axes import inner_axis, long_axes
-from kathpy.backends.cpu.linear import Box
+from kathpy.backends.cpu.axes import NO_AXIS, inner_axis, long_axes
+from kathpy.backends.cpu.linear import Box, NotLinear
 from kathpy.bir.types import I1, Type
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-
     from kathpy.backends.cpu.context import Context
-    from kathpy.backends.cpu.views import Index, View
+    from kathpy.backends.cpu.linear import Steps
+    from kathpy.backends.cpu.views import View
     from kathpy.bir.ir import Value
 
 
@@ -30,30 +30,39 @@ class Access:
         self.need = context.plan.demand.of(op, len(self.shape))
         self.extents = context.extents(self.shape, self.need)
         self.origin = (context.zero,) * len(self.shape)
-        self.long_extents = {axis: self.extents[axis] for axis in long_axes(self.shape)}
         length = self.shape[self.axis] if self.shape else 1
         self.fill_lanes = min(context.lanes(self.type.bits), length) if length > 4 else 1
-        self.has_spans = len(long_axes(self.shape)) == 1 and self.type.count > context.chunk
-        self.divisors: list[Value] = []
 
     def buffer(self) -> View:
         """Scratch for the tile. A load's rows have room after them for a fill to overshoot."""
         is_filled = self.is_load and self.fill_lanes > 1
         return self.context.dense(self.type, self.context.plan.last_read.get(self.op), self.fill_lanes * is_filled)
 
-    def analyse(self, origin: Index, extents: dict[int, Value]) -> tuple[Box, dict[int, Value], Value]:
-        """The box from `origin` in which the mask keeps its value, the address steps there, and that value."""
-        box = Box(self.context, self.shape, origin, extents)
+    def box(self, first_row: bool = False) -> Box:
+        """A box of the whole tile, yet to be analysed."""
+        if self.axis == NO_AXIS or not self.context.options.enabled("runs"):
+            raise NotLinear(self.op)
+        axes = [self.axis] if first_row else long_axes(self.shape)
+        return Box(self.context, self.shape, self.origin, {axis: self.extents[axis] for axis in axes})
+
+    def analyse(self, box: Box) -> tuple[Steps, Value]:
+        """Narrow `box` to where the mask keeps its value and the address its steps. Gives the steps and the value."""
         steps = box.steps(self.pointer, box.whole())
         if self.mask is None:
-            return box, steps, self.context.b.const(I1, 1)
+            return steps, self.context.b.const(I1, 1)
         box.steps(self.mask, box.whole())
-        return box, steps, box.first(self.mask, box.whole())
+        return steps, box.first(self.mask, box.whole())
 
-    def expect_divisors(self, box: Box) -> None:
-        """Note what may cut runs short. The copy by elements that takes over then has no use for a head in place."""
-        self.divisors = box.divisors
-        self.has_spans = self.has_spans and not box.divisors
+    def rectangle(self) -> list[Value] | None:
+        """If the mask only bounds the axes, how far it is set along each: -1 where the index wraps around."""
+        context, counts = self.context, list(self.extents)
+        if self.mask is None:
+            return counts
+        if not context.plan.demand.is_rectangle(self.mask):
+            return None
+        for axis, limit in context.plan.demand.limits_in(self.mask):
+            counts[axis] = context.b.smin(counts[axis], context.count_within(limit, if_wrapped=-1))
+        return counts
 
     def move(self, type: Type, staged: Value, address: Value) -> None:
         source, target = (address, staged) if self.is_load else (staged, address)

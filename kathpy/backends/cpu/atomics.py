@@ -1,32 +1,36 @@
 """Atomics. They run one element at a time and in order, except for adding floats.
 
 No CPU here adds a float atomically, and a compare-and-swap for each element is twenty times slower
-than adding. So every float add in the process takes one of a table of spin locks, chosen by address,
-and under it a whole run is added by vectors. It uses compare-and-swap as well where the lock is not
-enough: with `scope="sys"`, and in a kernel whose other atomics might reach the same memory.
+than adding. So every float add in the process is made under `locks`: a run by vectors under the lock
+for its addresses, and a scattered tile under all of them at once. It uses compare-and-swap as well where
+locks are not enough: with `scope="sys"`, and in a kernel whose other atomics might reach the same memory.
 """
 
 from __future__ import annotations
 
+from kathpy.backends.cpu import locks
 from kathpy.backends.cpu.access import Access
-from kathpy.backends.cpu.axes import NO_AXIS, pointer_root
+from kathpy.backends.cpu.axes import NO_AXIS, pointer_root, static_step
+from kathpy.backends.cpu.context import CACHE_LINE
 from kathpy.backends.cpu.linear import NotLinear
-from kathpy.backends.cpu.nests import each_element
-from kathpy.backends.cpu.staging import Run, each_run
+from kathpy.backends.cpu.nests import each_element, write_tile
+from kathpy.backends.cpu.runs import Run, Runs
 from kathpy.backends.cpu.views import lane_type
-from kathpy.backends.host import launch
-from kathpy.bir.types import I32, I64, PTR
+from kathpy.bir.rules import is_const
+from kathpy.bir.types import I64, VOID
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Sequence
 
     from kathpy.backends.cpu.context import Context
     from kathpy.backends.cpu.views import Index, View
     from kathpy.bir.ir import Value
     from kathpy.bir.types import Type
 
-_GUARDED_BITS = 11  # a lock guards this many low bits of address
+_SHORTEST_ROW = 16  # that is worth a lock of its own
+_WORTH_ALL_LOCKS = 32  # elements
+_ROWS_AHEAD, _MOST_LINES_AHEAD = 4, 8
 
 
 def _adds_floats(op: Value) -> bool:
@@ -39,48 +43,49 @@ def _is_on_integers(pointer: Value) -> bool:
     return root.kind == "param" and root.type.pointee.is_int
 
 
-def _locked(context: Context, address: Value, body: Callable[[], Sequence[Value]]) -> Sequence[Value]:
-    b = context.b
-    table = b.load(PTR, b.ptradd(context.scratch, launch.LOCK_TABLE))
-    number = b.and_(b.lshr(b.cast("bitcast", address, I64), _GUARDED_BITS), launch.LOCKS - 1)
-    # A runner with one thread gives no table, and then a zeroed word of scratch will do.
-    lock = b.select(b.eq(table, 0), b.ptradd(context.scratch, launch.LOCK_TABLE + 8),
-                    b.ptradd(table, b.mul(number, launch.LOCK_BYTES)))
-
-    def exchange(value: int) -> Value:
-        return b.emit("atomic", I32, (lock, b.const(I32, value)), ("xchg", "acq_rel", "gpu"))
-
-    def wait() -> None:
-        b.repeat((), lambda: b.ne(b.emit("load", I32, (lock,), "volatile"), 0),
-                 lambda: b.emit_many("intrinsic", (), (), "pause"))
-
-    b.repeat((), lambda: b.ne(exchange(1), 0), wait)
-    results = body()
-    if context.target.orders_stores:
-        b.store(lock, b.const(I32, 0))
-    else:
-        exchange(0)
-    return results
+def _find_runs(access: Access) -> Runs | None:
+    """If addresses come in runs that are worth a lock each."""
+    if access.axis == NO_AXIS or static_step(access.pointer, access.axis, {}) not in (1, None):
+        return None
+    for first_row in (False, True):
+        try:
+            box = access.box(first_row)
+            access.analyse(box)
+        except NotLinear:
+            continue
+        runs = Runs(access, box)
+        return None if is_const(runs.are_short, 1) or access.shape[access.axis] < _SHORTEST_ROW else runs
+    return None
 
 
 def _add_runs(context: Context, op: Value) -> bool:
     """Add a tile run by run, if its addresses come in runs."""
     access, b, data = Access(context, op), context.b, context.view(op.args[1])
-    if access.axis == NO_AXIS or data is None or not data.is_consecutive(access.axis):
+    runs = _find_runs(access)
+    if runs is None:
         return False
-    try:
-        access.analyse(access.origin, {access.axis: access.extents[access.axis]})
-    except NotLinear:
-        return False
+    if data is None or not data.is_consecutive(access.axis):
+        data = access.buffer()
+        write_tile(context, op.args[1], access.need, data)
     element, size = op.type.element, op.type.size
     lanes = min(context.lanes(element.bits), access.shape[access.axis])
 
-    def add_run(run: Run) -> None:
-        staged, address, step, count = run.staged, run.address, run.step, run.count
+    lines = min(access.shape[access.axis] * size // CACHE_LINE, _MOST_LINES_AHEAD)
 
+    def add_run(run: Run) -> None:
+        def row(staged: Value, address: Value) -> None:
+            # Taking a lock waits for memory, so the misses of later rows would not overlap by themselves.
+            for line in range(lines if run.height.kind != "const" and context.options.enabled("prefetch") else 0):
+                ahead = b.ptradd(b.ptradd(address, b.mul(run.stride, _ROWS_AHEAD)), line * CACHE_LINE)
+                b.emit("prefetch", VOID, (ahead,), 1)
+            add_row(staged, address, run.step, run.count)
+
+        run.each_row(b, row)
+
+    def add_row(staged: Value, address: Value, step: Value, count: Value) -> None:
         def add_piece(done: Value) -> list[Value]:
             source, target = b.ptradd(staged, b.mul(done, size)), b.ptradd(address, b.mul(done, step))
-            bytes_after = b.and_(b.not_(b.cast("bitcast", target, I64)), (1 << _GUARDED_BITS) - 1)
+            bytes_after = b.and_(b.not_(b.cast("bitcast", target, I64)), locks.GUARDED_BYTES - 1)
             room = b.lshr(bytes_after, size.bit_length() - 1)
             length = b.select(b.eq(step, size), b.smin(b.sub(count, done), b.add(room, 1)), 1)
 
@@ -92,25 +97,27 @@ def _add_runs(context: Context, op: Value) -> bool:
                 return b.loop(start, stop, type.count, (), trip)
 
             whole = b.and_(length, -lanes)
-            _locked(context, target, lambda: [*add(lane_type(element, lanes), 0, whole), *add(element, whole, length)])
+            locks.holding_one(context, target,
+                              lambda: [*add(lane_type(element, lanes), 0, whole), *add(element, whole, length)])
             return [b.add(done, length)]
 
         b.repeat([context.zero], lambda done: b.slt(done, count), add_piece)
 
-    each_run(access, data, context.zero, False, add_run)
+    runs.each(data, context.zero, add_run, lambda run: None, may_repeat=False)
     return True
 
 
 def lower_atomic(context: Context, op: Value) -> View | Value | None:
     """`atomic` and `cas`, of tiles and scalars."""
     b, element = context.b, lane_type(op.type.element)
-    locks = _adds_floats(op) and context.options.enabled("locks") and not context.options.freestanding
-    lock_is_enough = locks and op.attr[2] != "sys" and all(
+    is_locked = _adds_floats(op) and context.options.enabled("locks") and not context.options.freestanding
+    lock_is_enough = is_locked and op.attr[2] != "sys" and all(
         _adds_floats(other) or _is_on_integers(other.args[0]) for other in context.plan.atomics)
     output = context.buffer(op) if op in context.plan.last_read else None
     if lock_is_enough and op.type.shape and output is None and _add_runs(context, op):
         context.note(op, "atomic: by vectors, under a lock")
         return None
+    takes_all_locks = lock_is_enough and op.type.count >= _WORTH_ALL_LOCKS
     olds: list[Value] = []
 
     def update(index: Index, *args: Value) -> None:
@@ -122,14 +129,20 @@ def lower_atomic(context: Context, op: Value) -> View | Value | None:
             return [old]
 
         def perform() -> Sequence[Value]:
-            return _locked(context, args[0], change) if locks else change()
+            return locks.holding_one(context, args[0], change) if is_locked and not takes_all_locks else change()
 
         is_masked = op.kind == "atomic" and len(args) == 3
         olds.extend(b.branch(args[2], perform, lambda: [b.const(element, 0)]) if is_masked else perform())
         if output is not None:
             output.write(b, index, olds[-1])
 
-    each_element(context, op.args, update, context.plan.demand.of(op, len(op.type.shape)))
+    def update_all() -> None:
+        each_element(context, op.args, update, context.plan.demand.of(op, len(op.type.shape)))
+
+    if takes_all_locks:
+        locks.holding_all(context, update_all)
+    else:
+        update_all()
     if op.type.shape:
         context.note(op, f"{op.kind}: one element at a time")
     return output if op.type.shape else olds[-1]

@@ -123,7 +123,16 @@ class Context:
             return b.add(spread(b, args[0], lanes), spread(b, offset, lanes))
         if lanes > 1:
             args = [spread(b, arg, lanes) for arg in args]
+        if kind in ("srem", "urem"):
+            return self.remainder(args[0], args[1], kind == "srem")
         return b.emit(kind, lane_type(op.type.element, lanes), tuple(args), op.attr)
+
+    def remainder(self, x: Value, y: Value, signed: bool) -> Value:
+        """From the quotient, which an index that is taken apart needs as well."""
+        b = self.b
+        if y.kind == "const":
+            return b.binary("srem" if signed else "urem", x, y)
+        return b.sub(x, b.mul(b.binary("sdiv" if signed else "udiv", x, y), y))
 
     def view(self, tile: Value) -> View | None:
         """Where a tile is in memory, if it is."""
@@ -193,4 +202,4 @@ class Context:
         bound = self.scalar(limit.bound)
         count = b.add(b.binary("umin", b.sub(bound, first), length - limit.inclusive), int(limit.inclusive))
         count = b.select(b.compare("sle" if limit.inclusive else "slt", first, bound), count, 0)
-        return b.resize(b.select(b.and_(rises, has_room(first)), count, if_wrapped), I64, signed=False)
+        return b.resize(b.select(b.and_(rises, has_room(first)), count, if_wrapped), I64)

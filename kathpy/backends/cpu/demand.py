@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     Need = tuple["Limit | None", ...]  # for each axis; None is all of it
 
 _DEEPEST_SEARCH = 40
+_DEEPEST_RECTANGLE = 8
 _WITH_TAILS = ("add", "fmax", "fmin", "smax", "smin", "umax", "umin", "and", "or")
 
 
@@ -81,6 +82,14 @@ class Demand:
                 found = [(inner_axis(mask.type.shape), limit)] if limit else []
             self._masks[mask] = found
         return self._masks[mask]
+
+    def is_rectangle(self, mask: Value, depth: int = 0) -> bool:
+        """Whether `mask` is also true everywhere within its limits."""
+        if depth > _DEEPEST_RECTANGLE:
+            return False
+        if mask.kind == "and" or source_axes(mask) is not None:
+            return all(self.is_rectangle(arg, depth + 1) for arg in mask.args)
+        return bool(self.limits_in(mask))
 
     def _limit(self, compare: Value) -> Limit | None:
         index, bound = compare.args

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from kathpy.backends.cpu.axes import NO_AXIS, follow, inner_axis, is_elementwise, is_uniform, source_axes
 from kathpy.backends.cpu.elements import Elements
-from kathpy.bir.types import I1, I64
+from kathpy.bir.types import I1, I32, I64
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,13 +25,22 @@ if TYPE_CHECKING:
     Axes = tuple[int, ...]  # for each axis of a tile, the axis of the box that it follows
     Steps = dict[int, Value]  # for each axis of the box that a value moves along; for a pointer, in bytes
 
-SHORTEST_PERIOD = 8  # runs shorter than this cost more than computing each address
+FOLD = -2  # the axis from one row to the next, where a flat tile is folded into rows
 _SAFE = 1 << 61  # two i64 values within this of zero can be subtracted
 _SAFE_STEP = 1 << 36
 
 
 class NotLinear(Exception):
     """A value changes along the box in a way that has no steps. The argument is its op."""
+
+
+class Period:
+    """A quotient or remainder by `length`, of a value that has `steps`."""
+
+    def __init__(self, op: Value, length: Value, steps: Steps) -> None:
+        self.op = op
+        self.length = length
+        self.steps = steps
 
 
 class Box:
@@ -51,7 +60,8 @@ class Box:
         self.elements = Elements(context)
         self.holds = self.b.const(I1, 1)
         self.limit = extents[self.inner]
-        self.divisors: list[Value] = []  # run-time ones along the inner axis: no run is longer than these
+        self.periods: list[Period] = []
+        self.has_breaks = False  # whether anything but overflow can end it
         self._known: dict[tuple[Value, Axes], Steps] = {}
 
     def whole(self) -> Axes:
@@ -73,7 +83,7 @@ class Box:
         if op in self.context.views:
             raise NotLinear(op)
         if op.kind == "iota":
-            return {axes[0]: self.b.const(op.type.element, 1)}
+            return self.index_steps(axes[0])
         sources = source_axes(op)
         if sources is not None:
             return self.steps(op.args[0], follow(sources, axes, NO_AXIS))
@@ -85,6 +95,9 @@ class Box:
         if op.kind not in _RULES or op.type.is_float:
             raise NotLinear(op)
         return _RULES[op.kind](self, op, axes, *operands)
+
+    def index_steps(self, axis: int) -> Steps:
+        return {axis: self.b.const(I32, 1)}
 
     # Conditions
 
@@ -115,19 +128,27 @@ class Box:
             for step in steps.values():
                 self.require(b.ult(b.add(step, _SAFE_STEP), 2 * _SAFE_STEP))
         if steps and (bits < 64 or not signed):
-            low, high = self._reach(first, steps, {axis: b.const(I64, self.shape[axis]) for axis in steps})
-            least = -(1 << bits - 1) if signed else 0
-            if low is not first:
-                self.require(b.sle(least, low))
-            if high is not first and bits < 64:
-                self.require(b.slt(high, least + (1 << bits)))
+            self.forbid_wrapping(first, steps, bits, signed)
         return first, steps
+
+    def forbid_wrapping(self, first: Value, steps: Steps, bits: int, signed: bool) -> None:
+        """Over the whole tile, which is constant work."""
+        self.require_fit(first, steps, bits, signed, {axis: self.b.const(I64, self.shape[axis]) for axis in steps})
+
+    def require_fit(self, first: Value, steps: Steps, bits: int, signed: bool, extents: dict[int, Value]) -> None:
+        low, high = self._reach(first, steps, extents)
+        least = -(1 << bits - 1) if signed else 0
+        if low is not first:
+            self.require(self.b.sle(least, low))
+        if high is not first and bits < 64:
+            self.require(self.b.slt(high, least + (1 << bits)))
 
     def keep_sign(self, first: Value, steps: Steps, negative: Value | None = None) -> None:
         """End the box where an exact value crosses between -1 and 0. `negative` says on which side it starts."""
         b = self.b
         if not steps:
             return
+        self.has_breaks = True
         negative = negative or b.slt(first, 0)
         low, high = self._reach(first, steps, {axis: n for axis, n in self.extents.items() if axis != self.inner})
         gap = b.select(negative, b.not_(high), low)  # how far it can move before it crosses
@@ -151,12 +172,20 @@ class Box:
     def choose(self, condition: Value, xs: Steps, ys: Steps) -> Steps:
         return {axis: self.b.select(condition, xs.get(axis, 0), ys.get(axis, 0)) for axis in {**xs, **ys}}
 
-    def keep_period(self, op: Value, offset: Value, steps: Steps, period: Value) -> None:
-        """End the box where `offset` leaves the range from 0 to `period`."""
-        if period.kind == "const" and period.attr < SHORTEST_PERIOD and self.inner in steps:
-            raise NotLinear(op)
-        self.keep_sign(offset, steps, self.b.const(I1, 0))
-        self.keep_sign(self.b.sub(offset, period), steps, self.b.const(I1, 1))
+    def keep_period(self, op: Value, offset: Value, steps: Steps, period: Value) -> tuple[Steps, Steps]:
+        """End the box where `offset` leaves the range from 0 to `period`. Gives the quotient's steps and its own.
+
+        Where a folded row is one period long, the next row has the same offsets and the next quotient.
+        """
+        b, laps = self.b, {}
+        self.periods.append(Period(op, period, steps))
+        if FOLD in steps:
+            is_lap = b.eq(steps[FOLD], period)
+            laps[FOLD] = b.cast("zext", is_lap, op.type.element)
+            steps = {**steps, FOLD: b.select(is_lap, 0, steps[FOLD])}
+        self.keep_sign(offset, steps, b.const(I1, 0))
+        self.keep_sign(b.sub(offset, period), steps, b.const(I1, 1))
+        return laps, {axis: b.resize(step, op.type.element) for axis, step in steps.items()}
 
 
 def _sum(box: Box, op: Value, axes: Axes, xs: Steps, ys: Steps) -> Steps:
@@ -199,13 +228,9 @@ def _division(box: Box, op: Value, axes: Axes, xs: Steps, ys: Steps) -> Steps:
     b, signed = box.b, op.kind[0] == "s"
     (x, steps), (period, _) = (box.exact(arg, axes, signed) for arg in op.args)
     box.require(b.and_(b.sle(0, x), b.slt(0, period)))
-    offset = b.binary("srem" if signed else "urem", *[box.first(arg, axes) for arg in op.args])
-    box.keep_period(op, b.resize(offset, I64, signed=False), steps, period)
-    if op.kind.endswith("rem"):
-        return xs
-    if period.kind != "const" and box.inner in steps:
-        box.divisors.append(period)
-    return {}
+    offset = box.context.remainder(box.first(op.args[0], axes), box.first(op.args[1], axes), signed)
+    quotient, remainder = box.keep_period(op, b.resize(offset, I64, signed=False), steps, period)
+    return remainder if op.kind.endswith("rem") else quotient
 
 
 def _bit_field(box: Box, op: Value, axes: Axes, xs: Steps, ys: Steps) -> Steps:
@@ -216,8 +241,13 @@ def _bit_field(box: Box, op: Value, axes: Axes, xs: Steps, ys: Steps) -> Steps:
             step.kind != "const" or abs(step.attr) > _SAFE_STEP for step in xs.values()):
         raise NotLinear(op)
     offset = b.resize(b.and_(box.first(op.args[0], axes), period - 1), I64, signed=False)
-    box.keep_period(op, offset, {axis: b.resize(step, I64) for axis, step in xs.items()}, b.const(I64, period))
-    return xs if op.kind == "and" else {}
+    steps = {axis: b.resize(step, I64) for axis, step in xs.items()}
+    quotient, remainder = box.keep_period(op, offset, steps, b.const(I64, period))
+    if op.kind == "and":
+        return remainder
+    if quotient:  # it would jump where the value wraps
+        box.exact(op.args[0], axes, op.kind == "ashr")
+    return quotient
 
 
 def _comparison(box: Box, op: Value, axes: Axes, xs: Steps, ys: Steps) -> Steps:

@@ -8,11 +8,12 @@ may be both: its head in place, and its ragged tail in scratch.
 from __future__ import annotations
 
 from kathpy.backends.cpu.access import Access
-from kathpy.backends.cpu.axes import NO_AXIS, long_axes
+from kathpy.backends.cpu.axes import long_axes, replaced
 from kathpy.backends.cpu.linear import NotLinear
 from kathpy.backends.cpu.nests import copy_tile, write_tile
-from kathpy.backends.cpu.scatter import copy_elements
-from kathpy.backends.cpu.staging import copy_runs
+from kathpy.backends.cpu.runs import Runs
+from kathpy.backends.cpu.scatter import copy_elements, copy_rarely
+from kathpy.backends.cpu.staging import copy_rectangle, copy_runs
 from kathpy.backends.cpu.views import View
 from kathpy.bir.rules import is_const
 from kathpy.bir.types import I1, I64
@@ -20,43 +21,94 @@ from kathpy.bir.types import I1, I64
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kathpy.backends.cpu.context import Context
+    from kathpy.backends.cpu.linear import Box
     from kathpy.bir.builder import Builder
     from kathpy.bir.ir import Value
 
-
-class _Block:
-    """The user's memory as a view. If `usable`, it is right for the first `limit` elements of every row."""
-
-    def __init__(self, view: View, usable: Value, limit: Value) -> None:
-        self.view = view
-        self.usable = usable
-        self.limit = limit
+_UNSPLIT_CHUNKS = 2  # a ragged tile this short is quicker to stage whole than to read in two spans
 
 
-def _find_block(access: Access) -> _Block | None:
-    """Raises NotLinear unless rows can at least be copied in runs."""
-    context, b, axis, op = access.context, access.context.b, access.axis, access.op
-    if axis == NO_AXIS or not context.options.enabled("runs"):
-        raise NotLinear(op)
-    try:
-        box, steps, is_set = access.analyse(access.origin, access.long_extents)
-    except NotLinear as obstacle:
-        access.expect_divisors(access.analyse(access.origin, {axis: access.extents[axis]})[0])
-        context.note(op, f"{op.kind}: row by row through scratch, because rows depend on {_describe(obstacle)}")
-        return None
-    access.expect_divisors(box)
-    size = b.const(I64, access.type.size)
-    is_consecutive = b.eq(steps.get(axis, context.zero), size)
-    if is_const(is_consecutive, 0) or not context.options.enabled("in-place"):
-        context.note(op, f"{op.kind}: through scratch, because neighbours are not consecutive in memory")
-        return None
-    doubts = "" if is_consecutive.kind == "const" else " and its inner stride is 1 (tested at run time)"
-    context.note(op, f"{op.kind}: " + (
-        "copied to scratch by vectors, because memory may be written before its last use"
-        if op in context.plan.copied else f"in place, where its mask is all true{doubts}; else in runs"))
-    strides = [size if k == axis else steps.get(k, context.zero) for k in range(len(access.shape))]
-    view = View(access.type.element, box.first(access.pointer, box.whole()), strides)
-    return _Block(view, b.and_(b.and_(box.holds, is_set), is_consecutive), box.limit)
+class _Route:
+    """How an access reaches memory. Raises NotLinear unless rows can at least be copied in runs.
+
+    If there is a `block` and it is `usable`, it is right for the first `limit` elements of every row.
+    """
+
+    def __init__(self, access: Access) -> None:
+        self.access = access
+        self.block: View | None = None
+        self.runs: Runs | None = None
+        self.counts: list[Value] | None = None  # of a rectangular mask, in place of runs
+        context, op, box = access.context, access.op, access.box()
+        try:
+            steps = box.steps(access.pointer, box.whole())
+            self.counts = None if box.has_breaks else access.rectangle()
+            is_set = self._fit_rectangle(box, self.counts) if self.counts else access.analyse(box)[1]
+        except NotLinear as obstacle:
+            box = access.box(first_row=True)
+            access.analyse(box)
+            self._find_runs(box)
+            context.note(op, f"{op.kind}: row by row through scratch, because rows depend on {_describe(obstacle)}")
+            return
+        if not self.counts:
+            self._find_runs(box)
+        strides = [steps.get(axis, context.zero) for axis in range(len(access.shape))]
+        self.memory = View(access.type.element, box.first(access.pointer, box.whole()), strides)
+        self._offer_block(box, is_set)
+
+    def _fit_rectangle(self, box: Box, counts: list[Value]) -> Value:
+        """Gives whether the mask is set in every row."""
+        b, access = box.b, self.access
+        is_set = b.const(I1, 1)
+        for axis in long_axes(access.shape):
+            box.require(b.sle(0, counts[axis]))
+            if axis != access.axis:
+                is_set = b.and_(is_set, b.eq(counts[axis], access.extents[axis]))
+        box.limit, self.holds = counts[access.axis], box.holds
+        return is_set
+
+    def _find_runs(self, box: Box) -> None:
+        self.runs = Runs(self.access, box)
+        if is_const(self.runs.are_short, 1):
+            raise NotLinear(self.runs.obstacle)
+
+    def _offer_block(self, box: Box, is_set: Value) -> None:
+        access, context, b, op = self.access, self.access.context, box.b, self.access.op
+        size = b.const(I64, access.type.size)
+        is_consecutive = b.eq(self.memory.strides[access.axis], size)
+        if is_const(is_consecutive, 0) or not context.options.enabled("in-place"):
+            return context.note(op, f"{op.kind}: through scratch, because neighbours are not consecutive in memory")
+        doubts = "" if is_consecutive.kind == "const" else " and its inner stride is 1 (tested at run time)"
+        context.note(op, f"{op.kind}: " + (
+            "copied to scratch by vectors, because memory may be written before its last use"
+            if op in context.plan.copied else f"in place, where its mask is all true{doubts}; else in runs"))
+        self.block = View(self.memory.element, self.memory.base, replaced(self.memory.strides, access.axis, size))
+        self.usable, self.limit = b.and_(b.and_(box.holds, is_set), is_consecutive), box.limit
+
+    def choose(self, buffer: View, may_split: bool) -> tuple[View, Value, Value]:
+        """The view to use; whether any of it is in `buffer`; and from which column."""
+        access, block = self.access, self.block
+        context, b, length = access.context, access.context.b, access.extents[access.axis]
+        if block is None:
+            return buffer, b.const(I1, 1), context.zero
+        # A copy of all elements, one by one, has no use for a head in place.
+        may_split = may_split and (self.runs is None or is_const(self.runs.are_short, 0))
+        if may_split and len(long_axes(access.shape)) == 1 and access.type.count > _UNSPLIT_CHUNKS * context.chunk:
+            split = b.select(self.usable, b.and_(self.limit, -context.chunk), 0)
+            return View(buffer.element, block.base, block.strides, split, buffer.base), b.slt(split, length), split
+        direct = b.and_(self.usable, b.eq(self.limit, length))
+        strides = [b.select(direct, mine, staged) if count > 1 else staged
+                   for mine, staged, count in zip(block.strides, buffer.strides, access.shape)]
+        return View(buffer.element, b.select(direct, block.base, buffer.base), strides), b.not_(direct), context.zero
+
+    def stage(self, buffer: View, start: Value) -> None:
+        """Copy to or from `buffer`, from column `start` on."""
+        access, counts = self.access, self.counts
+        if counts is None:
+            assert self.runs is not None
+            return copy_runs(self.runs, buffer, start)
+        access.context.b.branch(self.holds, lambda: copy_rectangle(access, self.memory, counts, buffer, start),
+                                lambda: copy_rarely(access, buffer), "likely")
 
 
 def _describe(obstacle: NotLinear) -> str:
@@ -72,38 +124,22 @@ def _copy_slowly(access: Access, buffer: View, obstacle: NotLinear) -> None:
     copy_elements(access, buffer)
 
 
-def _either(access: Access, block: _Block | None, buffer: View, spans: bool) -> tuple[View, Value, Value]:
-    """The view to use; whether any of it is in `buffer`; and from which column."""
-    context, b, length = access.context, access.context.b, access.extents[access.axis]
-    if block is None:
-        return buffer, b.const(I1, 1), context.zero
-    if spans:
-        split = b.select(block.usable, b.and_(block.limit, -context.chunk), 0)
-        view = View(buffer.element, block.view.base, block.view.strides, split, buffer.base)
-        return view, b.slt(split, length), split
-    direct = b.and_(block.usable, b.eq(block.limit, length))
-    strides = [b.select(direct, mine, staged) if count > 1 else staged
-               for mine, staged, count in zip(block.view.strides, buffer.strides, access.shape)]
-    return View(buffer.element, b.select(direct, block.view.base, buffer.base), strides), b.not_(direct), context.zero
-
-
 def lower_load(context: Context, op: Value) -> View:
     access = Access(context, op)
     buffer = access.buffer()
     try:
-        block = _find_block(access)
+        route = _Route(access)
     except NotLinear as obstacle:
         _copy_slowly(access, buffer, obstacle)
         return buffer
     must_copy = op in context.plan.copied or op.attr == "volatile"
-    spans = access.has_spans and not must_copy and op not in context.plan.read_whole
-    view, is_staged, start = _either(access, block, buffer, spans)
+    view, is_staged, start = route.choose(buffer, may_split=not must_copy and op not in context.plan.read_whole)
 
     def copy_block() -> None:
-        if must_copy and block is not None:
-            copy_tile(context, op.type, access.need, block.view, buffer)
+        if must_copy and route.block is not None:
+            copy_tile(context, op.type, access.need, route.block, buffer)
 
-    context.b.branch(is_staged, lambda: copy_runs(access, buffer, start, block is not None), copy_block, "unlikely")
+    context.b.branch(is_staged, lambda: route.stage(buffer, start), copy_block, "unlikely")
     return buffer if must_copy else view
 
 
@@ -111,16 +147,16 @@ def lower_store(context: Context, op: Value) -> None:
     access, b, data = Access(context, op), context.b, op.args[1]
     buffer = access.buffer()
     try:
-        block = _find_block(access)
+        route = _Route(access)
     except NotLinear as obstacle:
         write_tile(context, data, access.need, buffer)
         return _copy_slowly(access, buffer, obstacle)
     for leaf, aligned in context.plan.leaves(data).items():
-        if block is not None and leaf.kind == "load" and leaf not in context.plan.copied:
-            block.usable = b.and_(block.usable, _may_overwrite(access, block.view, leaf, aligned))
-    view, is_staged, start = _either(access, block, buffer, access.has_spans)
+        if route.block is not None and leaf.kind == "load" and leaf not in context.plan.copied:
+            route.usable = b.and_(route.usable, _may_overwrite(access, route.block, leaf, aligned))
+    view, is_staged, start = route.choose(buffer, may_split=True)
     write_tile(context, data, access.need, view)
-    b.branch(is_staged, lambda: copy_runs(access, buffer, start, block is not None), None, "unlikely")
+    b.branch(is_staged, lambda: route.stage(buffer, start), None, "unlikely")
 
 
 def _may_overwrite(access: Access, target: View, load: Value, aligned: bool) -> Value:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from kathpy.backends.cpu.elements import Elements
-from kathpy.backends.cpu.linear import Box, NotLinear
-from kathpy.backends.cpu.nests import Nest
+from kathpy.backends.cpu.linear import NotLinear
+from kathpy.backends.cpu.nests import Nest, each_element
 from kathpy.backends.cpu.views import lane_type, spread
 from kathpy.bir.types import I1, PTR
 
@@ -24,13 +24,26 @@ def copy_elements(access: Access, buffer: View) -> None:
                             lambda: _copy(access, buffer, access.mask))
 
 
+def copy_rarely(access: Access, buffer: View) -> None:
+    """The least code that will do, for an index that overflows."""
+    b, element = access.context.b, lane_type(access.type.element)
+
+    def copy(index: Index, address: Value, is_set: Value) -> None:
+        staged, other = buffer.address(b, index), access.other
+        b.branch(is_set, lambda: access.move(element, staged, address),
+                 None if other is None else lambda: b.store(staged, other))
+
+    each_element(access.context, [access.pointer, access.mask or b.const(access.pointer.type.of(I1), 1)], copy,
+                 access.need)
+
+
 def _is_all_set(access: Access) -> Value:
     """Whether the mask is plainly true everywhere, as a bound on the index is in all but the last program."""
     context, b = access.context, access.context.b
-    if access.mask is None or access.type.count <= context.chunk or not context.options.enabled("runs"):
+    if access.mask is None or access.type.count <= context.chunk:
         return b.const(I1, 0)
-    box = Box(context, access.shape, access.origin, access.long_extents)
     try:
+        box = access.box()
         box.steps(access.mask, box.whole())
     except NotLinear:
         return b.const(I1, 0)

@@ -1,22 +1,17 @@
-"""Copy between a tile in scratch and the user's memory, when the access is not a plain block.
+"""Copy runs between a tile in scratch and the user's memory, when the access is not a plain block.
 
-    for each row, while i < length:
-        n = how many elements from i keep one address step and one mask value
-        if the mask is set at i: copy n elements, by vectors if they are consecutive
-        else: a load fills n elements with `other`, and a store skips them
-        i += n
-
-So masks become loop bounds, and no target needs masked vector accesses, gathers or vectors of
-pointers.
+A run whose mask is set is copied, by vectors if it is consecutive. Where it is not set, a load fills in
+`other` and a store does nothing. So masks become loop bounds, and no target needs masked vector
+accesses, gathers or vectors of pointers.
 """
 
 from __future__ import annotations
 
 from kathpy.backends.cpu.axes import NO_AXIS, long_axes, replaced
-from kathpy.backends.cpu.linear import SHORTEST_PERIOD
 from kathpy.backends.cpu.nests import for_each, transpose
+from kathpy.backends.cpu.runs import Run
 from kathpy.backends.cpu.scatter import copy_elements
-from kathpy.backends.cpu.views import lane_type, spread
+from kathpy.backends.cpu.views import View, lane_type, spread
 from kathpy.bir.rules import is_const
 from kathpy.bir.types import I1, I32, I64, INTS
 
@@ -25,106 +20,114 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from kathpy.backends.cpu.access import Access
-    from kathpy.backends.cpu.views import Index, View
-    from kathpy.bir.builder import Builder
+    from kathpy.backends.cpu.runs import Runs
+    from kathpy.backends.cpu.views import Index
     from kathpy.bir.ir import Value
 
-
-class Run:
-    """`count` elements that are `step` bytes apart in memory, in each of `height` rows."""
-
-    def __init__(self, staged: Value, address: Value, step: Value, count: Value, height: Value,
-                 staged_stride: Value, stride: Value) -> None:
-        self.staged, self.address, self.step, self.count = staged, address, step, count
-        self.height, self.staged_stride, self.stride = height, staged_stride, stride
-
-    def each_row(self, b: Builder, body: Callable[[Value, Value], None]) -> None:
-        """Call `body(staged, address)` with the start of each row."""
-        def row(_: Value, staged: Value, address: Value) -> list[Value]:
-            body(staged, address)
-            return [b.ptradd(staged, self.staged_stride), b.ptradd(address, self.stride)]
-
-        b.loop(0, self.height, 1, [self.staged, self.address], row)
+_UNROLL = 4  # elements in a trip of a copy by strides
 
 
-def copy_runs(access: Access, buffer: View, start: Value, stacked: bool) -> None:
-    """If a divisor known only at run time turns out to cut the runs short, elements are copied instead."""
-    b = access.context.b
-    are_short = b.const(I1, 0)
-    for divisor in access.divisors:
-        are_short = b.or_(are_short, b.slt(divisor, SHORTEST_PERIOD))
-    b.branch(are_short, lambda: copy_elements(access, buffer),
-             lambda: each_run(access, buffer, start, stacked, lambda run: _copy_run(access, run)))
+def copy_runs(runs: Runs, buffer: View, start: Value) -> None:
+    """From column `start` on. If the runs turn out to be short, all elements are copied one by one instead."""
+    access = runs.access
+
+    def pad(run: Run) -> None:
+        other = access.other
+        if other is not None:
+            _fill(access, run, lambda _: other)
+
+    access.context.b.branch(runs.are_short, lambda: copy_elements(access, buffer),
+                            lambda: runs.each(buffer, start, lambda run: _copy_run(access, run), pad))
 
 
-def each_run(access: Access, buffer: View, start: Value, stacked: bool, action: Callable[[Run], None]) -> None:
-    """Apply `action` to the unmasked runs of every row, from column `start` on.
+def copy_rectangle(access: Access, memory: View, counts: list[Value], buffer: View, start: Value) -> None:
+    """The usual ragged edge, which takes no analysis: the mask is set for the first `counts` along each axis."""
+    context, b, axis = access.context, access.context.b, access.axis
+    *outer, down = [NO_AXIS, *long_axes(access.shape)[:-1]]
 
-    If rows have steps too, they may be `stacked`: one analysis then serves as many rows as run alike.
-    """
-    context, b, length = access.context, access.context.b, access.extents[access.axis]
-    down = long_axes(access.shape)[-2] if stacked and len(long_axes(access.shape)) > 1 else NO_AXIS
-    one = b.const(I64, 1)
+    def plane(corner: Index) -> None:
+        height = b.const(I64, 1) if down == NO_AXIS else counts[down]
+        for k in outer[1:]:
+            height = b.select(b.slt(corner[k], counts[k]), height, 0)
+        if access.other is not None:
+            _pad_plane(access, buffer, corner, down, height, counts[axis])
+        first = replaced(corner, axis, start)
+        _copy_run(access, Run(buffer.address(b, first), memory.address(b, first), memory.strides[axis],
+                              b.sub(counts[axis], start), height, buffer.strides[down],
+                              context.zero if down == NO_AXIS else memory.strides[down], b.const(I1, 0)))
 
-    def run(index: Index, height: Value) -> Value:
-        """Gives how many columns it covered, which is none if the rows differ."""
-        extents = {access.axis: b.sub(length, index[access.axis])}
-        box, steps, is_set = access.analyse(index, extents if down == NO_AXIS else {down: height, **extents})
-        count = b.select(box.holds, box.limit, b.cast("zext", b.eq(height, 1), I64))
-        found = Run(buffer.address(b, index), box.first(access.pointer, box.whole()),
-                    steps.get(access.axis, context.zero), count,
-                    one if down == NO_AXIS else b.select(b.eq(count, 0), 0, height),
-                    buffer.strides[down], steps.get(down, context.zero))
-        b.branch(is_set, lambda: action(found), lambda: _pad(access, found))
-        return count
+    for_each(context, access.extents, [int(k in outer) for k in range(len(access.shape))], plane)
 
-    def by_rows(row: Index) -> None:
-        b.repeat([start], lambda column: b.slt(column, length),
-                 lambda column: [b.add(column, run(replaced(row, access.axis, column), one))])
 
-    def by_stacks(corner: Index) -> None:
-        def step(row: Value, column: Value, height: Value) -> list[Value]:
-            count = run(replaced(replaced(corner, down, row), access.axis, column), height)
-            failed, finished = b.eq(count, 0), b.eq(b.add(column, count), length)
-            row = b.select(finished, b.add(row, height), row)
-            return [row, b.select(b.or_(failed, finished), start, b.add(column, count)),
-                    b.select(failed, b.lshr(height, 1), b.smin(height, b.sub(rows, row)))]
+def _pad_plane(access: Access, buffer: View, corner: Index, down: int, height: Value, count: Value) -> None:
+    """Fill every vector that is not wholly inside the first `count` elements of the first `height` rows."""
+    b, axis, lanes = access.context.b, access.axis, access.fill_lanes
+    assert access.other is not None
+    data, ragged = spread(b, access.other, lanes), b.and_(count, -lanes)
 
-        rows = access.extents[down]
-        b.repeat([context.zero, start, rows], lambda row, *_: b.slt(row, rows), step)
+    def pad_row(row: Value) -> None:
+        index = corner if down == NO_AXIS else replaced(corner, down, row)
+        b.loop(b.select(b.slt(row, height), ragged, 0), access.extents[axis], lanes, (),
+               lambda column: b.store(buffer.address(b, replaced(index, axis, column)), data))
 
-    for_each(context, access.extents, [int(axis not in (access.axis, down)) for axis in range(len(access.shape))],
-             by_rows if down == NO_AXIS else by_stacks)
+    b.loop(0, 1 if down == NO_AXIS else access.extents[down], 1, (), pad_row)
 
 
 def _copy_run(access: Access, run: Run) -> None:
-    context, b, size = access.context, access.context.b, access.type.size
+    """Choose a loop by the run's steps and size, as far as possible at compile time."""
+    context, b, size, length = access.context, access.context.b, access.type.size, access.shape[access.axis]
     if access.is_load and is_const(run.step, 0):
         return _fill(access, run, lambda address: b.load(lane_type(access.type.element), address))
+    element, zero = INTS[8 * size], context.zero
+    words = min(context.lanes(32), length * size // 4)
+    lanes = min(context.lanes(access.type.bits), length)
+    side = min(lanes, 8, *[access.shape[axis] for axis in long_axes(access.shape)[-2:]])
+    reads_vectors = access.is_load and run.step.kind == "const" and lanes >= _UNROLL
+    group = lanes if reads_vectors else _UNROLL
+
+    def move(staged: Value, address: Value, i: Value) -> None:
+        access.move(element, b.ptradd(staged, b.mul(i, size)), b.ptradd(address, b.mul(i, run.step)))
 
     def by_elements(staged: Value, address: Value) -> None:
-        b.loop(0, run.count, 1, (), lambda i: access.move(INTS[8 * size], b.ptradd(staged, b.mul(i, size)),
-                                                          b.ptradd(address, b.mul(i, run.step))))
-
-    words = min(context.lanes(32), access.shape[access.axis] * size // 4)
-    if words < 2:
-        return run.each_row(b, by_elements)
-    last = b.add(b.mul(run.count, size), -4 * words)
+        b.loop(0, run.count, 1, (), lambda i: move(staged, address, i))
 
     def by_vectors(staged: Value, address: Value) -> None:
         def move_vector(offset: Value) -> None:
             access.move(I32.shaped((words,)), b.ptradd(staged, offset), b.ptradd(address, offset))
 
+        last = b.add(b.mul(run.count, size), -4 * words)
         b.loop(0, last, 4 * words, (), move_vector)
         move_vector(last)  # which overlaps the one before
 
-    def by_strides() -> None:
-        side = min(context.lanes(access.type.bits), 8, *[access.shape[axis] for axis in long_axes(access.shape)[-2:]])
-        is_turned = b.and_(b.eq(run.stride, size), b.sle(side, b.smin(run.count, run.height)))
-        b.branch(b.and_(is_turned, int(side >= 4 and run.step.kind != "const")),
-                 lambda: _copy_turned(access, run, side), lambda: run.each_row(b, by_elements))
+    def by_strides(staged: Value, address: Value) -> None:
+        def trip(i: Value) -> None:
+            i = b.smin(i, b.add(run.count, -group))
+            here, there = b.ptradd(staged, b.mul(i, size)), b.ptradd(address, b.mul(i, run.step))
+            if reads_vectors:
+                return b.store(here, View(element, there, [run.step]).read(b, (zero,), 0, lanes, b.block))
+            for k in range(group):
+                move(here, there, b.const(I64, k))
 
-    b.branch(b.and_(b.eq(run.step, size), b.sle(0, last)), lambda: run.each_row(b, by_vectors), by_strides)
+        b.loop(0, run.count, group, (), trip)
+
+    is_consecutive = b.eq(run.step, size)
+    is_strided = b.not_(is_consecutive)
+    choices: list[tuple[bool, list[Value], Callable[[], None]]] = [
+        (words >= 2, [is_consecutive, b.sle(4 * words, b.mul(run.count, size))], lambda: run.each_row(b, by_vectors)),
+        (side >= 4, [is_strided, b.eq(run.stride, size), b.sle(side, b.smin(run.count, run.height))],
+         lambda: _copy_turned(access, run, side)),
+        (length >= 4 * _UNROLL, [is_strided, b.sle(group, run.count)], lambda: run.each_row(b, by_strides))]
+
+    def choose(first: int) -> None:
+        if first == len(choices):
+            return run.each_row(b, by_elements)
+        is_possible, conditions, copy = choices[first]
+        applies = b.const(I1, is_possible)
+        for condition in conditions:
+            applies = b.and_(applies, condition)
+        b.branch(applies, copy, lambda: choose(first + 1))
+
+    choose(0)
 
 
 def _copy_turned(access: Access, run: Run, side: int) -> None:
@@ -144,18 +147,21 @@ def _copy_turned(access: Access, run: Run, side: int) -> None:
     b.loop(0, run.count, side, (), lambda column: b.loop(0, run.height, side, (), lambda row: block(row, column)))
 
 
-def _pad(access: Access, run: Run) -> None:
-    other = access.other
-    if other is not None:
-        _fill(access, run, lambda _: other)
-
-
 def _fill(access: Access, run: Run, value_at: Callable[[Value], Value]) -> None:
-    """This may overshoot by most of a vector, into elements that are written later or into padding."""
+    """By vectors, the last of which overshoots if the run allows it."""
     b, size, lanes = access.context.b, access.type.size, access.fill_lanes
+    end = b.mul(b.smax(run.count, 1), size)
 
-    def fill_row(staged: Value, address: Value) -> None:
-        data = spread(b, value_at(address), lanes)
-        b.loop(0, b.mul(run.count, size), lanes * size, (), lambda offset: b.store(b.ptradd(staged, offset), data))
+    def fill(lanes: int, place: Callable[[Value], Value]) -> None:
+        def fill_row(staged: Value, address: Value) -> None:
+            data = spread(b, value_at(address), lanes)
+            b.loop(0, end, lanes * size, (), lambda offset: b.store(b.ptradd(staged, place(offset)), data))
 
-    run.each_row(b, fill_row)
+        run.each_row(b, fill_row)
+
+    def exactly() -> None:
+        last = b.add(end, -lanes * size)
+        b.branch(b.sle(0, last), lambda: fill(lanes, lambda offset: b.smin(offset, last)),
+                 lambda: fill(1, lambda offset: offset))
+
+    b.branch(b.or_(run.may_overshoot, lanes == 1), lambda: fill(lanes, lambda offset: offset), exactly)

@@ -100,6 +100,9 @@ class View:
             second = b.ptradd(first, (lanes - 1) * type.size)
             picks = [2 * lane + (lane >= lanes // 2) for lane in range(lanes)]
             data = b.permute(load(type, first), load(type, second), picks)
+        elif is_const(self.strides[axis], -type.size):
+            data = load(type, b.ptradd(self.address(b, index), (1 - lanes) * type.size))
+            data = b.permute(data, data, range(lanes - 1, -1, -1))
         else:
             data = b.const(type, 0)
             for lane in range(lanes):

@@ -39,7 +39,7 @@ class PoolLauncher(Launcher):
         fields = {
             launch.PROGRAM: [b.symbol(program.name) for program in self.lowered[export]],
             launch.SCRATCH_BYTES: [b.i64(program.attrs["scratch_bytes"]) for program in self.lowered[export]],
-            launch.WAITS: [b.i64(launch.may_wait(each.function)) for each in export.variants],
+            launch.SCHEDULE: [b.i64(launch.schedule(each.function)) for each in export.variants],
         }
         for offset, values in fields.items():
             b.store(b.ptradd(job, offset), choose(b, variant, values))

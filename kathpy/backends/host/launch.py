@@ -2,7 +2,7 @@
 
 Both are 8-byte slots, each value at its own width at the start of its slot (`i1` as a byte):
 
-    job:     program, scratch bytes, whether programs wait for each other, then a launch
+    job:     program, scratch bytes, a schedule, then a launch
     launch:  gx, gy, gz, status, then the kernel's parameters in order
 
 A program is `void program(ptr launch, ptr scratch, i32 x, i32 y, i32 z)`. `scratch` is the worker's
@@ -11,6 +11,7 @@ own arena; whoever runs programs zeroes its first bytes before that worker's fir
 
 from __future__ import annotations
 
+from kathpy.bir.ir import count_uses
 from kathpy.bir.types import I1, I8, I32, PTR
 
 TYPE_CHECKING = False
@@ -22,8 +23,13 @@ if TYPE_CHECKING:
 SLOT = 8
 
 # Byte offsets in a job.
-PROGRAM, SCRATCH_BYTES, WAITS, LAUNCH = 0, 8, 16, 24
-ALONE = 2  # in place of whether they wait: run the programs in order, on the caller's thread
+PROGRAM, SCRATCH_BYTES, SCHEDULE, LAUNCH = 0, 8, 16, 24
+
+# Schedules
+IN_ORDER = 0  # threads claim chunks of programs, from the first to the last
+ONE_BY_ONE = 1  # the same with chunks of one, so that no program queues behind another that waits for it
+ALONE = 2  # in order, on the caller's thread
+ANY_ORDER = 3
 
 # Byte offsets in a launch.
 GRID = (0, 8, 16)
@@ -36,14 +42,16 @@ SCRATCH_ALIGNMENT = 64
 SCRATCH_ZEROED = 64
 
 # The pool then stores, at this offset in scratch, the address of spin locks that all launches in the
-# process share: an `i32` in each cache line, 0 when free. Without the pool the address stays 0.
+# process share: an `i32` in each cache line, 0 when free. One more after those stands for them all.
+# Without the pool the address stays 0.
 LOCK_TABLE = 0
 LOCKS, LOCK_BYTES = 256, 64
+LOCK_TABLE_BYTES = (LOCKS + 1) * LOCK_BYTES
 
 # `i64 RUN_JOB(ptr job)` runs a whole grid. It returns 0, one of the codes below, or the status that a
 # failed assert left, which is the address of its message. Objects share the pool by this name, so any
 # change to these blocks or to the pool's state needs a new VERSION.
-VERSION = "v1"
+VERSION = "v2"
 RUN_JOB = f"__kathpy_run_job_{VERSION}"
 NO_SCRATCH, BAD_GRID = 1, 2
 QUIET = "stopped"  # an assert with this message and no location fails the launch without printing
@@ -72,7 +80,23 @@ def program_symbol(kernel_name: str) -> str:
     return f"{kernel_name}.program"
 
 
+def _synchronises(op: Value) -> bool:
+    return op.kind in ("atomic", "cas") or op.kind == "load" and op.attr == "volatile"
+
+
 def may_wait(kernel: Function) -> bool:
-    """Whether a program may spin until another acts. Such programs must not queue behind each other in a chunk."""
-    return any(inner.kind in ("atomic", "cas") or inner.kind == "load" and inner.attr == "volatile"
+    """Whether a program may spin until another acts."""
+    return any(_synchronises(inner)
                for op in kernel.body.walk() if op.kind == "while" for block in op.blocks for inner in block.walk())
+
+
+def schedule(kernel: Function) -> int:
+    """Programs start in order if they can see what others have done, or if the user can see them print."""
+    watchers = [op for op in kernel.body.walk() if _synchronises(op) or op.kind == "print"]
+    if not watchers:
+        return ANY_ORDER
+    if may_wait(kernel):
+        return ONE_BY_ONE
+    uses = count_uses(kernel)
+    only_accumulates = all(op.kind == "atomic" and op.attr[0] != "xchg" and not uses.get(op) for op in watchers)
+    return ANY_ORDER if only_accumulates else IN_ORDER

@@ -9,8 +9,7 @@ which is known in one of three ways:
     by a watcher, one worker that naps instead of sleeping while launches are frequent, and notices
     a caller stuck in one long program, or in one that spins until a later program has run.
 
-Everyone claims programs in order from one counter. A chunk starts as one program, doubles while it
-is quick, and shrinks towards the end, so tiny programs share one claim and uneven ones balance.
+`claims` says which thread runs which programs.
 
 The caller waits only for workers that came in through the gate. So a worker that could not start or
 get scratch, or that `fork` left behind, costs speed alone. A caller that finds the pool owned runs its
@@ -19,7 +18,7 @@ programs itself.
 
 from __future__ import annotations
 
-from kathpy.backends.host import arena, launch, programs, system
+from kathpy.backends.host import arena, claims, launch, programs, system
 from kathpy.backends.host.routine import Field, Routine, define
 from kathpy.bir.module import Module, Variable
 from kathpy.bir.types import I1, I32, I64, PTR
@@ -35,7 +34,6 @@ if TYPE_CHECKING:
 WORTH_SHARING = 25_000  # work left, below which a worker would arrive too late to help
 WORTH_WAKING_ALL = 400_000  # below this, that would cost the caller more than it gains
 WARM_UP = 4_000  # programs timed earlier than this in a launch mostly measure cache misses
-QUICK_CHUNK = 50_000
 SPIN = 50_000  # before a thread that waits goes to sleep
 NAP = 250_000
 WATCH = 1_000_000  # how long after a launch began the watcher stays on duty
@@ -52,12 +50,13 @@ JOB = Field(_STATE, 16, PTR)
 TOTAL = Field(_STATE, 24, I64)
 BEGAN = Field(_STATE, 32, I64)  # the time of the latest launch, which also tells launches apart
 SETTER = Field(_STATE, 40, I32)  # the id of the last process to begin setting up
+NUMBERED = Field(_STATE, 44, I32)  # workers that have taken a number; the caller's is 0
+SLICES = Field(_STATE, 48, I64)
 GATE = Field(_STATE, 64, I32)
-NEXT = Field(_STATE, 128, I64)  # the first program not yet claimed
-BELL = Field(_STATE, 192, I32)  # idle workers wait for it to change
-SLEEPERS = Field(_STATE, 196, I32)
-WATCHED = Field(_STATE, 200, I32)
-ALL_WOKEN = Field(_STATE, 204, I32)
+BELL = Field(_STATE, 128, I32)  # idle workers wait for it to change
+SLEEPERS = Field(_STATE, 192, I32)
+WATCHED = Field(_STATE, 196, I32)
+ALL_WOKEN = Field(_STATE, 200, I32)
 _STATE_BYTES = 256
 
 # The gate holds three flags, and above them counts the workers inside.
@@ -85,7 +84,12 @@ def _wake_all(b: Routine) -> None:
     def ring() -> None:
         b.call(_RING, b.sub(b.resize(b.smin(b.resize(b.read(THREADS), I64), b.read(TOTAL)), I32), 1))
 
-    b.when(b.eq(b.update("xchg", ALL_WOKEN, 1), 0), ring)
+    b.when(b.eq(b.read(ALL_WOKEN), 0), lambda: b.when(b.eq(b.update("xchg", ALL_WOKEN, 1), 0), ring))
+
+
+def _time_for(b: Routine, cost: Value, count: Value) -> Value:
+    """As far as any decision depends on it."""
+    return b.mul(b.smin(cost, WORTH_WAKING_ALL), b.smin(count, WORTH_WAKING_ALL))
 
 
 def _summon(b: Routine, cost: Value, count: Value) -> None:
@@ -94,45 +98,29 @@ def _summon(b: Routine, cost: Value, count: Value) -> None:
         b.update("or", GATE, SUMMONED)
         b.when(b.slt(time, WORTH_WAKING_ALL), lambda: b.call(_RING, b.i32(1)), lambda: b.call(_WAKE_ALL))
 
-    time = b.mul(b.smin(cost, WORTH_WAKING_ALL), b.smin(count, WORTH_WAKING_ALL))
+    time = _time_for(b, cost, count)
     b.when(b.and_(b.slt(WORTH_SHARING, time), b.not_(b.has_bit(b.read(GATE), SUMMONED))), call)
 
 
-def _work(b: Routine, job: Value, scratch: Value) -> Value:
-    """Claim and run chunks until none is left. Gives the time for one program of the largest chunk."""
-    def run_chunk(first: Value, size: Value, largest: Value, cost: Value) -> list[Value]:
-        before = system.now(b)
-        programs.run_range(b, job, scratch, first, size)
-        after = system.now(b)
-        time = b.sub(after, before)
-        each = b.binary("udiv", time, size)
-        left = b.sub(total, b.add(first, size))
-        b.when(b.slt(WARM_UP, b.sub(after, b.read(BEGAN))), lambda: b.call(_SUMMON, each, left))
-        wanted = b.select(b.slt(time, QUICK_CHUNK), b.add(size, size), b.lshr(size, 1))
-        return [*claim(wanted), b.smax(largest, size), b.select(b.sle(largest, size), each, cost)]
+def _work(b: Routine, job: Value, scratch: Value, number: Value, is_summoned: Value) -> Value:
+    """Run programs until none is left. Gives the time for one of them."""
+    def ask_for_help(now: Value, cost: Value, left: Value) -> None:
+        is_warm = b.slt(WARM_UP, b.sub(now, began))
+        b.when(b.and_(b.eq(is_summoned, 0), is_warm), lambda: b.call(_SUMMON, cost, left))
 
-    def claim(wanted: Value) -> list[Value]:
-        share = b.ashr(b.sub(total, b.read(NEXT)), share_shift)
-        size = b.select(waits, b.i64(1), b.smax(b.smin(wanted, share), 1))
-        first = b.update("add", NEXT, size)
-        return [first, b.smin(size, b.sub(total, first))]
-
-    total = b.read(TOTAL)
-    waits = b.ne(b.load(I64, b.ptradd(job, launch.WAITS)), 0)
-    # A chunk takes at most half of a fair share of what is left.
-    share_shift = b.resize(b.sub(33, b.unary("clz", b.sub(b.read(THREADS), 1))), I64)
+    began = b.read(BEGAN)
     programs.prepare_scratch(b, scratch, b.symbol(_LOCKS))
-    return b.repeat([*claim(b.i64(1)), b.i64(0), b.i64(0)],
-                    lambda first, size, *timing: b.and_(b.slt(0, size), b.eq(programs.status(b, job), 0)), run_chunk)[3]
+    grid = claims.Grid(b, job, b.read(TOTAL), b.read(SLICES), b.read(THREADS))
+    return grid.run(scratch, number, ask_for_help)
 
 
-def _help(b: Routine, own_arena: Value, served: Value) -> Sequence[Value]:
+def _help(b: Routine, number: Value, own_arena: Value, served: Value) -> Sequence[Value]:
     """Go in through the gate, work if it is still open, and leave. Gives the arena, and the launch served."""
     def work() -> list[Value]:
         job = b.read(JOB)
         b.call(_WAKE_ALL)  # in case the first call was for the launch before
         fitted = arena.fit(b, own_arena, job)
-        b.when(b.ne(fitted, 0), lambda: b.call(_WORK, job, arena.scratch_in(b, fitted)))
+        b.when(b.ne(fitted, 0), lambda: b.call(_WORK, job, arena.scratch_in(b, fitted), number, 1))
         return [fitted, b.read(BEGAN)]
 
     b.call(_WAKE_ALL)  # outside the gate, so that the caller never waits for it
@@ -155,33 +143,39 @@ def _rest(b: Routine, bell: Value, age: Value) -> None:
 
 
 def _worker(b: Routine, unused: Value) -> None:
-    def turn(own_arena: Value, served: Value) -> list[Value]:
-        def serve() -> Sequence[Value]:
-            kept = _help(b, own_arena, served)
-            system.spin_until(b, lambda: b.ne(b.read(BELL), bell), SPIN)
-            return kept
+    """After it has worked, or been woken for work that it then missed, a worker spins in case more comes."""
+    def turn(own_arena: Value, served: Value, alert_until: Value) -> list[Value]:
+        def serve() -> list[Value]:
+            return [*_help(b, number, own_arena, served), b.add(system.now(b), SPIN)]
 
-        def rest() -> list[Value]:
+        def spin() -> Value:
+            system.spin_until(b, lambda: b.ne(b.read(BELL), bell), alert_until)
+            return alert_until
+
+        def rest() -> Value:
             _rest(b, bell, age)
-            return [own_arena, served]
+            was_needed = b.and_(b.ne(b.read(BELL), bell), b.ne(b.read(ALL_WOKEN), 0))
+            return b.select(was_needed, b.add(system.now(b), SPIN), 0)
 
-        bell = b.update("add", BELL, 0)  # ordered before the reads below: a later ring must change it
-        gate = b.update("add", GATE, 0)
-        began = b.read(BEGAN)
-        age = b.sub(system.now(b), began)
-        has_work = b.and_(b.and_(b.has_bit(gate, OPEN), b.ne(began, served)), b.slt(b.read(NEXT), b.read(TOTAL)))
+        bell = b.read_in_order(BELL)  # a ring after the reads below must change it
+        gate = b.read_in_order(GATE)
+        began, now = b.read(BEGAN), system.now(b)
+        age = b.sub(now, began)
+        has_work = b.and_(b.has_bit(gate, OPEN), b.ne(began, served))
         is_wanted = b.or_(b.has_bit(gate, SUMMONED), b.slt(2 * WORTH_SHARING, age))
-        return list(b.branch(b.and_(has_work, is_wanted), serve, rest))
+        return list(b.branch(b.and_(has_work, is_wanted), serve,
+                             lambda: [own_arena, served, b.either(b.slt(now, alert_until), spin, rest)]))
 
-    b.repeat([b.i64(0), b.i64(0)], lambda *carried: b.const(I1, 1), turn)
+    number = b.resize(b.add(b.update("add", NUMBERED, 1), 1), I64)
+    b.repeat([b.i64(0)] * 3, lambda *carried: b.const(I1, 1), turn)
 
 
 def _enter_process(b: Routine) -> None:
     """The first caller in a process, forked or not, sets the pool up afresh. Others wait for that."""
     def set_up() -> None:
-        for field in (OWNER, STARTED, GATE, SLEEPERS, WATCHED):
+        for field in (OWNER, STARTED, NUMBERED, GATE, SLEEPERS, WATCHED):
             b.write(field, 0)
-        b.loop(0, launch.LOCKS * launch.LOCK_BYTES, launch.LOCK_BYTES, (),
+        b.loop(0, launch.LOCK_TABLE_BYTES, launch.LOCK_BYTES, (),
                lambda offset: b.store(b.ptradd(b.symbol(_LOCKS), offset), b.i32(0)))
         b.write(THREADS, system.thread_count(b))
         b.update("xchg", PROCESS, process)
@@ -202,7 +196,7 @@ def _close_gate(b: Routine) -> None:
         return b.ult(gate, WORKER)
 
     def wait() -> None:
-        system.spin_until(b, lambda: b.ult(b.read(GATE), WORKER), SPIN)
+        system.spin_until(b, lambda: b.ult(b.read(GATE), WORKER), b.add(system.now(b), SPIN))
         b.until(sleep)
 
     b.when(b.ule(WORKER, b.update("and", GATE, ~OPEN)), wait)
@@ -213,16 +207,17 @@ def _share(b: Routine, job: Value, scratch: Value, total: Value) -> None:
     """Run a launch as the owner of the pool."""
     program = b.load(I64, b.ptradd(job, launch.PROGRAM))
     cost = b.ptradd(b.symbol(_COSTS), b.mul(b.lshr(b.mul(program, 0x9E3779B97F4A7C15), 64 - _COST_BITS), 8))
+    expected = b.load(I64, cost)
+    is_large = b.slt(WORTH_SHARING, _time_for(b, expected, total))
     b.write(JOB, job)
     b.write(TOTAL, total)
-    b.write(NEXT, 0)
+    b.write(SLICES, claims.cut(b, job, total, b.select(is_large, b.read(THREADS), 1)))
     b.write(BEGAN, b.smax(system.now(b), b.add(b.read(BEGAN), 1)))
     b.update("or", GATE, OPEN)
     b.update("xchg", ALL_WOKEN, 0)
-    b.call(_SUMMON, b.load(I64, cost), total)
-    is_unseen = b.and_(b.not_(b.has_bit(b.read(GATE), SUMMONED)), b.eq(b.read(WATCHED), 0))
-    b.when(is_unseen, lambda: b.call(_RING, b.i32(1)))
-    measured = b.call(_WORK, job, scratch, returns=I64)
+    b.call(_SUMMON, expected, total)
+    b.when(b.and_(b.not_(is_large), b.eq(b.read(WATCHED), 0)), lambda: b.call(_RING, b.i32(1)))
+    measured = b.call(_WORK, job, scratch, 0, b.resize(is_large, I64, signed=False), returns=I64)
     b.when(b.ne(measured, 0), lambda: b.store(cost, measured))
     _close_gate(b)
     b.update("xchg", OWNER, 0)
@@ -240,7 +235,7 @@ def _run_job(b: Routine, job: Value) -> Value:
             programs.run_range(b, job, scratch, 0, total)
 
         scratch = arena.scratch_in(b, own_arena)
-        may_share = b.and_(b.slt(1, total), b.ne(b.load(I64, b.ptradd(job, launch.WAITS)), launch.ALONE))
+        may_share = b.and_(b.slt(1, total), b.ne(b.load(I64, b.ptradd(job, launch.SCHEDULE)), launch.ALONE))
         is_owner = b.either(b.and_(may_share, b.slt(1, b.read(THREADS))),
                             lambda: b.eq(b.update("xchg", OWNER, 1), 0), lambda: b.const(I1, 0))
         b.branch(is_owner, lambda: _share(b, job, scratch, total), run_alone)
@@ -254,7 +249,7 @@ def pool_module(target: Target) -> Module:
     arenas = arena.arena_module(target)
     functions = [
         define(target, launch.RUN_JOB, [("job", PTR)], _run_job, linkage="weak"),
-        define(target, _WORK, [("job", PTR), ("scratch", PTR)], _work),
+        define(target, _WORK, [("job", PTR), ("scratch", PTR), ("number", I64), ("is_summoned", I64)], _work),
         programs.range_function(target),
         define(target, _WORKER, [("unused", PTR)], _worker),
         define(target, _SUMMON, [("cost", I64), ("count", I64)], _summon),
@@ -263,5 +258,5 @@ def pool_module(target: Target) -> Module:
         define(target, system.CLOCK, [], system.nanoseconds),
     ]
     variables = [Variable(_STATE, _STATE_BYTES), Variable(_COSTS, 8 << _COST_BITS),
-                 Variable(_LOCKS, launch.LOCKS * launch.LOCK_BYTES)]
+                 Variable(_LOCKS, launch.LOCK_TABLE_BYTES), claims.COUNTERS]
     return Module(functions + arenas.functions, variables + arenas.variables)

@@ -85,6 +85,10 @@ class Routine(Builder):
     def read(self, field: Field) -> Value:
         return self.emit("load", field.type, (self.address(field),), "volatile")
 
+    def read_in_order(self, field: Field) -> Value:
+        """A read that later ones cannot pass. Where loads keep their order anyway, it leaves the cache line shared."""
+        return self.read(field) if self.target.orders_accesses else self.update("add", field, 0)
+
     def write(self, field: Field, value: Value | int) -> None:
         self.store(self.address(field), value if isinstance(value, Value) else self.const(field.type, value))
 

@@ -55,12 +55,11 @@ def wake(b: Routine, field: Field, count: Value) -> None:
     _system_call(b, "futex", b.address(field), _FUTEX_WAKE_PRIVATE, b.resize(count, I64))
 
 
-def spin_until(b: Routine, is_done: Callable[[], Value], timeout: int) -> None:
+def spin_until(b: Routine, is_done: Callable[[], Value], deadline: Value) -> None:
     def step() -> Value:
         b.emit_many("intrinsic", (), (), "pause")
         return b.or_(is_done(), b.slt(deadline, now(b)))
 
-    deadline = b.add(now(b), timeout)
     b.until(step)
 
 

@@ -1,0 +1,28 @@
+"""What the tests of CPU lowering share."""
+
+import random
+from array import array
+
+from kathpy import driver
+from kathpy.options import Options
+from kathpy.target import find_target
+
+AVX2 = find_target("x86-64-v3")
+
+
+def whole_numbers(count, seed=0):
+    """Small enough that sums of their products are exact in any order."""
+    rng = random.Random(seed)
+    return array("f", [rng.randint(-4, 4) for _ in range(count)])
+
+
+def lowered(compiled, **options):
+    return driver.lower(compiled.function, AVX2, Options(**options), last="lower")
+
+
+def notes(compiled):
+    return " ".join(text for *_, text in lowered(compiled).attrs["notes"])
+
+
+def kinds(function):
+    return [op.kind for op in function.body.walk()]
