@@ -7,6 +7,8 @@ import os
 from kathpy.cli.build import Result, build
 from kathpy.cli.flags import Request
 from kathpy.errors import UsageError
+from kathpy.frontend.constants import unwrap
+from kathpy.frontend.dtypes import dtype, pointer_type
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +22,16 @@ def _word(value: Any) -> str:
     return os.fsdecode(value) if isinstance(value, (bytes, os.PathLike)) else str(value)
 
 
+def _expression(value: Any) -> str:
+    """A constexpr's value as `-D` reads it."""
+    value = unwrap(value)
+    if isinstance(value, tuple):
+        return f"({''.join(f'{_expression(item)}, ' for item in value)})"
+    if isinstance(value, pointer_type):
+        return f"tl.pointer_type({_expression(value.element_ty)}, const={value.const})"
+    return f"tl.{value.codegen_name()}" if isinstance(value, dtype) else repr(value)
+
+
 def _flag_words(keyword: str, value: Any) -> list[str]:
     flag = _FLAGS.get(keyword, f"--{keyword.replace('_', '-')}")
     if value is None or isinstance(value, bool):
@@ -29,8 +41,7 @@ def _flag_words(keyword: str, value: Any) -> list[str]:
     elif flag == "--sizes":
         values = [f"{name}={','.join(map(str, sizes))}" for name, sizes in value.items()]
     elif flag == "-D":
-        values = [f"{name}={repr(each).replace('triton.language.', 'tl.', hasattr(each, 'bir'))}"
-                  for name, each in value.items()]
+        values = [f"{name}={_expression(each)}" for name, each in value.items()]
     else:
         values = [f"{name}={getattr(each, 'spelling', each)}" for name, each in value.items()]
     return [f"{flag}={_word(each)}" for each in values]
@@ -47,8 +58,8 @@ def compile(*arguments: Any, **flags: Any) -> Result:
     """
     words = [_word(word) for argument in arguments
              for word in (argument if isinstance(argument, (list, tuple)) else [argument])]
-    request = Request([word for keyword, value in flags.items() for word in _flag_words(keyword, value)] + words,
-                      from_python=True)
+    keyword_words = [word for keyword, value in flags.items() for word in _flag_words(keyword, value)]
+    request = Request(keyword_words + words, from_python=True)
     if request.wants_help or request.wants_version:
         raise UsageError("--help and --version compile nothing", "see help(kathpy.compile) and kathpy.__version__")
     return build(request)

@@ -215,15 +215,18 @@ class Request:
         return "code-object" if is_binary else "text"
 
     def _read_output(self, from_python: bool) -> None:
-        self.output = self._last("-o") or "-" * from_python
+        self.output = self._last("-o") or ("-" if from_python else "")
         self.kind = self._output_kind(self.output)
         wants_reports = self.explain or self.html or self.header and not self.has_target
-        if self.output or not wants_reports or self.kind == "ir" or self._has("-S"):
+        wants_output = self.output or not wants_reports or self.kind == "ir" or self._has("-S")
+        if wants_output:
             if not (self.has_target or self.kind == "ir" or from_python):
                 raise UsageError("no target", _TARGETS_HINT)
             stem = os.path.splitext(os.path.basename(self.path))[0]
             self.output = self.output or {"object": f"{stem}.o", "code-object": f"{stem}.hsaco"}.get(self.kind, "-")
-        self.dependencies = self._last("-MF") or (os.path.splitext(self.output)[0] + ".d") * self._has("-MD")
+        self.dependencies = self._last("-MF")
+        if self._has("-MD") and not self.dependencies:
+            self.dependencies = os.path.splitext(self.output)[0] + ".d"
         if self.dependencies and self.output in ("", "-"):
             raise UsageError("a dependency file needs an output file", "add -o FILE")
         self._check_paths()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import _ast as ast
+
 from kathpy import limits
 from kathpy.backends.host.export import Export, Variant, describe_sizes, unusualness
 from kathpy.bir.ir import Parameter
@@ -41,13 +43,18 @@ def read_kernels(request: Request) -> tuple[list[Export], list[str]]:
                              "pick one with --kernel, or give the types by name, as in x_ptr=*fp16")
         (kernel,) = kernels.values()
         named = signature.name_in_order(kernel, ordered)
-        for name in (parameter.name for parameter in kernel.parameters if parameter.is_constexpr):
-            if isinstance(fixed := named.pop(name, None), Known):
+        for name in _constexprs(kernel):
+            fixed = named.pop(name, None)
+            if isinstance(fixed, Known):
                 request.defines.setdefault(name, repr(fixed.value))
     _check_names(request, named, kernels.values())
     exports = [_export(name, kernel, named, request) for name, kernel in kernels.items()]
     exports[-1].notes += notes
     return exports, [file.path for file in project.files.values()]
+
+
+def _constexprs(kernel: JitFunction) -> list[str]:
+    return [parameter.name for parameter in kernel.parameters if parameter.is_constexpr]
 
 
 def _select(file: SourceFile, wanted: list[str]) -> tuple[dict[str, JitFunction], list[str]]:
@@ -76,8 +83,8 @@ def _imported(file: SourceFile, name: str, functions: dict[str, JitFunction]) ->
 
 
 def _returns_value(function: JitFunction) -> bool:
-    return any(type(node).__name__ == "Return" and getattr(node.value, "value", node.value) is not None
-               for node in walk(function.tree))
+    results = [node.value for node in walk(function.tree) if isinstance(node, ast.Return) and node.value]
+    return any(not isinstance(result, ast.Constant) or result.value is not None for result in results)
 
 
 def _check_names(request: Request, typed: Iterable[str], kernels: Iterable[JitFunction]) -> None:
@@ -97,12 +104,12 @@ def _check_names(request: Request, typed: Iterable[str], kernels: Iterable[JitFu
 
 
 def _export(name: str, kernel: JitFunction, given: dict[str, Argument], request: Request) -> Export:
-    own = {parameter.name for parameter in kernel.parameters if parameter.is_constexpr}
+    own = _constexprs(kernel)
     arguments, uses = signature.infer(kernel, {key: value for key, value in given.items() if key not in own})
     defined = {key: defined_value(kernel, uses, key, text) for key, text in request.defines.items() if key in own}
     constants = Constants(kernel, uses, defined, {key: sizes for key, sizes in request.sizes.items() if key in own})
     config = constants.config
-    for key, value in config.kwargs.items() if config else ():
+    for key, value in config.kwargs.items() if config else ():  # a config may also fix a run-time parameter
         if key in arguments and key not in given and isinstance(value, (int, float)):
             arguments[key] = signature.known(value)
     options = options_for(request, kernel.loc, config.all_kwargs() if config else {}, kernel.debug)
@@ -152,7 +159,7 @@ def _c_parameters(kernel: JitFunction, arguments: dict[str, Argument], constants
 def _variants(specialise: Callable[[dict[str, int]], Variant], constants: Constants,
               request: Request) -> tuple[list[Variant], list[str]]:
     """Sizes that we chose, and that the kernel refuses, are left out. Text outputs need only one that works."""
-    is_ours = any(name not in request.sizes for name in constants.choices)
+    may_leave_out = any(name not in request.sizes for name in constants.choices)
     variants: list[Variant] = []
     failures: list[tuple[dict[str, int], KathpyError]] = []
     for sizes in sorted(constants.combinations(), key=unusualness):
@@ -161,11 +168,11 @@ def _variants(specialise: Callable[[dict[str, int]], Variant], constants: Consta
         except CompileError as failure:
             failures.append((sizes, failure))
             was_slow = any(f"limit of {limit} " in failure.message for limit in _SLOW_LIMITS)
-            if not is_ours or was_slow and not variants:
+            if not may_leave_out or was_slow and not variants:
                 break
         if variants and request.shows_one_size:
             break
-    if failures and (not variants or not is_ours):
+    if failures and (not variants or not may_leave_out):
         raise failures[0][1]
     variants.sort(key=lambda variant: list(variant.sizes.values()))
     notes = []

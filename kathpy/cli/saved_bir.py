@@ -55,11 +55,14 @@ def _export(function: Function, request: Request) -> Export:
                   old.divisor if 0 < old.divisor < 2**31 else 1)
         for index, (old, param) in enumerate(zip(function.parameters, function.params))]
     attrs, function.attrs = function.attrs, {}
-    pairs = attrs.get("constants") if isinstance(attrs.get("constants"), tuple) else ()
-    constants = dict(pair for pair in pairs or () if isinstance(pair, tuple) and len(pair) == 2
-                     and isinstance(pair[0], str) and pair[0].isidentifier())
-    return Export(function.name, function.parameters, [Variant(function, {}, constants)],
-                  options_for(request, loc, attrs))
+    variant = Variant(function, {}, _constants(attrs.get("constants")))
+    return Export(function.name, function.parameters, [variant], options_for(request, loc, attrs))
+
+
+def _constants(saved: object) -> dict[str, object]:
+    """The well-formed pairs of name and value. The file may have been edited."""
+    pairs = [pair for pair in saved if isinstance(pair, tuple) and len(pair) == 2] if isinstance(saved, tuple) else []
+    return {name: value for name, value in pairs if isinstance(name, str) and name.isidentifier()}
 
 
 def _spelling(parameter: Parameter, type: Type) -> str:

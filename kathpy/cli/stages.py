@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from kathpy.target import Target
 
 
-def stage_names(target: Target) -> list[str]:
+def _stage_names(target: Target) -> list[str]:
     return [*driver.stages(target), *(["assembly"] if target.is_gpu else ["select", "allocate"])]
 
 
@@ -77,7 +77,7 @@ def listings(export: Export, target: Target) -> dict[str, str]:
     module = Module([_lower(export, target, "expand", observe)])
     if target.is_gpu:
         assembly = driver.assemble(module, target, Options(**{**vars(export.options), "line_info": True}))
-        texts["assembly"] = _spell_out_lines(assembly, source_lines(export))
+        texts["assembly"] = _spell_out_lines(assembly, _source_lines(export))
     else:
         driver.back_end(target).assemble(module, target, export.options, texts.__setitem__)
     return texts
@@ -85,7 +85,7 @@ def listings(export: Export, target: Target) -> dict[str, str]:
 
 def show_stages(request: Request, exports: Sequence[Export]) -> str:
     """One stage of BIR makes a file that can be read back."""
-    target, names = request.target, stage_names(request.target)
+    target, names = request.target, _stage_names(request.target)
     wanted = request.stage or ("lower" if request.has_target else "tile")
     if wanted not in (*names, "all"):
         raise UsageError(f"unknown stage {wanted!r}", f"choose from {', '.join(names)}, all")
@@ -111,7 +111,7 @@ def notes_of(export: Export, target: Target) -> list[tuple[str, int, int, str]]:
     return sorted(dict.fromkeys(notes), key=lambda note: note[:3])
 
 
-def source_lines(export: Export) -> dict[tuple[str, int], str]:
+def _source_lines(export: Export) -> dict[tuple[str, int], str]:
     return {(op.loc.file, op.loc.line): op.loc.text for op in _typical(export).function.body.walk() if op.loc}
 
 
@@ -120,11 +120,12 @@ def explain(request: Request, exports: Sequence[Export]) -> str:
     for export in exports:
         sizes = describe_sizes(_typical(export).sizes)
         lines.append(f"{export.name} for {request.target.arch}{f' with {sizes}' if sizes else ''}:")
-        notes, source = notes_of(export, request.target), source_lines(export)
+        notes, source = notes_of(export, request.target), _source_lines(export)
         for file, line, column, text in notes:
             loc = Location(file, line, column, source.get((file, line), ""))
             lines += [f"{loc}: note: {text}", *loc.excerpt()]
-        lines += [] if notes else ["    it has no load, store or dot of a tile"]
+        if not notes:
+            lines.append("    it has no load, store or dot of a tile")
     return "".join(f"{line}\n" for line in lines)
 
 

@@ -9,6 +9,7 @@ from kathpy import driver
 from kathpy.bir.module import Module
 from kathpy.errors import UsageError
 from kathpy.frontend.arguments import Descriptor, Runtime
+from kathpy.frontend.constants import as_tuple, same_kind
 from kathpy.frontend.dtypes import str_to_ty
 from kathpy.runtime import cache, select, settings
 from kathpy.runtime.arguments import specialise
@@ -41,9 +42,11 @@ class ASTSource:
         self.attrs = {self._path(key): value for key, value in (attrs or {}).items()}
 
     def _path(self, key: str | int | Path) -> Path:
-        if isinstance(key, str) and key not in self.fn.arg_names:
+        if not isinstance(key, str):
+            return as_tuple(key)
+        if key not in self.fn.arg_names:
             raise ArgumentError(f"{self.name} has no parameter {key!r}")
-        return (self.fn.arg_names.index(key),) if isinstance(key, str) else (key,) if isinstance(key, int) else key
+        return (self.fn.arg_names.index(key),)
 
     def arguments(self, divisors: bool) -> dict[str, Any]:
         """In the frontend's terms."""
@@ -57,15 +60,15 @@ class ASTSource:
             return self.constants[path]
         if isinstance(spelling, tuple):
             items = [self._argument((*path, index), item, divisors) for index, item in enumerate(spelling)]
-            return type(spelling)(*items) if hasattr(spelling, "_fields") else tuple(items)
+            return same_kind(spelling, items)
         if spelling == "constexpr":
             if not param.has_default:
                 raise ArgumentError(f"{self.name}: parameter {param.name!r} has neither a type nor a constant value")
             return param.default
         try:
             if spelling.startswith("tensordesc<"):
-                element, _, block = spelling.removeprefix("tensordesc<").partition("[")
-                return Descriptor(str_to_ty(element), map(int, block.partition("]")[0].split(",")))
+                block = str_to_ty(spelling).block_type
+                return Descriptor(block.element_ty, block.shape)
             spelling, _, divisor = spelling.partition(":")
             divisor = dict(self.attrs.get(path, ())).get("tt.divisibility", divisor or 1)
             return Runtime(str_to_ty(spelling), int(divisor) if divisors else 1)
@@ -120,8 +123,9 @@ def _compile_source(src: ASTSource, target: GPUTarget | None = None, options: An
     arguments = src.arguments(executor.uses_divisors)
     variable = [position for position, argument in enumerate(arguments.values())
                 if isinstance(argument, (Runtime, Descriptor, tuple)) and (position,) not in src.constants]
-    chosen = launch_options(src.name, options if isinstance(options, dict) else vars(options) if options else {},
-                            current, bool(src.fn.debug))
+    if options and not isinstance(options, dict):
+        options = vars(options)  # from `BaseBackend.parse_options`
+    chosen = launch_options(src.name, options or {}, current, bool(src.fn.debug))
     src.fn.notice_rebinding()
     return src.fn.compile_for(arguments, variable, executor, chosen, current)
 

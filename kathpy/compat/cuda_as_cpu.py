@@ -65,8 +65,10 @@ def _replace(root: Any, path: str, make: Any) -> None:
     owner = functools.reduce(getattr, parents, root)
     if hasattr(owner, name):
         original = getattr(owner, name)
-        setattr(owner, name, replacement := make(original))
-        if operator := torch.jit._builtins._find_builtin(original):
+        replacement = make(original)
+        setattr(owner, name, replacement)
+        operator = torch.jit._builtins._find_builtin(original)
+        if operator:
             torch.jit._builtins._register_builtin(replacement, operator)  # TorchScript knows functions by identity
 
 

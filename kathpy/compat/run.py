@@ -35,8 +35,9 @@ def main(argv: list[str]) -> int:
         print(USAGE)
         return 0
     cuda_as_cpu = argv[:1] == ["--cuda-as-cpu"]
-    argv = argv[cuda_as_cpu:]
-    command = command_for(argv[argv[:1] == ["--"]:])
+    if cuda_as_cpu:
+        argv = argv[1:]
+    command = command_for(argv[1:] if argv[:1] == ["--"] else argv)
     export(cuda_as_cpu)
     if os.name != "posix":
         import subprocess

@@ -2,17 +2,8 @@
 
 Compile-time values are ordinary Python objects, run-time values are tensors whose operators emit
 BIR, and calls are inlined. `kernel.build_kernel` is the way in.
+
+`expressions` evaluates a tree. `evaluate` and then `control` extend it to kernels, and `python` to the plain
+Python of a file that is never run. `builtins` defines the `tl` functions by the rules in `semantics`.
+For the command line, `source` reads whole files and `signature` decides what a launch would have said.
 """
-
-from __future__ import annotations
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-
-def __getattr__(name: str) -> Any:
-    if name != "build_kernel":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from kathpy.frontend.kernel import build_kernel
-    return build_kernel

@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import FunctionType
 
 from kathpy.frontend.constants import constexpr, unwrap
-from kathpy.frontend.context import HIDDEN_KEYWORDS, builtin, error, pure
+from kathpy.frontend.context import bare_keywords, builtin, error, pure
 from kathpy.frontend.function import ConstexprFunction, Source
 from kathpy.frontend.parameters import Param, always, bind
 from kathpy.frontend.semantics import to_tensor
@@ -24,7 +24,7 @@ class Aggregate(Composite):
     _initialise: Any = None
 
     def __init__(self, *args: Any, **keywords: Any) -> None:
-        keywords = {name: value for name, value in keywords.items() if name not in HIDDEN_KEYWORDS}
+        keywords = bare_keywords(keywords)
         _under_construction.add(id(self))
         try:
             if self._initialise:

@@ -123,3 +123,8 @@ def unwrap(value: Any) -> Any:
     if isinstance(value, (tuple, list)):
         return same_kind(value, [unwrap(item) for item in value])
     return value
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """For an argument that may be one thing or a tuple of them."""
+    return value if isinstance(value, tuple) else (value,)

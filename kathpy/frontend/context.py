@@ -35,7 +35,7 @@ class Build:
         self.target = target
         self.options = options
         self.inline = inline  # runs a jit function on arguments and keywords
-        self.prefers_selects = False  # in a function of single elements
+        self.prefers_selects = False  # true in a combiner, where a run-time `if` runs both arms if it can
         self.marks_unfilled = False  # whether a masked load without `other` says so in its attr
         self._outer: Build | None = None
 
@@ -87,13 +87,18 @@ def pure(function: Declared) -> Declared:
     return function
 
 
+def bare_keywords(keywords: dict[str, Any]) -> dict[str, Any]:
+    """A call's keywords, unwrapped, and without those that only Triton needs."""
+    return {name: unwrap(value) for name, value in keywords.items() if name not in HIDDEN_KEYWORDS}
+
+
 def builtin(function: Callable[..., Any]) -> Callable[..., Any]:
     """Declare a function of the language. It gets its compile-time arguments as bare Python values."""
     def call(*args: Any, **keywords: Any) -> Any:
         if thread.build is None:
             raise _outside(f"tl.{call.__name__}")
         if keywords:
-            keywords = {name: unwrap(value) for name, value in keywords.items() if name not in HIDDEN_KEYWORDS}
+            keywords = bare_keywords(keywords)
         return function(*[unwrap(arg) if isinstance(arg, (constexpr, list, tuple)) else arg for arg in args],
                         **keywords)
 

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 
     Observer = Callable[[Any, str, Any], None]
 
+_NOT_LOCAL = object()
 _TAKE_TENSORS = (len, tuple, list, str, repr, abs, dict, *(safety.BUILTINS[name] for name in (
     "zip", "enumerate", "reversed", "sum")))
 
@@ -73,7 +74,8 @@ class KernelExpressions(Expressions):
     def admit(self, value: Any) -> Any:
         if isinstance(value, (constexpr, list, tuple)):
             value = unwrap(self.sized(value))
-        return value.item() if type(value).__module__ == "numpy" and getattr(value, "shape", None) == () else value
+        is_numpy_scalar = type(value).__module__ == "numpy" and getattr(value, "shape", None) == ()
+        return value.item() if is_numpy_scalar else value
 
     def new_block(self, types: Sequence[Type] = (), is_loop: bool = False) -> Block:
         depth = self.b.block.depth
@@ -94,8 +96,8 @@ class KernelExpressions(Expressions):
     # Names
 
     def value_Name(self, node: Any) -> Any:
-        value = self.variables.get(node.id, self)
-        if value is self:
+        value = self.variables.get(node.id, _NOT_LOCAL)
+        if value is _NOT_LOCAL:
             return super().value_Name(node)
         if type(value) is Unbound:
             self.node = node
@@ -108,10 +110,11 @@ class KernelExpressions(Expressions):
         return super().attribute(owner, name)
 
     def read_attribute(self, owner: Any, name: str) -> Any:
-        if isinstance(owner, (tensor, dtype, Composite)):
-            if name != "value" or not isinstance(owner, tensor):
-                return super().read_attribute(owner, name)
+        """Numbers and tuples are bare here, so they also answer for Triton's wrappers of them."""
+        if isinstance(owner, tensor) and name == "value":
             return static(owner) if owner.is_literal else getattr(owner, name)
+        if isinstance(owner, (tensor, dtype, Composite)):
+            return super().read_attribute(owner, name)
         if isinstance(owner, (int, float, tuple)) and not hasattr(owner, name):
             if name == "type":
                 return type_of(owner)
@@ -228,8 +231,8 @@ class KernelExpressions(Expressions):
         try:
             return super().call(function, args, keywords)
         except Exception as failure:
-            if isinstance(failure, (KathpyError, RecursionError)) or not isinstance(
-                    function, (ConstexprFunction, FunctionType)):
+            is_users_code = isinstance(function, (ConstexprFunction, FunctionType))
+            if isinstance(failure, (KathpyError, RecursionError)) or not is_users_code:
                 raise
             raise error(f"{describe(function)} raised {type(failure).__name__}: {failure}") from failure
 

@@ -365,15 +365,9 @@ class Expressions:
         if not callable(function):
             raise error(f"{describe(function)} is not a function")
         if not self.origin.live:
-            # One of Python's own functions might call what it is given, as `sorted` does with its key.
-            is_ours = getattr(function, "__kathpy_pure__", False) and function not in safety.BUILTINS.values()
-            for called in [function] if is_ours else [function, *filter(callable, [*args, *keywords.values()])]:
-                if not safety.is_pure(called) and not (function is isinstance and called is args[-1]):
-                    raise error(f"cannot call {describe(called)}: compiling a file never runs its code",
-                                "give the value with -D, or write it as a constant")
-            safety.check_call(function, args)
+            safety.check_call(function, args, keywords)
         if function is isinstance and len(args) == 2 and args[1] is constexpr:
-            return True
+            return True  # outside a kernel, every value is one
         self.sized((args, keywords))
         result = function(*args, **keywords)
         return result if isinstance(result, range) else self.sized(self.admit(result))
@@ -394,8 +388,8 @@ class Expressions:
         if not isinstance(value, (*safety.CONTAINERS, str)):
             raise error(f"cannot unpack {describe(value)} into {len(targets)} variables")
         items = self.items(value)
+        rest = len(items) - len(targets) + 1  # what a starred target takes
         for index, target in enumerate(targets):
-            rest = len(items) - len(targets) + 1
             if isinstance(target, ast.Starred) and rest >= 0:
                 items[index:index + rest] = [self.admit(items[index:index + rest])]
         if len(items) != len(targets):

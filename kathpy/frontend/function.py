@@ -8,7 +8,7 @@ from types import MethodType
 
 from kathpy.errors import CompileError, Location
 from kathpy.frontend.constants import unwrap
-from kathpy.frontend.context import HIDDEN_KEYWORDS, current
+from kathpy.frontend.context import bare_keywords, current
 from kathpy.frontend.parameters import NO_DEFAULT, Param, parameters_of_function, parameters_of_tree
 from kathpy.frontend.syntax import Origin
 
@@ -55,8 +55,7 @@ class Source:
         return self.origin.lookup(name)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        keywords = {name: unwrap(value) for name, value in keywords.items() if name not in HIDDEN_KEYWORDS}
-        return current(f"calling the jit function {self.name}").inline(self, unwrap(args), keywords)
+        return current(f"calling the jit function {self.name}").inline(self, unwrap(args), bare_keywords(keywords))
 
     def __repr__(self) -> str:
         return f"<jit function {self.name}>"
@@ -163,8 +162,7 @@ class ConstexprFunction(LiveSource):
         self.__doc__, self.__module__, self.__wrapped__ = fn.__doc__, fn.__module__, fn
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        keywords = {name: unwrap(value) for name, value in keywords.items() if name not in HIDDEN_KEYWORDS}
-        return self.fn(*unwrap(args), **keywords)
+        return self.fn(*unwrap(args), **bare_keywords(keywords))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

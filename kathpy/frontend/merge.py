@@ -9,7 +9,7 @@ from __future__ import annotations
 from kathpy.bir.ops import OPS, PURE
 from kathpy.frontend.constants import same_kind
 from kathpy.frontend.context import builder, current
-from kathpy.frontend.semantics import adopts, constant, unify_pair
+from kathpy.frontend.semantics import adopts, constant, is_in_range, unify_pair
 from kathpy.frontend.tensor import Composite, tensor
 
 TYPE_CHECKING = False
@@ -30,8 +30,9 @@ class Mismatch(Exception):
 def tensors_in(value: Any) -> list[tensor]:
     if isinstance(value, tensor):
         return [value]
-    parts = value._parts() if isinstance(value, Composite) else value if isinstance(value, tuple) else ()
-    return [leaf for part in parts for leaf in tensors_in(part)]
+    if isinstance(value, Composite):
+        value = value._parts()
+    return [leaf for part in value for leaf in tensors_in(part)] if isinstance(value, tuple) else []
 
 
 def with_handles(value: Any, handles: Iterator[Value]) -> Any:
@@ -68,28 +69,19 @@ def align(x: Any, y: Any) -> tuple[Any, Any]:
 
 
 def _beside(value: Any, other: tensor) -> tensor:
+    """A number takes the type and shape of the tensor on the other path, if it fits."""
     if isinstance(value, tensor):
         return value
-    element = other.dtype
-    if not adopts(value, element) or element.integer and not (
-            element.get_int_min_value() <= value <= element.get_int_max_value()):
+    if not adopts(value, other.dtype) or not is_in_range(value, other.dtype):
         raise Mismatch
-    return constant(value, element, other.shape)
+    return constant(value, other.dtype, other.shape)
 
 
 def join(condition: Value, arms: Sequence[Block], pairs: Sequence[tuple[Any, Any]]) -> list[Any]:
     """End an `if` whose arms are built, and give the value of each aligned pair after it."""
     b = builder()
-    shapes = tuple([y if x is UNUSED else x for x, y in pairs])
-    handles: list[tuple[Value, Value]] = []
-    for x, y in pairs:
-        if x is UNUSED or y is UNUSED:
-            for leaf in tensors_in(y if x is UNUSED else x):
-                kept = leaf.handle
-                filler = kept if kept.block is None or kept.block.is_open else b.const(kept.type, 0)
-                handles.append((filler, kept) if x is UNUSED else (kept, filler))
-        else:
-            handles += [(first.handle, second.handle) for first, second in zip(tensors_in(x), tensors_in(y))]
+    structure = tuple([y if x is UNUSED else x for x, y in pairs])
+    handles = [pair for x, y in pairs for pair in _handle_pairs(x, y)]
     differing = [pair for pair in handles if pair[0] is not pair[1]]
     if _worth_selects(arms, differing):
         for arm in arms:
@@ -102,7 +94,20 @@ def join(condition: Value, arms: Sequence[Block], pairs: Sequence[tuple[Any, Any
             with b.inside(arm):
                 b.finish([pair[index] for pair in differing])
         results = iter(b.emit_many("if", [pair[0].type for pair in differing], (condition,), None, arms))
-    return list(with_handles(shapes, (x if x is y else next(results) for x, y in handles)))
+    return list(with_handles(structure, (x if x is y else next(results) for x, y in handles)))
+
+
+def _handle_pairs(x: Any, y: Any) -> list[tuple[Value, Value]]:
+    if x is UNUSED:
+        return [(_filler(leaf.handle), leaf.handle) for leaf in tensors_in(y)]
+    if y is UNUSED:
+        return [(leaf.handle, _filler(leaf.handle)) for leaf in tensors_in(x)]
+    return [(first.handle, second.handle) for first, second in zip(tensors_in(x), tensors_in(y))]
+
+
+def _filler(kept: Value) -> Value:
+    """What an arm yields where nothing will read it: the other arm's value if that is in scope, and else zero."""
+    return kept if kept.block is None or kept.block.is_open else builder().const(kept.type, 0)
 
 
 def _worth_selects(arms: Sequence[Block], results: list[tuple[Value, Value]]) -> bool:
@@ -110,5 +115,6 @@ def _worth_selects(arms: Sequence[Block], results: list[tuple[Value, Value]]) ->
     ops = arms[0].ops + arms[1].ops
     if any(OPS[op.kind].effect != PURE for op in ops):
         return False
-    return current().prefers_selects or len(ops) <= _CHEAP_ARM and not any(
-        value.type.shape for value in ops + [pair[0] for pair in results])
+    if current().prefers_selects:
+        return True
+    return len(ops) <= _CHEAP_ARM and not any(value.type.shape for value in ops + [pair[0] for pair in results])

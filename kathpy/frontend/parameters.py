@@ -15,11 +15,18 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
-NO_DEFAULT: Any = type("NoDefault", (), {"__repr__": lambda self: "NO_DEFAULT"})()
 _VARARGS, _VARKEYWORDS = 4, 8  # flags of a code object
+_ELEMENT_TYPES = [dtype(name) for name in dtype.SINT_TYPES + dtype.UINT_TYPES + dtype.FP_TYPES]
 _TYPE_NAMES = {"int": int32, "float": float32, "bool": int1, "double": dtype("fp64"), "half": dtype("fp16"),
-               **{dtype(name).codegen_name(): dtype(name) for name in dtype.SINT_TYPES + dtype.UINT_TYPES
-                  + dtype.FP_TYPES}}
+               **{element.codegen_name(): element for element in _ELEMENT_TYPES}}
+
+
+class _NoDefault:
+    def __repr__(self) -> str:
+        return "NO_DEFAULT"
+
+
+NO_DEFAULT: Any = _NoDefault()
 
 
 class Param:
@@ -86,13 +93,13 @@ def parameters_of_tree(tree: Any, evaluate: Callable[[Any], Any], annotated: boo
         annotation = annotation_of(arg.annotation, evaluate) if annotated else None
         return Param(arg.arg, kind, annotation, default and (lambda: evaluate(default)))
 
-    a = tree.args
-    positional = a.posonlyargs + a.args
-    defaults = [None] * (len(positional) - len(a.defaults)) + a.defaults
+    args = tree.args
+    positional = args.posonlyargs + args.args
+    defaults = [None] * (len(positional) - len(args.defaults)) + args.defaults
     return [*(make(arg, "positional", default) for arg, default in zip(positional, defaults)),
-            *([make(a.vararg, "star")] if a.vararg else []),
-            *(make(arg, "keyword", default) for arg, default in zip(a.kwonlyargs, a.kw_defaults)),
-            *([make(a.kwarg, "double-star")] if a.kwarg else [])]
+            *([make(args.vararg, "star")] if args.vararg else []),
+            *(make(arg, "keyword", default) for arg, default in zip(args.kwonlyargs, args.kw_defaults)),
+            *([make(args.kwarg, "double-star")] if args.kwarg else [])]
 
 
 def parameters_of_function(function: Any, lookup: Callable[[str], Any]) -> list[Param]:
@@ -139,7 +146,8 @@ def bind(function: str, parameters: Sequence[Param], args: Sequence[Any], keywor
             bound[name] = parameter.default
         else:
             missing.append(name)
-    for name in keywords:
+    if keywords:
+        name = next(iter(keywords))
         raise error(f"{function}() has no parameter '{name}'", closest(name, [p.name for p in parameters]))
     if missing:
         raise error(f"{function}() is missing {', '.join(map(repr, missing))}")

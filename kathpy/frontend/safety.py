@@ -12,6 +12,7 @@ from kathpy import limits
 from kathpy.frontend.constants import constexpr
 from kathpy.frontend.context import error, pure
 from kathpy.frontend.dtypes import Described
+from kathpy.frontend.tensor import describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ _SAFE_METHODS = {
 _UNBOUNDED_MATH = {"factorial", "comb", "perm", "lcm"}
 
 
-def _too_long() -> CompileError:
+def too_long() -> CompileError:
     return error(f"a compile-time value passes the limit of {limits.SEQUENCE_LENGTH} elements")
 
 
@@ -65,7 +66,7 @@ def weight(value: Any) -> int:
         elif isinstance(item, (slice, Described)):
             pending.append((item.start, item.stop, item.step) if isinstance(item, slice) else vars(item))
         if total > limits.SEQUENCE_LENGTH:
-            raise _too_long()
+            raise too_long()
     return total
 
 
@@ -73,7 +74,7 @@ def check_widths(form: str) -> None:
     """Refuse a format whose widths could fill memory."""
     digits = "".join(c if c.isdigit() else " " for c in form).split()
     if "*" in form or any(len(number) > 5 for number in digits) or sum(map(int, digits)) > limits.SEQUENCE_LENGTH:
-        raise _too_long()
+        raise too_long()
 
 
 def apply(function: Callable[[Any, Any], Any], x: Any, y: Any) -> Any:
@@ -86,7 +87,7 @@ def apply(function: Callable[[Any, Any], Any], x: Any, y: Any) -> Any:
         for sequence, count in ((x, y), (y, x)):
             if isinstance(sequence, _SEQUENCES) and isinstance(count, int) and (
                     len(sequence) * count > limits.SEQUENCE_LENGTH):
-                raise _too_long()
+                raise too_long()
     elif function is operator.mod and isinstance(x, (str, bytes)):
         check_widths(str(x))
     result = function(x, y)
@@ -139,11 +140,23 @@ def is_pure(function: Any) -> bool:
         isinstance(owner, kind) and name in names for kind, names in _SAFE_METHODS.items())
 
 
-def check_call(function: Any, args: list[Any]) -> None:
+def check_call(function: Any, args: list[Any], keywords: dict[str, Any]) -> None:
+    """Refuse a call that a file that is never run may not make."""
+    # One of Python's own functions might call what it is given, as `sorted` does with its key.
+    is_ours = getattr(function, "__kathpy_pure__", False) and id(function) not in _SAFE_BUILTINS
+    given = [] if is_ours or function is isinstance else [*args, *keywords.values()]
+    for called in [function, *filter(callable, given)]:
+        if not is_pure(called):
+            raise error(f"cannot call {describe(called)}: compiling a file never runs its code",
+                        "give the value with -D, or write it as a constant")
+    _check_work(function, args)
+
+
+def _check_work(function: Any, args: list[Any]) -> None:
     """Bound the safe methods whose work does not follow from the size of their arguments alone."""
     owner = getattr(function, "__self__", None)
     if isinstance(owner, list) and function.__name__ == "sort":
         weight(owner)
     if isinstance(owner, str) and function.__name__ in ("join", "replace") and args:
         if len(owner) * len(args[-1 if function.__name__ == "join" else 1]) > 16 * limits.SEQUENCE_LENGTH:
-            raise _too_long()
+            raise too_long()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from kathpy import limits
 from kathpy.bir.types import I64
-from kathpy.frontend.constants import constexpr
+from kathpy.frontend.constants import as_tuple, constexpr
 from kathpy.frontend.context import builder, error
 from kathpy.frontend.dtypes import bfloat16, dtype, float16, float32, float64, int1, int32, int64, uint32, uint64
 from kathpy.frontend.tensor import describe, static, tensor
@@ -64,6 +64,10 @@ def adopts(number: Any, element: dtype) -> bool:
     return isinstance(number, int) and not element.pointer and (element is not int1 or isinstance(number, bool))
 
 
+def is_in_range(number: Any, element: dtype) -> bool:
+    return not element.integer or element.get_int_min_value() <= number <= element.get_int_max_value()
+
+
 # Promotion
 
 def promote(a: dtype, b: dtype, divides: bool = False) -> dtype:
@@ -94,7 +98,7 @@ def promote(a: dtype, b: dtype, divides: bool = False) -> dtype:
 
 
 def _fitted(number: Any, element: dtype) -> tensor:
-    if element.integer and not element.get_int_min_value() <= number <= element.get_int_max_value():
+    if not is_in_range(number, element):
         raise error(f"the scalar {describe(number)} is out of range for type {element}",
                     "a literal takes the type of the tensor beside it; cast that to a wider or signed type")
     return constant(number, element)
@@ -148,8 +152,8 @@ def cast(x: Any, element: dtype, rounding: str | None = None) -> tensor:
         return tensor(b.cast("bitcast", value, element.bir), element)
     if source.integer and element.integer:
         return tensor(b.resize(value, element.bir, source.signed), element)
-    if source.floating and source.primitive_bitwidth < 32 and element is not float32 or (
-            source.integer and element.is_fp8()):
+    is_narrow_float = source.floating and source.primitive_bitwidth < 32
+    if is_narrow_float and element is not float32 or source.integer and element.is_fp8():
         return cast(cast(x, float32), element, rounding)
     if source.integer:
         return tensor(b.cast("sitofp" if source.signed else "uitofp", value, element.bir), element)
@@ -229,8 +233,8 @@ def within_limit(shape: Shape) -> Shape:
 def static_int(value: Any, what: str) -> int:
     value = static(value)
     if not isinstance(value, int):
-        raise error(f"{what} must be a constexpr integer, not {describe(value)}",
-                    CONSTEXPR_HINT if isinstance(value, tensor) else "use // to divide" * isinstance(value, float))
+        hint = CONSTEXPR_HINT if isinstance(value, tensor) else "use // to divide" if isinstance(value, float) else ""
+        raise error(f"{what} must be a constexpr integer, not {describe(value)}", hint)
     return int(value)
 
 
@@ -241,15 +245,15 @@ def static_flag(value: Any, what: str) -> bool:
 
 
 def static_ints(values: Any, what: str) -> tuple[int, ...]:
-    return tuple([static_int(value, what) for value in (values if isinstance(values, tuple) else (values,))])
+    return tuple([static_int(value, what) for value in as_tuple(values)])
 
 
 def static_shape(lengths: Any, user: str) -> Shape:
     shape = static_ints(lengths, f"each length in the shape of {user}")
     for length in shape:
         if length < 1 or length & length - 1:
-            raise error(f"{user} needs each length to be a power of 2, not {describe(length)}",
-                        f"use {describe(1 << (length - 1).bit_length())} and mask the extra elements" * (length > 0))
+            hint = f"use {describe(1 << (length - 1).bit_length())} and mask the extra elements" if length > 0 else ""
+            raise error(f"{user} needs each length to be a power of 2, not {describe(length)}", hint)
     return within_limit(shape)
 
 

@@ -41,18 +41,22 @@ class tensor:
         return self.handle.type.count
 
     def _computed(self) -> Any:
+        """Its values, if a debugger is running the kernel."""
         return thread.build and thread.build.computed(self)
 
     def __repr__(self) -> str:
-        if (tile := self._computed()) is not None:
+        tile = self._computed()
+        if tile is not None:
             return repr(tile)
         return f"{self.dtype}{list(self.shape)}" if self.shape else str(self.dtype)
 
     def __format__(self, form: str) -> str:
-        return object.__format__(self, form) if (tile := self._computed()) is None else format(tile, form)
+        tile = self._computed()
+        return object.__format__(self, form) if tile is None else format(tile, form)
 
     def __bool__(self) -> bool:
-        if (tile := self._computed()) is not None:
+        tile = self._computed()
+        if tile is not None:
             return bool(tile)
         if self.handle.kind != "const" or self.numel > 1:
             raise error("this value is not known until the kernel runs", "use tl.where, or a constexpr")

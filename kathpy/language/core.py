@@ -21,9 +21,10 @@ from kathpy.frontend.builtins.debug import (
 )
 from kathpy.frontend.builtins.dot import dot, dot_scaled
 from kathpy.frontend.builtins.loops import condition, range, static_range
+from kathpy.frontend.builtins.mapping import map_elementwise
 from kathpy.frontend.builtins.maths import clamp, maximum, minimum
 from kathpy.frontend.builtins.memory import debug_barrier, load, max_constancy, max_contiguous, multiple_of, store
-from kathpy.frontend.builtins.reduce import associative_scan, histogram, map_elementwise, reduce
+from kathpy.frontend.builtins.reduce import associative_scan, histogram, reduce
 from kathpy.frontend.builtins.shapes import (
     arange, broadcast, broadcast_to, cat, expand_dims, full, gather, item, join, num_programs, permute, program_id,
     reshape, split, trans, view,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kathpy.frontend.context import pure, thread
-from kathpy.target import find_target
+from kathpy.target import Target, find_target
 
 _BACKENDS = {"ptx": "cuda", "amdgpu": "hip"}
 
@@ -17,11 +17,14 @@ class TargetInfo:
         self.warp_size = warp_size
 
 
+def describe(target: Target) -> TargetInfo:
+    arch = int(target.arch.removeprefix("sm_").removesuffix("a")) if target.family == "ptx" else target.arch
+    return TargetInfo(_BACKENDS.get(target.family, "cpu"), arch, target.warp_size or 32)
+
+
 @pure
 def current_target() -> TargetInfo:
-    target = thread.build.target if thread.build else find_target("native")
-    arch = int(target.arch.strip("sm_a")) if target.family == "ptx" else target.arch
-    return TargetInfo(_BACKENDS.get(target.family, "cpu"), arch, target.warp_size)
+    return describe(thread.build.target if thread.build else find_target("native"))
 
 
 @pure

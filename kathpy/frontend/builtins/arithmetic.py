@@ -24,10 +24,12 @@ def is_pointer(x: Any) -> bool:
 def apply(symbol: str, kinds: tuple[str, str, str], x: tensor, y: tensor) -> tensor:
     """The op among `kinds` for signed, unsigned or floating operands of one type. "" refuses that class."""
     element = x.dtype
-    kind = "" if element.pointer else kinds[2 if element.floating else 0 if element.signed else 1]
-    if not kind:
-        hint = "cast a pointer with .to(tl.int64) to compute on its address" if element.pointer else (
-            "use tl.floor(x / y)" if symbol == "//" else "cast the operands with .to()")
+    signed, unsigned, floating = kinds
+    kind = floating if element.floating else signed if element.signed else unsigned
+    if element.pointer or not kind:
+        hint = "use tl.floor(x / y)" if symbol == "//" else "cast the operands with .to()"
+        if element.pointer:
+            hint = "cast a pointer with .to(tl.int64) to compute on its address"
         raise error(f"invalid operands of type {element} for `{symbol}`", hint)
     return tensor(builder().binary(kind, x.handle, y.handle), element)
 

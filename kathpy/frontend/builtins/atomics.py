@@ -120,7 +120,7 @@ def atomic_poll(pointer: Any, expected_value: Any, sem: str | None = None, scope
         raise error(f"atomic_poll does not support {element}", "it takes integers of 16, 32 or 64 bits")
     expected = cast(expected_value, element)
     polls = cast(2**63 - 1 if timeout_ns is None else timeout_ns, int64) // _FASTEST_POLL_NS + 1
-    if polls.shape or to_tensor(timeout_ns is None or timeout_ns).dtype.floating:
+    if polls.shape or timeout_ns is not None and to_tensor(timeout_ns).dtype.floating:
         raise error("the timeout of tl.atomic_poll must be a scalar integer")
 
     def is_waiting(seen: Any, left: Any) -> Any:

@@ -6,6 +6,7 @@ from kathpy.frontend.builtins import atomics
 from kathpy.frontend.builtins.arithmetic import where
 from kathpy.frontend.builtins.memory import SelfAddressed, as_pointer, load, multiple_of, padding, store
 from kathpy.frontend.builtins.shapes import indices
+from kathpy.frontend.constants import as_tuple
 from kathpy.frontend.context import builder, builtin, current, error
 from kathpy.frontend.dtypes import block_type, dtype, int1, int32, int64, pointer_type, tensor_descriptor_type
 from kathpy.frontend.semantics import broadcast_to, cast, static_ints, static_shape, to_tensor
@@ -18,12 +19,12 @@ if TYPE_CHECKING:
 
     from kathpy.bir.types import Shape
 
-_WORDS: tuple[str, ...] = ("int32", "uint32", "int64", "uint64")
+_WORD_TYPES: tuple[str, ...] = ("int32", "uint32", "int64", "uint64")
 _REDUCED_TYPES = {"add": ("int32", "uint32", "uint64", "fp16", "bf16", "fp32")}  # those that the hardware has
 
 
 def _scalars(values: Any, rank: int, what: str, element: dtype = int64) -> tuple[tensor, ...]:
-    values = [to_tensor(value) for value in (values if isinstance(values, tuple) else (values,))]
+    values = [to_tensor(value) for value in as_tuple(values)]
     if len(values) != rank:
         raise error(f"expected {rank} {what}, one for each axis of the block, but got {len(values)}")
     for value in values:
@@ -110,7 +111,7 @@ def _aligned(x: tensor, element: dtype) -> tensor:
 
 def _reduction(name: str) -> Any:
     def function(self: tensor_descriptor, offsets: Any, value: Any) -> None:
-        allowed = _REDUCED_TYPES.get(name, _WORDS)
+        allowed = _REDUCED_TYPES.get(name, _WORD_TYPES)
         if name in ("min", "max") and current().target.arch == "sm_90a":
             allowed += ("fp16", "bf16")
         if self.dtype.name not in allowed:

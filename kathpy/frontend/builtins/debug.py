@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from kathpy.bir.types import VOID
 from kathpy.errors import StaticAssertionError
+from kathpy.frontend.constants import as_tuple
 from kathpy.frontend.context import builder, builtin, current, error
 from kathpy.frontend.dtypes import int1
 from kathpy.frontend.semantics import CONSTEXPR_HINT, as_mask, broadcast_all, cast, static_dtype, static_int, to_tensor
@@ -84,8 +85,8 @@ def inline_asm_elementwise(asm: str, constraints: str, args: Any, dtype: Any, is
     if not target.is_gpu:
         raise error(f"inline assembly is written for a GPU, and cannot be compiled for {target.arch}",
                     "write it with `tl` operations, or choose by target: `if tl.target_info.is_cuda():`")
-    inputs = broadcast_all(*(args if isinstance(args, tuple) else (args,)))
-    elements = [static_dtype(x, "inline assembly") for x in (dtype if isinstance(dtype, tuple) else (dtype,))]
+    inputs = broadcast_all(*as_tuple(args))
+    elements = [static_dtype(x, "inline assembly") for x in as_tuple(dtype)]
     shape = inputs[0].shape if inputs else ()
     attr = _text(asm, "the assembly"), _text(constraints, "the constraints"), bool(is_pure), static_int(pack, "pack")
     handles = builder().emit_many("asm", [x.bir.shaped(shape) for x in elements], [x.handle for x in inputs], attr)

@@ -59,9 +59,10 @@ def _result_type(a: dtype, b: dtype, asked: dtype) -> dtype:
         return int32
     if not a.floating:
         raise error(f"tl.dot does not support {a}", "it takes floats and int8")
-    if asked is bfloat16 or not asked.is_standard_floating() and a.primitive_bitwidth <= 16 and a is not bfloat16:
+    fixed = {float64: float64, float32: float32, bfloat16: float32}.get(a)  # the others follow out_dtype
+    if asked is bfloat16 or not fixed and not asked.is_standard_floating():
         raise error(f"out_dtype={asked.codegen_name()} is unsupported", "use float32, and cast the result with .to()")
-    return float64 if a is float64 else float32 if a is float32 or a is bfloat16 else asked
+    return fixed or asked
 
 
 @builtin
@@ -76,8 +77,10 @@ def dot(input: Any, other: Any, acc: Any = None, input_precision: str | None = N
         raise error(f"tl.dot cannot multiply {list(a.shape)} by {list(b.shape)}: the inner lengths "
                     f"{a.shape[-1]} and {b.shape[-2]} differ", "is a transpose missing?")
     acc = None if acc is None else to_tensor(acc)
-    asked = static_dtype(out_dtype, "out_dtype") if out_dtype is not None else float32 if acc is None else acc.dtype
-    element, shape = _result_type(a.dtype, b.dtype, asked), within_limit((*a.shape[:-1], b.shape[-1]))
+    if out_dtype is None:
+        out_dtype = float32 if acc is None else acc.dtype
+    element = _result_type(a.dtype, b.dtype, static_dtype(out_dtype, "out_dtype"))
+    shape = within_limit((*a.shape[:-1], b.shape[-1]))
     if acc is None:
         acc = constant(0, element, shape)
     elif acc.dtype is not element or acc.shape != shape:

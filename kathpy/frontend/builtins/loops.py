@@ -15,11 +15,12 @@ if TYPE_CHECKING:
     from typing import Any
 
 
-def _bounds(first: Any, second: Any, step: Any) -> tuple[Any, Any, Any]:
+def _bounds(first: Any, second: Any = None, step: Any = None) -> tuple[Any, Any, Any]:
     first, second, step = unwrap((first, second, step))
     if isinstance(static(step), int) and not static(step):
         raise error("the step of a range must not be zero")
-    return (0, first, 1 if step is None else step) if second is None else (first, second, 1 if step is None else step)
+    start, stop = (0, first) if second is None else (first, second)
+    return start, stop, 1 if step is None else step
 
 
 @pure
@@ -43,8 +44,8 @@ class range:
         self.bounds = [to_tensor(bound) for bound in _bounds(arg1, arg2, step)]
         for bound in self.bounds:
             if bound.numel != 1 or not bound.dtype.integer:
-                raise error(f"the bounds of a range must be scalar integers, not {describe(bound)}",
-                            "`/` gives a float; use `//` or tl.cdiv" * bound.dtype.floating)
+                hint = "`/` gives a float; use `//` or tl.cdiv" if bound.dtype.floating else ""
+                raise error(f"the bounds of a range must be scalar integers, not {describe(bound)}", hint)
         start, stop, by = self.bounds
         self.element = promote(promote(start.dtype, stop.dtype), by.dtype)
         self.num_stages = None if num_stages is None else static_int(unwrap(num_stages), "num_stages")
@@ -62,7 +63,7 @@ def python_range(*bounds: Any) -> Any:
     if not 1 <= len(bounds) <= 3:
         raise error(f"range() takes one to three arguments, not {len(bounds)}")
     loop = range(*bounds)
-    return loop if is_dynamic(bounds) else builtins.range(*_bounds(*(*bounds, None, None)[:3]))
+    return loop if is_dynamic(bounds) else builtins.range(*_bounds(*bounds))
 
 
 @builtin

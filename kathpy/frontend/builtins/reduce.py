@@ -1,19 +1,17 @@
-"""Reductions, scans and the other ops that run a function of single elements over tiles."""
+"""Reductions, scans and histograms."""
 
 from __future__ import annotations
 
-from kathpy.bir.ops import OPS
 from kathpy.bir.types import I32
 from kathpy.frontend.builtins.arithmetic import where
-from kathpy.frontend.builtins.shapes import arange, gather, indices
-from kathpy.frontend.context import builder, builtin, current, error
+from kathpy.frontend.builtins.shapes import arange, indices
+from kathpy.frontend.constants import as_tuple
+from kathpy.frontend.context import builder, current, error
 from kathpy.frontend.dtypes import float32, int32, uint32
 from kathpy.frontend.semantics import (
     as_mask,
-    broadcast_all,
     broadcast_to,
     cast,
-    constant,
     reshape,
     static_axis,
     static_dtype,
@@ -35,27 +33,27 @@ if TYPE_CHECKING:
     Combine = Callable[..., Any]
 
 
-def _callable(function: Any, user: str) -> Combine:
+def jit_function(function: Any, user: str) -> Combine:
     if not callable(function) or not getattr(function, "__kathpy_pure__", False):
         raise error(f"{user} needs a jit function, not {describe(function)}", "decorate it with @triton.jit")
     return function
 
 
-def _scalar_block(function: Combine, inputs: Sequence[tensor]) -> tuple[Block, list[tensor], bool]:
+def scalar_block(function: Combine, inputs: Sequence[tensor]) -> tuple[Block, list[tensor], bool]:
     """An unfinished block that calls `function` on an element of each input; its results; whether it gave a tuple."""
     build = current()
     block = build.builder.new_block([x.dtype.bir for x in inputs])
     outer, build.prefers_selects = build.prefers_selects, True
     with build.builder.inside(block):
         result = function(*[tensor(param, x.dtype) for param, x in zip(block.params, inputs)])
-        results = [to_tensor(x) for x in (result if isinstance(result, tuple) else (result,))]
+        results = [to_tensor(x) for x in as_tuple(result)]
     build.prefers_selects = outer
     return block, results, isinstance(result, tuple)
 
 
 def _combine(kind: str, inputs: Sequence[tensor], axis: int, attr: Any, function: Combine) -> list[tensor]:
     b, shape = builder(), inputs[0].shape
-    block, results, _ = _scalar_block(function, [*inputs, *inputs])
+    block, results, _ = scalar_block(function, [*inputs, *inputs])
     if [x.dtype.bir for x in inputs] != [x.handle.type for x in results]:
         raise error(f"the combining function must return {', '.join(str(x.dtype) for x in inputs)}, "
                     f"not {', '.join(map(repr, results))}", "cast its results with .to()")
@@ -69,7 +67,7 @@ def _combine(kind: str, inputs: Sequence[tensor], axis: int, attr: Any, function
 
 
 def _inputs(input: Any, user: str) -> list[tensor]:
-    inputs = [to_tensor(x) for x in (input if isinstance(input, tuple) else (input,))]
+    inputs = [to_tensor(x) for x in as_tuple(input)]
     if not inputs or any(x.shape != inputs[0].shape for x in inputs):
         raise error(f"{user} needs inputs of one shape, not {', '.join(map(repr, inputs)) or 'none'}")
     return inputs
@@ -100,13 +98,13 @@ def _scan(input: Any, axis: Any, function: Combine, reverse: Any, user: str) -> 
 @method
 def reduce(input: Any, axis: int | None, combine_fn: Any, keep_dims: bool = False) -> Any:
     """Fold one axis, or all, with an associative and commutative function. `input` may be a tuple."""
-    return _reduce(input, axis, _callable(combine_fn, "tl.reduce"), keep_dims, "tl.reduce")
+    return _reduce(input, axis, jit_function(combine_fn, "tl.reduce"), keep_dims, "tl.reduce")
 
 
 @method
 def associative_scan(input: Any, axis: int, combine_fn: Any, reverse: bool = False) -> Any:
     """Each element folded with all those before it on one axis. `input` may be a tuple."""
-    return _scan(input, axis, _callable(combine_fn, "tl.associative_scan"), reverse, "tl.associative_scan")
+    return _scan(input, axis, jit_function(combine_fn, "tl.associative_scan"), reverse, "tl.associative_scan")
 
 
 def _one_op(kind: str, x: tensor, user: str) -> Combine:
@@ -204,60 +202,3 @@ def histogram(input: Any, num_bins: int, mask: Any = None) -> tensor:
     x = cast(x, int32) if x.dtype.primitive_bitwidth < 32 else x
     live = broadcast_to(as_mask(True if mask is None else mask), x.shape)
     return tensor(builder().emit("histogram", I32.shaped(bins), (x.handle, live.handle)), int32)
-
-
-@builtin
-def map_elementwise(scalar_fn: Any, *args: Any, pack: int = 1) -> Any:
-    """Call a function of scalars, which may branch, on each element or on each `pack` of them."""
-    function, pack = _callable(scalar_fn, "tl.map_elementwise"), static_int(pack, "pack")
-    inputs = broadcast_all(*args)
-    if not inputs or pack < 1 or inputs[0].numel % pack:
-        raise error("tl.map_elementwise needs at least one tensor, whose size is a multiple of `pack`")
-    shape = inputs[0].shape
-    if pack > 1:
-        starts = arange(0, inputs[0].numel // pack) * pack
-        inputs = [gather(reshape(x, (x.numel,)), starts + lane, 0) for x in inputs for lane in range(pack)]
-    block, results, is_tuple = _scalar_block(function, inputs)
-    if len(results) % pack or any(x.shape for x in results):
-        raise error(f"the function of tl.map_elementwise must return scalars, {pack} for each output")
-    if all(OPS[op.kind].meaning for op in block.ops):
-        outputs = _widened(block, inputs, results)
-    else:
-        outputs = _one_at_a_time(function, inputs, results)
-    if pack > 1:
-        outputs = [_interleaved(outputs[start:start + pack]) for start in range(0, len(outputs), pack)]
-    outputs = [reshape(x, shape) for x in outputs]
-    return tuple(outputs) if is_tuple else outputs[0]
-
-
-def _widened(block: Block, inputs: Sequence[tensor], results: Sequence[tensor]) -> list[tensor]:
-    """Repeat a block of elementwise ops on whole tiles."""
-    b, shape = builder(), inputs[0].shape
-    tiles = {param: x.handle for param, x in zip(block.params, inputs)}
-    for op in block.ops:
-        args = tuple([tiles.get(arg) or b.splat(arg, shape) for arg in op.args])
-        tiles[op] = args[0] if op.kind == "hint" else b.emit(op.kind, op.type.shaped(shape), args, op.attr)
-    return [tensor(tiles.get(x.handle) or b.splat(x.handle, shape), x.dtype) for x in results]
-
-
-def _one_at_a_time(function: Combine, inputs: Sequence[tensor], results: Sequence[tensor]) -> list[tensor]:
-    """Loop over the elements, for a function with loops or memory accesses of its own."""
-    b, count = builder(), inputs[0].numel
-    vectors = [reshape(x, (count,)) for x in inputs]
-
-    def step(counter: Any, *filled: Any) -> list[Any]:
-        index = tensor(counter, int32)
-        result = function(*[reshape(gather(x, reshape(index, (1,)), 0), ()) for x in vectors])
-        here = arange(0, count) == index
-        return [where(here, new, tensor(old, like.dtype)).handle
-                for new, old, like in zip(result if isinstance(result, tuple) else (result,), filled, results)]
-
-    empty = [constant(0, x.dtype, (count,)).handle for x in results]
-    return [tensor(handle, x.dtype) for handle, x in zip(b.loop(b.const(I32, 0), count, 1, empty, step), results)]
-
-
-def _interleaved(lanes: Sequence[tensor]) -> tensor:
-    result, position = lanes[0][:, None], indices((1, len(lanes)), 1)
-    for index, lane in enumerate(lanes[1:], 1):
-        result = where(position == index, lane[:, None], result)
-    return result

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from kathpy.bir.types import I32
 from kathpy.frontend import semantics
-from kathpy.frontend.constants import unwrap
+from kathpy.frontend.constants import as_tuple, unwrap
 from kathpy.frontend.context import builder, builtin, error
 from kathpy.frontend.dtypes import int32
 from kathpy.frontend.semantics import (
@@ -161,7 +161,7 @@ def squeeze(x: Any, dim: int) -> tensor:
 def _index(x: tensor, index: Any) -> tensor:
     index = unwrap(index)
     shape, rest = [], list(x.shape)
-    parts = index if isinstance(index, tuple) else (index,)
+    parts = as_tuple(index)
     for position, part in enumerate(parts):
         if part is None:
             shape.append(1)

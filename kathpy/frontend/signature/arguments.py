@@ -6,6 +6,7 @@ from kathpy import limits
 from kathpy.errors import CompileError, UsageError
 from kathpy.frontend.arguments import Descriptor, Known, Runtime
 from kathpy.frontend.dtypes import dtype, float32, int32, int64, pointer_type, str_to_ty, tensor_descriptor_type, uint64
+from kathpy.frontend.semantics import is_in_range
 from kathpy.frontend.signature.uses import find_uses
 
 TYPE_CHECKING = False
@@ -26,7 +27,7 @@ def known(number: float) -> Known:
     if isinstance(number, (bool, float)):
         return Known(dtype("int1") if isinstance(number, bool) else float32, number)
     for type in (int32, int64, uint64):
-        if type.get_int_min_value() <= number <= type.get_int_max_value():
+        if is_in_range(number, type):
             return Known(type, number)
     raise UsageError("a fixed value does not fit in 64 bits")
 
@@ -64,7 +65,10 @@ def _items(text: str) -> list[str]:
     """Split at the commas that are not in a descriptor's block shape."""
     items: list[str] = []
     for piece in text.strip().removesuffix(",").split(","):
-        items.append(f"{items.pop()},{piece}" if items and items[-1].count("[") > items[-1].count("]") else piece)
+        if items and items[-1].count("[") > items[-1].count("]"):
+            items[-1] += f",{piece}"
+        else:
+            items.append(piece)
     return [item.strip() for item in items]
 
 
@@ -112,7 +116,8 @@ def infer(kernel: Source, given: dict[str, Argument]) -> tuple[dict[str, Argumen
     declared = {name: getattr(argument, "type", None) for name, argument in arguments.items()}
     declared.update({parameter.name: None for parameter in kernel.parameters if parameter.is_constexpr})
     uses = find_uses(kernel, declared)
-    for name in sorted(uses.descriptors - set(declared)):
+    if uses.descriptors - set(declared):
+        name = min(uses.descriptors - set(declared))
         raise CompileError(kernel.loc, f"{name} is a tensor descriptor, whose type cannot be inferred",
                            f'give it as in --signature "{name}=tensordesc<fp16[64, 64]>"')
     types = _Types(uses, declared)
@@ -146,7 +151,10 @@ class _Types:
     def _follow_comparisons(self, declared: set[str]) -> None:
         """What is compared with an integer, as a mask's bound is, is an integer too."""
         pending = self.uses.comparisons
-        while ready := [whole for side, whole in pending if not self._loads_floats(side.loads)]:
+        while True:
+            ready = [whole for side, whole in pending if not self._loads_floats(side.loads)]
+            if not ready:
+                return
             pending = [(side, whole) for side, whole in pending if self._loads_floats(side.loads)]
             for whole in ready:
                 self.integers |= whole.names

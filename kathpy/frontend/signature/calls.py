@@ -37,6 +37,7 @@ def call(uses: Uses, name: str, args: list[Flow], keywords: dict[str, Flow]) -> 
     return rule(uses, *(given.get(parameter, NOTHING) for parameter in parameters))
 
 
+@_rule("python.min python.max")
 def _arithmetic(uses: Uses, *args: Flow) -> Flow:
     return uses.meet(*args)
 
@@ -78,11 +79,6 @@ def _no_number(uses: Uses, *args: Flow) -> Flow:
        "constexpr to_tensor int tuple list sum max min cumsum cumprod xor_sum sort", "input")
 def _same_values(uses: Uses, x: Flow) -> Flow:
     return x
-
-
-@_rule("python.min python.max")
-def _extreme(uses: Uses, *args: Flow) -> Flow:
-    return uses.meet(*args)
 
 
 @_rule("float", "input")

@@ -9,7 +9,7 @@ import _ast as ast
 import itertools
 import math
 
-from kathpy import limits
+from kathpy import language, limits
 from kathpy.errors import CompileError, Location, UsageError
 from kathpy.frontend import dtypes
 from kathpy.frontend.arguments import Known
@@ -37,8 +37,6 @@ _WORDS = {"true": True, "false": False, "True": True, "False": False, "None": No
 
 def defined_value(kernel: JitFunction, uses: Uses, name: str, text: str) -> Any:
     """What `-D name=text` means: a Python expression, where a bare word is a string unless its use says otherwise."""
-    from kathpy import language
-
     def lookup(word: str) -> Any:
         try:
             return kernel.lookup(word)
@@ -99,19 +97,22 @@ class Constants:
         failure = self._read_decorators()
         configured: dict[str, Any] = self.config.all_kwargs() if self.config else {}
         defaults = {parameter.name: parameter for parameter in kernel.parameters if parameter.has_default}
-        unset = [name for name in self._names if name not in {**defined, **sizes, **self._rules, **configured}]
-        if failure:
+        overridden = {*defined, *sizes}
+        unset = [name for name in self._names if name not in {*overridden, *self._rules, *configured}]
+        if failure:  # what the decorator would have set is unknown; a default counts once the user has given any -D
             needed = [name for name in unset if name in uses.mentioned and (name not in defaults or not defined)]
             if needed:
                 raise _with_flags(failure, needed)
-        self._rules = {name: rule for name, rule in self._rules.items() if name not in {**defined, **sizes}}
-        self._fixed = {**{name: unwrap(defaults[name].default) for name in unset if name in defaults},
-                       **{name: unwrap(configured[name]) for name in self._names if name in configured}, **defined}
+        self._rules = {name: rule for name, rule in self._rules.items() if name not in overridden}
+        self._fixed = {name: unwrap(defaults[name].default) for name in unset if name in defaults}
+        self._fixed.update({name: unwrap(configured[name]) for name in self._names if name in configured})
+        self._fixed.update(defined)
         unset = [name for name in unset if name not in defaults]
         self.ignored = [name for name in unset if name not in uses.mentioned]
         self.choices = self._choose_sizes([name for name in unset if name in uses.mentioned], uses, sizes)
 
     def _read_decorators(self) -> CompileError | None:
+        """Take the config and the heuristics, and give the first failure, which may turn out not to matter."""
         failure = None
         for evaluate in self.kernel.decorators:
             try:

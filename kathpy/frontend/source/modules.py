@@ -6,11 +6,12 @@ import itertools
 import math
 import os
 
-from kathpy import limits
+from kathpy import language, limits
 from kathpy.frontend.context import error, pure
 from kathpy.frontend.function import Source
 from kathpy.frontend.python import PythonFunction
-from kathpy.frontend.safety import is_pure
+from kathpy.frontend.safety import is_pure, too_long
+from kathpy.language.target_info import describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -138,7 +139,7 @@ def _partial(function: Any, *first: Any, **given: Any) -> Any:
 @pure
 def _product(*sequences: Any, repeat: int = 1) -> list[tuple[Any, ...]]:
     if not 0 <= repeat <= 64 or math.prod(max(len(each), 1) for each in sequences) ** repeat > limits.SEQUENCE_LENGTH:
-        raise error(f"a compile-time value passes the limit of {limits.SEQUENCE_LENGTH} elements")
+        raise too_long()
     return list(itertools.product(*sequences, repeat=repeat))
 
 
@@ -161,13 +162,8 @@ _LIBRARY: dict[str, dict[str, Any]] = {
 
 def _driver(target: Target) -> Namespace:
     """It describes the target being compiled for, not this machine."""
-    if target.family == "ptx":
-        described = {"backend": "cuda", "arch": int(target.arch.removeprefix("sm_").rstrip("a"))}
-    else:
-        described = {"backend": "hip" if target.is_gpu else "cpu", "arch": target.arch}
-    current = Namespace("the current target", {**described, "warp_size": target.warp_size or 32}.__getitem__)
     active = Foreign("triton.runtime.driver.active",
-                     {"get_current_target": pure(lambda: current), "get_current_device": pure(lambda: 0)})
+                     {"get_current_target": pure(lambda: describe(target)), "get_current_device": pure(lambda: 0)})
     names = {"active": active}
     names["driver"] = Foreign("triton.runtime.driver", names)
     return names["driver"]
@@ -175,7 +171,6 @@ def _driver(target: Target) -> Namespace:
 
 def triton(target: Target, shared: dict[str, Any]) -> Namespace:
     """The `triton` package. `shared` holds the names that mean the same here as in a running program."""
-    from kathpy import language
     names = {"jit": jit, "Config": Config, "autotune": autotune, "heuristics": heuristics,
              "constexpr_function": unchanged}
     autotuner = Foreign("triton.runtime.autotuner", names)

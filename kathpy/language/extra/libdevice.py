@@ -7,6 +7,7 @@ operands are promoted and broadcast as for `+`, and a narrow float is computed a
 from __future__ import annotations
 
 from kathpy.bir.mathlib.number import Number
+from kathpy.frontend.builtins import maths
 from kathpy.frontend.context import builder, builtin, error
 from kathpy.frontend.dtypes import dtype, float32, int32
 from kathpy.frontend.semantics import broadcast_all, cast, to_tensor, unify
@@ -74,13 +75,6 @@ def _by_formula(name: str) -> Callable[..., tensor]:
     return lambda *operands: _apply(name, operands)
 
 
-def _absolute(x: Any) -> tensor:
-    x = to_tensor(x)
-    if x.dtype.pointer:
-        raise _refuse("abs", "a number", x.dtype)
-    return tensor(builder().unary("abs", x.handle), x.dtype) if x.dtype.floating or x.dtype.signed else x
-
-
 def _unsupported(name: str) -> Callable[..., tensor]:
     def refuse(*operands: Any) -> tensor:
         raise error(f"libdevice.{name} is not supported",
@@ -92,4 +86,4 @@ for _name in FORMULAS:
     _declare(_name, _by_formula(_name))
 for _name in ("jn", "yn"):
     _declare(_name, _unsupported(_name))
-_declare("abs", _absolute)
+_declare("abs", lambda x: maths.abs(x))
