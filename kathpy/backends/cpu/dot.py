@@ -2,7 +2,8 @@
 
 The left operand is read where it is, one element at a time, so it may be transposed for free. The
 right one has been copied into panels one block wide. A block takes its start from whatever computes
-the accumulator, so `acc * fade` needs no pass of its own, and may write over it.
+the accumulator, so `acc * fade` needs no pass of its own, and may write over it. Where both operands
+end in zeros that a mask put there, the loop over K stops early.
 """
 
 from __future__ import annotations
@@ -11,17 +12,20 @@ from kathpy.backends.cpu.axes import NO_AXIS
 from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.nests import for_each
 from kathpy.backends.cpu.views import Panels, View
+from kathpy.bir.rules import is_const
 from kathpy.bir.types import I64
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kathpy.backends.cpu.context import Context
+    from kathpy.backends.cpu.demand import Limit
     from kathpy.backends.cpu.views import Index
     from kathpy.bir.ir import Value
     from kathpy.bir.types import Type
 
 _ROWS, _LEFTOVER_ROWS = 6, 4  # every multiple of four is some sixes and at most two fours
 _UNROLL = 4
+_KEEP_ZERO = ("hint", "fcast", "sitofp", "sext")
 
 
 def _block_width(context: Context, type: Type) -> tuple[int, int]:
@@ -41,6 +45,25 @@ def panels_for(context: Context, tile: Value) -> View:
     return Panels(dense.element, dense.base, strides, width, alignment=width)
 
 
+def _zeros_from(context: Context, tile: Value, axis: int) -> Limit | None:
+    """A limit along `axis` past which `tile` is all zero."""
+    while tile.kind in _KEEP_ZERO or tile.kind == "trans":
+        axis, tile = tile.attr[axis] if tile.kind == "trans" else axis, tile.args[0]
+    if tile.kind != "load" or len(tile.args) == 1 or not is_const(tile.args[2], 0):
+        return None
+    return dict(context.plan.demand.limits_in(tile.args[1])).get(axis)
+
+
+def _depth(context: Context, left: Value, right: Value) -> Value:
+    """How much of K counts. One product of zeros stays in, since adding it can change the sign of a zero."""
+    b, rank, whole = context.b, len(left.type.shape), left.type.shape[-1]
+    limits = _zeros_from(context, left, rank - 1), _zeros_from(context, right, rank - 2)
+    if limits[0] is None or limits[1] is None or whole <= 2 * _UNROLL or not context.options.enabled("trim"):
+        return b.const(I64, whole)
+    count = b.smax(context.count_within(limits[0], if_wrapped=whole), context.count_within(limits[1], if_wrapped=whole))
+    return b.smin(b.add(b.or_(b.smax(count, 0), _UNROLL - 1), 1), whole)
+
+
 class _Dot:
     def __init__(self, context: Context, op: Value) -> None:
         self.context, self.b = context, context.b
@@ -48,7 +71,7 @@ class _Dot:
         shape = op.type.shape
         self.lanes, self.width = _block_width(context, op.type)
         self.axis = len(shape) - 1 if self.lanes > 1 else NO_AXIS
-        self.depth = self.left.type.shape[-1]
+        self.depth = _depth(context, self.left, self.right)
         self.extents = context.extents(shape, context.plan.demand.of(op, len(shape)))
         self.height = shape[-2]
         self.output = context.buffer(op)
@@ -76,7 +99,7 @@ class _Dot:
         turn = b.add(b.mul(b.binary("udiv", rows[0], _ROWS), self.blocks_across), b.binary("udiv", left, self.width))
         for stream, corner in self.ahead.items():
             stream.fetch_share(self.context, corner, turn, max(1, self.height // _ROWS) * self.blocks_across)
-        unroll = min(_UNROLL if len(rows) == _ROWS else _UNROLL // 2, self.depth)
+        unroll = min(_UNROLL if len(rows) == _ROWS else _UNROLL // 2, self.left.type.shape[-1])
 
         def trip(first: Value, *carried: Value) -> list[Value]:
             sums = list(carried)
