@@ -14,6 +14,7 @@ from kathpy.backends.host import launch
 from kathpy.bir.module import Module
 from kathpy.bir.prune import prune
 from kathpy.errors import UsageError
+from kathpy.frontend.recursion import deep_stack
 from kathpy.target import find_target
 
 TYPE_CHECKING = False
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from kathpy.options import Options
     from kathpy.target import Target
 
-    Pass = Callable[[Function, Target, Options], Function]
+    Pass = Callable[[Function, Target, Options], Function]  # it leaves no dead code
     Observer = Callable[[str, Function], None]  # a stage's name, and the function after it
 
 
@@ -42,22 +43,22 @@ def _tile(function: Function, target: Target, options: Options) -> Function:
 
 def _carry(function: Function, target: Target, options: Options) -> Function:
     from kathpy.bir.carry import carry
-    return carry(function) if options.enabled("carry") else function
+    return prune(carry(function) if options.enabled("carry") else function)
 
 
 def _lower_for_cpu(function: Function, target: Target, options: Options) -> Function:
     from kathpy.backends.cpu.lower import lower
-    return lower(function, target, options)
+    return prune(lower(function, target, options))
 
 
 def _lower_for_gpu(function: Function, target: Target, options: Options) -> Function:
     from kathpy.backends.gpu.lower import lower
-    return lower(function, back_end(target).hardware(target), options)
+    return prune(lower(function, back_end(target).hardware(target), options))
 
 
 def _expand(function: Function, target: Target, options: Options) -> Function:
     from kathpy.bir.expand import expand
-    return expand(function, back_end(target).native(target))
+    return prune(expand(function, back_end(target).native(target)))
 
 
 def _expand_for_cpu(function: Function, target: Target, options: Options) -> Function:
@@ -65,7 +66,7 @@ def _expand_for_cpu(function: Function, target: Target, options: Options) -> Fun
     expanded = _expand(function, target, options)
     if not options.enabled("interleave"):
         return expanded
-    return interleave(prune(expanded), target.vector_registers, operands_in_memory=target.family == "x86")
+    return interleave(expanded, target.vector_registers, operands_in_memory=target.family == "x86")
 
 
 CPU_STAGES: dict[str, Pass] = {"tile": _tile, "carry": _carry, "lower": _lower_for_cpu, "expand": _expand_for_cpu}
@@ -77,15 +78,18 @@ def stages(target: Target) -> dict[str, Pass]:
 
 
 class compiling:
-    """A context that pauses the garbage collector, which would only rescan the growing IR."""
+    """A context for work on BIR. It makes room on the stack for deeply nested blocks, and pauses the garbage
+    collector, which would only rescan the growing IR."""
 
     def __enter__(self) -> None:
+        deep_stack.__enter__()
         self.was_enabled = gc.isenabled()
         gc.disable()
 
     def __exit__(self, *exception: object) -> None:
         if self.was_enabled:
             gc.enable()
+        deep_stack.__exit__()
 
 
 def dumped_stages(target: Target) -> Sequence[str]:
@@ -101,6 +105,12 @@ def dumped_stages(target: Target) -> Sequence[str]:
     return names
 
 
+def _verify(function: Function, options: Options) -> None:
+    if options.verify:
+        from kathpy.bir.verify import verify
+        verify(function)
+
+
 def lower(function: Function, target: Target, options: Options, observe: Observer | None = None, *,
           first: str = "tile", last: str = "expand") -> Function:
     """Take a kernel through the stages from `first` to `last`."""
@@ -109,14 +119,10 @@ def lower(function: Function, target: Target, options: Options, observe: Observe
     with compiling():
         for name in names[names.index(first):names.index(last) + 1]:
             function = passes[name](function, target, options)
-            if name != "tile":
-                prune(function)
             if name in dumped:
                 from kathpy.bir.text import print_function
                 sys.stderr.write(f"# {function.name} after {name}\n{print_function(function)}\n")
-            if options.verify:
-                from kathpy.bir.verify import verify
-                verify(function)
+            _verify(function, options)
             if observe:
                 observe(name, function)
     return function
@@ -125,12 +131,10 @@ def lower(function: Function, target: Target, options: Options, observe: Observe
 def expand_host_code(module: Module, target: Target, options: Options) -> Module:
     """Make the lane BIR that `backends.host` builds ready to assemble, each function for its own `arch`."""
     functions = []
-    for function in module.functions:
-        function = prune(_expand(function, find_target(function.attrs.get("arch", target.arch)), options))
-        if options.verify:
-            from kathpy.bir.verify import verify
-            verify(function)
-        functions.append(function)
+    with compiling():
+        for function in module.functions:
+            functions.append(_expand(function, find_target(function.attrs.get("arch", target.arch)), options))
+            _verify(functions[-1], options)
     return Module(functions, module.variables)
 
 

@@ -10,7 +10,7 @@ stays carried.
 
 from __future__ import annotations
 
-from kathpy.bir.ir import Block, Function, Value
+from kathpy.bir.ir import LOOPS, Function, Value
 from kathpy.bir.lift import lift_index_tiles
 from kathpy.bir.rewrite import Rewriter
 from kathpy.bir.types import I64, Type
@@ -24,7 +24,7 @@ _LONGEST_CHAIN = 200  # of updates in one trip; bounds the recursion
 
 def carry(function: Function) -> Function:
     function = lift_index_tiles(function)
-    if not any(op.kind in ("for", "while") and op.results for op in function.body.walk()):
+    if not any(op.kind in LOOPS and op.results for op in function.body.walk()):
         return function
     return _Carry(function).run()
 
@@ -39,10 +39,6 @@ def _updates(value: Value) -> list[tuple[Value, Value]]:
         return []
     x, y = value.args
     return [(a, b) for a, b in ([(x, y), (y, x)] if value.kind == "add" else [(x, y)]) if _is_uniform(b)]
-
-
-def _carried_params(loop: Value, block: Block) -> list[Value]:
-    return block.params[loop.kind == "for":]
 
 
 def _total_type(type: Type) -> Type:
@@ -62,7 +58,7 @@ class _Carry(Rewriter):
         if (value, origin) not in self._advancing:
             if value.kind == "select":
                 found = _is_uniform(value.args[0]) and all(self.advances(x, origin, budget - 1) for x in value.args[1:])
-            elif value.kind == "result" and (loop := value.args[0]).kind in ("for", "while"):
+            elif value.kind == "result" and (loop := value.args[0]).kind in LOOPS:
                 start = loop.initial[value.attr]
                 found = self.is_moved(loop, value.attr) and self.advances(start, origin, budget - 1)
             else:
@@ -71,12 +67,14 @@ class _Carry(Rewriter):
         return self._advancing[value, origin]
 
     def is_moved(self, loop: Value, index: int) -> bool:
-        param = _carried_params(loop, loop.blocks[-1])[index]
+        """Whether this carried value is to be replaced by a total."""
+        param = loop.carried_by(loop.blocks[-1])[index]
         if param.type.is_float or param.type.bits == 1 or not self.advances(loop.blocks[-1].yielded[index], param):
             return False
         return bool(param.type.shape) or self.has_fixed_step(loop, index)
 
     def has_fixed_step(self, loop: Value, index: int) -> bool:
+        """Whether each trip adds the same amount, and trips can be counted."""
         if loop.kind != "for" or loop.args[2].kind != "const" or loop.args[2].attr == 0:
             return False
         body = loop.blocks[0]
@@ -102,8 +100,8 @@ class _Carry(Rewriter):
             return b.const(_total_type(origin.type), 0)
         if value not in known:
             if value.kind == "select":
-                known[value] = b.select(self.scalar(value.args[0]), *[self.distance(x, origin, known)
-                                                                      for x in value.args[1:]])
+                condition = self.scalar(value.args[0])
+                known[value] = b.select(condition, *[self.distance(x, origin, known) for x in value.args[1:]])
             elif value.kind == "result":
                 before = self.distance(value.args[0].initial[value.attr], origin, known)
                 known[value] = b.add(before, self._loop_totals[value])
@@ -118,7 +116,7 @@ class _Carry(Rewriter):
         return self.b.ptradd(start, step) if start.type.is_pointer else self.b.add(start, step)
 
     def visit(self, op: Value) -> None:
-        if op.kind not in ("for", "while"):
+        if op.kind not in LOOPS:
             return super().visit(op)
         b, body = self.b, op.blocks[-1]
         starts = [self.get(value) for value in op.initial]
@@ -126,15 +124,18 @@ class _Carry(Rewriter):
         bounds = [self.get(bound) for bound in op.args[:3]] if op.kind == "for" else []
 
         def advance(index: int) -> Value:
-            return self.distance(body.yielded[index], _carried_params(op, body)[index], {})
+            return self.distance(body.yielded[index], op.carried_by(body)[index], {})
 
         def restore(carried: Sequence[Value]) -> list[Value]:
             return [self.moved_by(starts[i], value) if i in moved else value for i, value in enumerate(carried)]
 
         def run_body(*params: Value) -> list[Value]:
-            counter, carried = params[:op.kind == "for"], params[op.kind == "for":]
-            totals = [b.mul(b.resize(self.trip(counter[0], bounds), value.type, signed=False), advance(i))
-                      if i in moved and self.has_fixed_step(op, i) else value for i, value in enumerate(carried)]
+            counter, carried = (params[:1], params[1:]) if op.kind == "for" else ((), params)
+            totals = list(carried)
+            for i in moved:
+                if self.has_fixed_step(op, i):
+                    trip = b.resize(self.trip(counter[0], bounds), carried[i].type, signed=False)
+                    totals[i] = b.mul(trip, advance(i))
             yielded = self.inline(body, [*counter, *restore(totals)])
             return [b.add(carried[i], advance(i)) if i in moved else value for i, value in enumerate(yielded)]
 

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
     from kathpy.errors import Location
 
+LOOPS = ("for", "while")
+CONTROL = ("if", *LOOPS)
+
 
 class Value:
     """An op, and its value if it has exactly one.
@@ -38,7 +41,11 @@ class Value:
     @property
     def initial(self) -> tuple[Value, ...]:
         """What a loop's carried values start as. Any other op has none."""
-        return self.args[len(self.args) - len(self.results):] if self.kind in ("for", "while") else ()
+        return self.args[len(self.args) - len(self.results):] if self.kind in LOOPS else ()
+
+    def carried_by(self, block: Block) -> list[Value]:
+        """What a loop's carried values are called in one of its blocks. Any other op has none."""
+        return block.params[len(block.params) - len(self.results):] if self.kind in LOOPS else []
 
     def flows_into(self, index: int) -> tuple[Value, Value]:
         """The two values that one result of an `if` or a loop may be."""
@@ -68,10 +75,15 @@ class Block:
 
     def walk(self) -> Iterator[Value]:
         """Every op in order, each before those of its blocks."""
-        for op in self.ops:
-            yield op
-            for block in op.blocks:
-                yield from block.walk()
+        unfinished = [iter(self.ops)]  # recursion would hand each op up through every level
+        while unfinished:
+            for op in unfinished[-1]:
+                yield op
+                if op.blocks:
+                    unfinished += [iter(block.ops) for block in reversed(op.blocks)]
+                    break
+            else:
+                unfinished.pop()
 
 
 class Parameter:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Block, Function, Value
+from kathpy.bir.prune import prune
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
 
 class Rewriter:
@@ -62,3 +63,13 @@ class Rewriter:
         blocks = [b.fill_block([param.type for param in block.params], lambda *params, old=block: body(old, *params))
                   for block in op.blocks]
         return b.emit_many(op.kind, [result.type for result in op.results], args, op.attr, blocks)
+
+
+def without(function: Function, is_unwanted: Callable[[Value], bool]) -> Function:
+    """A copy that lacks some ops, which must give no value, and whatever only they needed."""
+    class Filter(Rewriter):
+        def visit(self, op: Value) -> None:
+            if not is_unwanted(op):
+                super().visit(op)
+
+    return prune(Filter(function).run())

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from kathpy.bir.ir import Block, Function, Value
-    from kathpy.bir.module import Module
+    from kathpy.bir.module import Module, Variable
     from kathpy.errors import Location
 
 VERSION = 1
@@ -36,8 +36,7 @@ def print_function(function: Function, locations: bool = False) -> str:
 
 def print_module(module: Module, locations: bool = False) -> str:
     """A whole file."""
-    variables = "".join(f"var {_symbol(v.name)} {v.linkage} size {v.size} align {v.alignment}"
-                        f"{f' = {_literal(v.data)}' if v.data else ''}\n" for v in module.variables)
+    variables = "".join(map(_variable, module.variables))
     functions = [print_function(function, locations) for function in module.functions]
     return "\n".join(filter(None, [f"bir {VERSION}\n", variables, *functions]))
 
@@ -75,9 +74,12 @@ def is_word(name: str) -> bool:
 
 
 def _quote(text: str, is_ascii: bool = False) -> str:
-    escaped = (_ESCAPES.get(c, c if c.isprintable() and (c.isascii() or not is_ascii) else f"\\{{{ord(c):x}}}")
-               for c in text)
-    return f'"{"".join(escaped)}"'
+    def is_plain(part: str) -> bool:
+        return part.isprintable() and (part.isascii() or not is_ascii) and '"' not in part and "\\" not in part
+
+    if not is_plain(text):
+        text = "".join(c if is_plain(c) else _ESCAPES.get(c, f"\\{{{ord(c):x}}}") for c in text)
+    return f'"{text}"'
 
 
 def _number(number: Any, element: Type) -> str:
@@ -108,6 +110,11 @@ def _attr(attr: Any) -> str:
 
 def _symbol(name: str) -> str:
     return "@" + (name if is_word(name) else _quote(name))
+
+
+def _variable(variable: Variable) -> str:
+    data = f" = {_literal(variable.data)}" if variable.data else ""
+    return f"var {_symbol(variable.name)} {variable.linkage} size {variable.size} align {variable.alignment}{data}\n"
 
 
 class Printer:
@@ -175,12 +182,15 @@ class Printer:
         tail, openers = self._control(op, operands) or self._plain(op, operands)
         line = f"{head}{tail}{self._place(op.loc)}"
         for opener, block in zip(openers, op.blocks):
-            params = (f"{self.name(p)}: {p.type}" if opener == " with" else self.name(p) for p in block.params)
-            listed = f"({', '.join(params)})" if opener == " with" or opener == " do" and block.params else ""
-            self.lines.append(f"{line}{opener}{listed} {{")
+            self.lines.append(f"{line}{opener}{self._block_params(opener, block)} {{")
             self._block(block, indent + "  ")
             line = indent + "}"
         self.lines.append(line)
+
+    def _block_params(self, opener: str, block: Block) -> str:
+        if opener == " with":
+            return f"({', '.join(f'{self.name(param)}: {param.type}' for param in block.params)})"
+        return f"({', '.join(map(self.name, block.params))})" if opener == " do" and block.params else ""
 
     def _plain(self, op: Value, operands: list[str]) -> tuple[str, list[str]]:
         """The rest of an op's first line, and the word before each of its blocks."""

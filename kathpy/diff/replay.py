@@ -8,9 +8,9 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 
-from kathpy.bir.ir import Function, Parameter, Value
-from kathpy.bir.prune import prune
-from kathpy.bir.rewrite import Rewriter
+from kathpy import driver
+from kathpy.bir.ir import Function, Parameter
+from kathpy.bir.rewrite import without
 from kathpy.diff.report import Comparison, Output, Report, Row, measure
 from kathpy.diff.tolerance import Dataflow
 from kathpy.errors import CompileError, KathpyError, ToolchainError
@@ -93,19 +93,14 @@ class Replayer:
 
     def _compare(self, launch: Launch, regions: dict[int, Region], before: dict[Region, bytes],
                  comparison: Comparison) -> None:
-        function, flow = launch.kernel.function, Dataflow(launch.kernel.function)
         try:
             expected = self._replay(launch, self._interpreter, before)
         except KathpyError as error:
             comparison.skipped = f"the interpreter stopped: {error.message}"
             return
-        outputs, written, fuses = {}, flow.written(), launch.kernel.options.fuse_multiply_add
-        # A region is named after a parameter that is written through, if it has one.
-        for position in sorted(regions, key=lambda position: position not in written):
-            region, parameter = regions[position], function.parameters[position]
-            if region not in outputs:
-                outputs[region] = Output(parameter.name, parameter.spelling, function.params[position].type.pointee,
-                                         launch.values[position] - region.start, before[region], expected[region])
+        flow, fuses = Dataflow(launch.kernel.function), launch.kernel.options.fuse_multiply_add
+        written = flow.written()
+        outputs = _outputs(launch, regions, written, before, expected)
         for arch, executor in self.executors.items():
             try:
                 results = self._replay(launch, executor, before)
@@ -129,7 +124,8 @@ class Replayer:
                         for param, value in zip(function.params, launch.values))
         key = launch.kernel.hash, executor, aligned
         if key not in self._copies:
-            self._copies[key] = CompiledKernel(_silent_copy(function, aligned), executor, launch.kernel.options)
+            with driver.compiling():
+                self._copies[key] = CompiledKernel(_silent_copy(function, aligned), executor, launch.kernel.options)
         try:
             self._copies[key].runner(launch.grid, launch.values, launch.arguments)
             return {region: region.read() for region in before}
@@ -139,12 +135,24 @@ class Replayer:
                     region.write(data)
 
 
+def _outputs(launch: Launch, regions: dict[int, Region], written: set[int], before: dict[Region, bytes],
+             expected: dict[Region, bytes]) -> dict[Region, Output]:
+    """A region is named after a parameter that is written through, if it has one."""
+    function, outputs = launch.kernel.function, {}
+    for position in sorted(regions, key=lambda position: position not in written):
+        region, parameter = regions[position], function.parameters[position]
+        if region not in outputs:
+            outputs[region] = Output(parameter.name, parameter.spelling, function.params[position].type.pointee,
+                                     launch.values[position] - region.start, before[region], expected[region])
+    return outputs
+
+
 def _obstacle(launch: Launch) -> str:
     """Why a launch cannot be replayed, if it cannot."""
-    if invents_addresses(launch.kernel.function):
+    function = launch.kernel.function
+    if invents_addresses(function):
         return "it makes pointers from numbers, so its memory cannot be put back"
-    for param, parameter, argument in zip(launch.kernel.function.params, launch.kernel.function.parameters,
-                                          launch.arguments):
+    for param, parameter, argument in zip(function.params, function.parameters, launch.arguments):
         if param.type.is_pointer:
             array = describe(argument) if protocol_of(argument) else None
             if array and array.device not in ("cpu", ""):
@@ -154,15 +162,9 @@ def _obstacle(launch: Launch) -> str:
     return ""
 
 
-class _DropPrints(Rewriter):
-    def visit(self, op: Value) -> None:
-        if op.kind != "print":
-            super().visit(op)
-
-
 def _silent_copy(function: Function, aligned: tuple[bool, ...]) -> Function:
     """Only the real launch prints. A GPU is told what 16 divides, as it would be in a launch of its own."""
-    copy = prune(_DropPrints(function).run())
+    copy = without(function, lambda op: op.kind == "print")
     copy.parameters = [Parameter(old.name, old.spelling, 16 if is_aligned else old.divisor)
                        for old, is_aligned in zip(function.parameters, aligned)]
     return copy

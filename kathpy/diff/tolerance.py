@@ -7,16 +7,18 @@ sum which cancels to nearly zero is not held to digits that it never had.
 
 from __future__ import annotations
 
+from kathpy.bir.flow import inputs, owners_of
 from kathpy.bir.ops.maths import FUNCTIONS
 from kathpy.bir.types import BF16, F16, F32, F64, Type
+from kathpy.runtime.effects import STORES, parameters_behind
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Sequence
 
-    from kathpy.bir.ir import Block, Function, Value
+    from kathpy.bir.ir import Function, Value
 
-# By kind of op, and by the narrowest type that the value is rounded to on its way.
+# By kind of op, the loosest last, and by the narrowest type that the value is rounded to on its way.
 TOLERANCES = {
     "fused": {F64: 1e-14, F32: 2e-6, F16: 2e-3, BF16: 1.6e-2},
     "function": {F64: 1e-13, F32: 1e-5, F16: 2e-3, BF16: 1.6e-2},
@@ -24,8 +26,6 @@ TOLERANCES = {
     "tf32": {F64: 5e-3, F32: 5e-3, F16: 1e-2, BF16: 5e-2},
 }
 _FP8_TOLERANCE = 0.25  # one step of the coarsest format
-_WRITES = ("store", "atomic", "cas")
-_FIRST_CARRIED = {"if": 1, "for": 3, "while": 0}
 
 
 class Allowance:
@@ -40,8 +40,8 @@ class Dataflow:
 
     def __init__(self, function: Function) -> None:
         self.function = function
-        self.owners: dict[Block | None, Value] = {block: op for op in function.body.walk() for block in op.blocks}
-        self.writes = {op: self._parameters(op.args[0]) for op in function.body.walk() if op.kind in _WRITES}
+        self.owners = owners_of(function)
+        self.writes = {op: self._parameters(op.args[0]) for op in function.body.walk() if op.kind in STORES}
 
     def written(self) -> set[int]:
         """The positions of the parameters that the kernel writes through."""
@@ -50,68 +50,56 @@ class Dataflow:
     def allowance(self, positions: Iterable[int], fuses: bool, on_gpu: bool) -> Allowance:
         """For the memory behind these parameters."""
         writes = self._writes_to(set(positions))
-        values = self._closure(writes, pointers_only=False)
-        is_racy = any(arg.kind in ("atomic", "cas") for value in values for arg in self._inputs(value)
-                      if value.kind != "load") or any(op.kind == "atomic" and op.attr[0] == "xchg" for op in writes)
-        kinds = {_kind(value, fuses, on_gpu) for value in values}
-        kind = next((kind for kind in reversed(TOLERANCES) if kind in kinds), None)
-        if kind is None:
+        sources = self._sources(writes)
+        swaps = any(op.kind == "atomic" and op.attr[0] == "xchg" for op in writes)
+        is_racy = swaps or any(_reads_old_value(value, needed) for value, needed in sources.items())
+        kinds = {value: kind for value in sources if (kind := _kind(value, fuses, on_gpu))}
+        if not kinds:
             return Allowance(is_racy=is_racy)
+        kind = max(kinds.values(), key=list(TOLERANCES).index)
         # Rounding what is the same everywhere changes nothing, so only the types after an inexact op count.
-        inexact = self._downstream(values, {value for value in values if _kind(value, fuses, on_gpu)})
+        inexact = _downstream(sources, set(kinds))
         types = {_element(value) for value in inexact if _element(value).is_float}
         return Allowance(kind, max(TOLERANCES[kind].get(type, _FP8_TOLERANCE) for type in types), is_racy)
 
     def _parameters(self, pointer: Value) -> set[int]:
-        sources = self._closure([pointer], pointers_only=True)
-        return {position for position, param in enumerate(self.function.params) if param in sources}
+        return parameters_behind(self.function, [pointer], self.owners)
 
     def _writes_to(self, positions: set[int]) -> list[Value]:
         return [op for op, written in self.writes.items() if written & positions]
 
-    def _closure(self, roots: Iterable[Value], pointers_only: bool) -> dict[Value, list[Value]]:
-        """Every value that the roots depend on, with its own inputs."""
+    def _sources(self, roots: Iterable[Value]) -> dict[Value, list[Value]]:
+        """Every value that the roots depend on, with its own inputs. A load's include the writes that it may see."""
         found: dict[Value, list[Value]] = {}
         pending = list(roots)
         while pending:
             value = pending.pop()
-            if value not in found and (value.type.is_pointer or not pointers_only):
-                found[value] = self._inputs(value)
-                if value.kind == "load" and not pointers_only:
+            if value not in found:
+                owner = self.owners.get(value.block)
+                found[value] = [*inputs(value, owner), *([owner] if owner else [])]
+                if value.kind == "load":
                     found[value] += self._writes_to(self._parameters(value.args[0]))
                 pending += found[value]
         return found
 
-    @staticmethod
-    def _downstream(inputs: dict[Value, list[Value]], sources: set[Value]) -> set[Value]:
-        users: dict[Value, list[Value]] = {}
-        for value, needed in inputs.items():
-            for arg in needed:
-                users.setdefault(arg, []).append(value)
-        found, pending = set(sources), list(sources)
-        while pending:
-            fresh = set(users.get(pending.pop(), ())) - found
-            found |= fresh
-            pending += fresh
-        return found
 
-    def _inputs(self, value: Value) -> list[Value]:
-        owner = self.owners.get(value.block)
-        inputs = [owner] if owner else []
-        if value.kind == "result":
-            return [*value.args, *_carried(value.args[0], value.attr)]
-        if value.kind == "param" and owner and value.block:
-            return inputs + _carried(owner, value.block.params.index(value) - (owner.kind == "for"))
-        if value.kind in _FIRST_CARRIED:
-            return [*inputs, *value.args[:_FIRST_CARRIED[value.kind]],
-                    *(value.blocks[0].yielded if value.kind == "while" else ())]
-        return [*inputs, *value.args]
+def _reads_old_value(value: Value, needed: Sequence[Value]) -> bool:
+    """A load that follows an atomic sees what all of them left, which is the same in any order."""
+    return value.kind != "load" and any(source.kind in ("atomic", "cas") for source in needed)
 
 
-def _carried(op: Value, index: int) -> list[Value]:
-    if op.kind not in _FIRST_CARRIED:
-        return [value for block in op.blocks for value in block.yielded]
-    return list(op.flows_into(index)) if index >= 0 else []
+def _downstream(sources: dict[Value, list[Value]], origins: set[Value]) -> set[Value]:
+    """The origins, and all that depends on them."""
+    users: dict[Value, list[Value]] = {}
+    for value, needed in sources.items():
+        for source in needed:
+            users.setdefault(source, []).append(value)
+    found, pending = set(origins), list(origins)
+    while pending:
+        fresh = set(users.get(pending.pop(), ())) - found
+        found |= fresh
+        pending += fresh
+    return found
 
 
 def _element(value: Value) -> Type:

@@ -44,8 +44,9 @@ def _by_meaning(kind: str, out: Type, source: Type, attr: Any) -> Function:
 
 def _wrapped(numbers: Elements, bits: int) -> Elements:
     limit = 1 << bits - 1
-    return numbers if not numbers or -limit <= min(numbers) and max(numbers) < limit else [
-        wrap(number, bits) for number in numbers]
+    if not numbers or -limit <= min(numbers) and max(numbers) < limit:
+        return numbers
+    return [wrap(number, bits) for number in numbers]
 
 
 def _shortcut(kind: str, out: Type, source: Type) -> Function | None:

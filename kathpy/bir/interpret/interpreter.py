@@ -34,8 +34,8 @@ class AssertionFailed(Fault):
 def run_kernel(function: Function, arguments: Sequence[Any], grid: Sequence[int], memory: Memory) -> None:
     """Run every program of a tile kernel, axis 0 fastest. Arguments are numbers and addresses."""
     interpreter = Interpreter(memory, grid)
-    for z, y, x in product(*map(range, reversed(interpreter.grid))):
-        interpreter.program = x, y, z
+    for program in interpreter.programs():
+        interpreter.program = program
         interpreter.call(function, arguments)
 
 
@@ -51,6 +51,10 @@ class Interpreter:
         self._steps: dict[Value, Callable[..., Any]] = {}
         self._addresses: dict[object, int] = {}  # of symbols and strings
         self._callees: dict[int, Any] = {}
+
+    def programs(self) -> Iterator[tuple[int, int, int]]:
+        """The ids of the grid's programs, axis 0 fastest."""
+        return ((x, y, z) for z, y, x in product(*map(range, reversed(self.grid))))
 
     def call(self, function: Function, arguments: Sequence[Any]) -> list[Any]:
         """Run a function and return what it yields. A scalar is a number, and any other value a list."""
@@ -264,8 +268,8 @@ class Interpreter:
         callee, numbers = self.symbols.get(name), [argument[0] for argument in arguments]
         if callee is None:
             raise Fault(f"the interpreter was given no function {name}")
-        result = callee(*numbers) if callable(callee) else (*self.call(callee, numbers), None)[0]
-        return [] if op.type is VOID else [normalise(result, op.type)]
+        results = [callee(*numbers)] if callable(callee) else self.call(callee, numbers)
+        return [] if op.type is VOID else [normalise(results[0], op.type)]
 
     # Reports
 
@@ -294,5 +298,6 @@ def _spread(mask: Elements, count: int) -> Elements:
 
 def _show(number: Any, element: Type, in_hexadecimal: bool, is_signed: bool) -> str:
     if in_hexadecimal or element.is_pointer:
-        return f"0x{to_bits(number, element):0{1 if element.is_pointer else element.bits // 4 or 1}x}"
+        digits = 1 if element.is_pointer else max(element.bits // 4, 1)
+        return f"0x{to_bits(number, element):0{digits}x}"
     return f"{number:f}" if element.is_float else str(number if is_signed else unsigned(number, element.bits))
