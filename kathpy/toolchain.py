@@ -21,6 +21,7 @@ _ASSEMBLER_FLAGS = {"x86-64": ["--64"], "x86-64-v3": ["--64"], "x86-64-v4": ["--
                     "rv64gc": ["-march=rv64gc", "-mabi=lp64d"], "rv64gcv": ["-march=rv64gcv", "-mabi=lp64d"]}
 _ROLES = {"as": "assembler", "ld": "linker"}
 _QUOTED_LINES = 12
+_open_inputs: set[int] = set()  # descriptors, one for each tool that is waiting
 
 
 def which(program: str) -> str | None:
@@ -51,38 +52,78 @@ def find_tool(tool: str, target: Target) -> str:
     return path
 
 
-def run_tool(role: str, command: list[str]) -> None:
-    """Run a program to its end; raise with what it said if it fails."""
-    if not hasattr(os, "posix_spawn"):
-        raise ToolchainError(f"kathpy cannot run the {role} on this system", hint="pass -S for the assembly text")
-    reader, writer = os.pipe()
-    with open(reader, "rb") as pipe:
+class _Tool:
+    """A running program, which waits for its standard input.
+
+    What it says goes to the file `log`: a pipe could fill up while we are still writing to the program.
+    """
+
+    def __init__(self, role: str, command: list[str], log: str) -> None:
+        if not hasattr(os, "posix_spawn"):
+            raise ToolchainError(f"kathpy cannot run the {role} on this system", hint="pass -S for the assembly text")
+        self.name, self.log = f"the {role} {command[0]}", log
+        its_input, self.input = os.pipe()
+        _open_inputs.add(self.input)
+        streams = [(os.POSIX_SPAWN_DUP2, its_input, 0),
+                   (os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600),
+                   (os.POSIX_SPAWN_DUP2, 1, 2)]
         try:
-            actions = [(os.POSIX_SPAWN_DUP2, writer, 1), (os.POSIX_SPAWN_DUP2, writer, 2)]
-            child = os.posix_spawn(command[0], command, os.environb, file_actions=actions)
+            self.child = os.posix_spawn(command[0], command, os.environb, file_actions=streams)
         except OSError as error:
-            raise ToolchainError(f"cannot start the {role} {command[0]}: {error.strerror}") from None
+            self._close_input()
+            raise ToolchainError(f"cannot start {self.name}: {error.strerror}") from None
         finally:
-            os.close(writer)
+            os.close(its_input)
+
+    def finish(self, text: bytes = b"") -> None:
+        """Give it its input and wait for it; raise with what it said if it fails."""
+        unsent = memoryview(text)
         try:
-            said = pipe.read()
-        except BaseException:
-            os.kill(child, 9)
-            raise
-        finally:
-            status = _wait(child)
-    if status:
-        how = f"was killed by signal {-status}" if status < 0 else f"failed with status {status}"
-        lines = said.decode(errors="replace").splitlines()[:_QUOTED_LINES]
-        raise ToolchainError("\n    ".join([f"the {role} {command[0]} {how}", *lines]),
-                             hint="kathpy needs GNU binutils 2.38 or later, and room in the temporary folder")
+            while unsent:
+                unsent = unsent[os.write(self.input, unsent):]
+        except BrokenPipeError:
+            pass  # it has ended early, and its status says why
+        self._close_input()
+        if status := self._wait():
+            how = f"was killed by signal {-status}" if status < 0 else f"failed with status {status}"
+            with open(self.log, errors="replace") as log:
+                lines = log.read().splitlines()[:_QUOTED_LINES]
+            raise ToolchainError("\n    ".join([f"{self.name} {how}", *lines]),
+                                 hint="kathpy needs GNU binutils 2.38 or later, and room in the temporary folder")
+
+    def stop(self) -> None:
+        """End it, unless it has finished."""
+        if self.child:
+            try:
+                os.kill(self.child, 9)
+            except ProcessLookupError:  # SIGCHLD is ignored, and it has gone
+                pass
+            self._wait()
+        self._close_input()
+
+    def _close_input(self) -> None:
+        if self.input >= 0:
+            descriptor, self.input = self.input, -1
+            _open_inputs.discard(descriptor)
+            os.close(descriptor)
+
+    def _wait(self) -> int:
+        try:
+            status = os.waitstatus_to_exitcode(os.waitpid(self.child, 0)[1])
+        except ChildProcessError:  # SIGCHLD is ignored; a failed tool still shows by leaving no output
+            status = 0
+        self.child = 0
+        return status
 
 
-def _wait(child: int) -> int:
-    try:
-        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    except ChildProcessError:  # SIGCHLD is ignored; a failed tool still shows by leaving no output
-        return 0
+def _close_inputs_after_fork() -> None:
+    """A tool would wait for as long as any process held its input open."""
+    while _open_inputs:
+        os.close(_open_inputs.pop())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_inputs_after_fork)
 
 
 class TemporaryFolder:
@@ -104,37 +145,70 @@ class TemporaryFolder:
         os.rmdir(self.path)
 
 
-def _build(assembly: str, target: Target, linker_flags: list[str] | None) -> bytes:
-    assembler = find_tool("as", target)
-    linker = "" if linker_flags is None else find_tool("ld", target)
-    with TemporaryFolder() as folder:
-        source, unlinked, linked = (os.path.join(folder, name) for name in ("kernel.s", "kernel.o", "kernel.out"))
+class Build:
+    """A context that turns one assembly text into one file.
+
+    The assembler takes longer to start than to work, so it starts on entry. Enter first, and compile meanwhile.
+    """
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._folder = TemporaryFolder()
+        self._tools: list[_Tool] = []
+
+    def __enter__(self) -> Build:
+        assembler, folder = find_tool("as", self.target), self._folder.__enter__()
+        self._object, self._linked, self._log = (os.path.join(folder, f"kernel.{end}") for end in ("o", "out", "log"))
         try:
-            with open(source, "wb") as file:
-                file.write(assembly.encode("utf-8", "surrogateescape"))
-            run_tool("assembler", [assembler, *_ASSEMBLER_FLAGS[target.arch], "-o", unlinked, source])
+            self._assembler = self._start("assembler", assembler, *_ASSEMBLER_FLAGS[self.target.arch],
+                                          "-o", self._object)
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for tool in self._tools:
+            tool.stop()
+        self._folder.__exit__()
+
+    def shared_library(self, assembly: str, *, unloadable: bool = False) -> bytes:
+        """One that holds the thread pool must stay loaded, since its workers live on."""
+        return self.finish(assembly, ["-shared", "-z", "now", *([] if unloadable else ["-z", "nodelete"])])
+
+    def finish(self, assembly: str, linker_flags: list[str] | None = None) -> bytes:
+        """The object file, or with flags what the linker makes of it."""
+        try:
+            self._assembler.finish(assembly.encode("utf-8", "surrogateescape"))
             if linker_flags is not None:
-                run_tool("linker", [linker, *linker_flags, "-z", "noexecstack", "-o", linked, unlinked])
-            with open(linked if linker else unlinked, "rb") as result:
+                self._start("linker", find_tool("ld", self.target), *linker_flags, "-z", "noexecstack",
+                            "-o", self._linked, self._object).finish()
+            with open(self._object if linker_flags is None else self._linked, "rb") as result:
                 return result.read()
         except OSError as error:
-            raise ToolchainError(f"cannot build in {os.path.dirname(folder)}: {error.strerror}",
+            raise ToolchainError(f"cannot build in {os.path.dirname(self._folder.path)}: {error.strerror}",
                                  hint="check the assembler, or set TMPDIR to a folder with room") from None
+
+    def _start(self, role: str, *command: str) -> _Tool:
+        self._tools.append(_Tool(role, list(command), self._log))
+        return self._tools[-1]
 
 
 def object_file(assembly: str, target: Target) -> bytes:
     """A relocatable ELF object."""
-    return _build(assembly, target, None)
+    with Build(target) as build:
+        return build.finish(assembly)
 
 
 def shared_library(assembly: str, target: Target, *, unloadable: bool = False) -> bytes:
-    """An ELF shared library. One that holds the thread pool must stay loaded, since its workers live on."""
-    return _build(assembly, target, ["-shared", "-z", "now", *([] if unloadable else ["-z", "nodelete"])])
+    with Build(target) as build:
+        return build.shared_library(assembly, unloadable=unloadable)
 
 
 def executable(assembly: str, target: Target, entry: str = "_start") -> bytes:
     """A static ELF program without the C library."""
-    return _build(assembly, target, ["-static", "-e", entry])
+    with Build(target) as build:
+        return build.finish(assembly, ["-static", "-e", entry])
 
 
 def write_files(files: dict[str, bytes]) -> None:
