@@ -8,6 +8,7 @@ thorough one: `Checker` refuses what is wrong, and `specialise` describes the re
 from __future__ import annotations
 
 from ctypes import addressof, c_char
+from math import gcd
 from operator import index
 
 from kathpy.frontend.arguments import Descriptor, Known, Runtime
@@ -60,10 +61,11 @@ def _integer_spelling(number: int) -> str:
 
 
 def _read_int(number: int, values: list[Any]) -> Hashable:
+    """The kind of an int32 is whether it is 1."""
     values.append(number)
     if -0x8000_0000 <= number <= 0x7FFF_FFFF:
         return number == 1
-    return _integer_spelling(number)
+    return _integer_spelling(number), 0 < number < 2**32  # a parameter declared in 32 bits can take only these
 
 
 def _read_bool_or_float(number: float, values: list[Any]) -> Hashable:
@@ -117,7 +119,7 @@ def _read_descriptor(descriptor: TensorDescriptor, values: list[Any]) -> Hashabl
 def _descriptor_divisors(descriptor: TensorDescriptor) -> list[int]:
     """Of its lengths and strides. Rows are often aligned to 16 bytes without being a multiple of 16 elements."""
     numbers = [1] * (len(descriptor.shape) - 1) + [*map(index, (descriptor.shape[-1], *descriptor.strides))]
-    return [min(number & -number or DIVISOR, DIVISOR) for number in numbers]
+    return [gcd(number, DIVISOR) for number in numbers]
 
 
 def without_numpy(thing: Any) -> Any:
@@ -224,6 +226,7 @@ class Checker:
             return placed[0][2] if placed else "", True
         # A GPU can also reach pinned memory, and an empty tensor is not anywhere.
         empty = {name for name, _, memory in self.arrays if not memory.address}
+        # So the device is that of an array with elements, and of one on a GPU if there is one.
         first, _, chosen = max(placed, key=lambda array: (array[0] not in empty, array[2] != "cpu"))
         for name, thing, device in placed:
             is_pinned = device == "cpu" and chosen.startswith("cuda") and getattr(thing, "is_pinned", bool)()

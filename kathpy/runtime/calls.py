@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from operator import itemgetter
 
-from kathpy.frontend.function import NO_DEFAULT
+from kathpy.frontend.parameters import NO_DEFAULT
 from kathpy.options import Options
 from kathpy.runtime.errors import ArgumentError, OptionError, UnknownKeywordError
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
     from typing import Any
 
-    from kathpy.frontend.function import Param
+    from kathpy.frontend.parameters import Param
     from kathpy.runtime.settings import Settings
 
 OPTIONS = ("num_warps", "num_stages", "enable_fp_fusion", "debug")

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     Runner = Callable[[Grid, Sequence[Any], Sequence[Any]], None]
 
 OUT_OF_RANGE = (OverflowError, struct.error)
+_SLOT_CODES = {F32: "f4x", F64: "d"}
 
 
 class Executor:
@@ -66,16 +67,32 @@ class Executor:
         return (perf_counter() - start) * 1e3
 
 
-def slot_format(function: Function) -> str:
-    """`struct` codes that put each parameter at the start of 8 bytes. Narrow floats go as their bits."""
-    return "".join("f4x" if p.type is F32 else "d" if p.type is F64 else "q" for p in function.params)
+class PackedRunner:
+    """A runner that packs its numbers into one job, and makes one call. `shortcut` writes the same steps out in line.
 
-
-def slot_packers(function: Function, leading: int = 0) -> tuple[Callable[..., bytes], Callable[..., bytes]]:
-    """Two functions from `leading` integers, then the parameters' values, to their 8-byte slots.
-
-    The first is quick, but raises one of OUT_OF_RANGE for a number that has to wrap or overflow.
+    A job is 8-byte slots: `header`, the grid, a zero for the status, then the parameters. `submit` gives that
+    status, and `failure` the error for one that is not 0.
     """
+
+    __slots__ = ("header", "submit", "failure", "pack_in_range", "pack_any")
+
+    def __init__(self, function: Function, header: Sequence[int], submit: Callable[[bytes], int],
+                 failure: Callable[[int, Grid], Exception]) -> None:
+        self.header, self.submit, self.failure = header, submit, failure
+        self.pack_in_range, self.pack_any = _slot_packers(function, leading=len(header) + 4)
+
+    def __call__(self, grid: Grid, values: Sequence[Any], arguments: Sequence[Any]) -> None:
+        try:
+            job = self.pack_in_range(*self.header, *grid, 0, *values)
+        except OUT_OF_RANGE:
+            job = self.pack_any(*self.header, *grid, 0, *values)
+        status = self.submit(job)  # writes the status slot, which is safe because nobody else has seen these bytes
+        if status:
+            raise self.failure(status, grid)
+
+
+def _slot_packers(function: Function, leading: int = 0) -> tuple[Callable[..., bytes], Callable[..., bytes]]:
+    """Two forms of `pack_slots`. The first is quick, but raises one of OUT_OF_RANGE where a number has to wrap."""
     types = [I64] * leading + [I64 if param.type.is_pointer else param.type for param in function.params]
 
     def pack_any(*values: Any) -> bytes:
@@ -84,12 +101,12 @@ def slot_packers(function: Function, leading: int = 0) -> tuple[Callable[..., by
 
     if any(type.is_float and type.bits < 32 for type in types):
         return pack_any, pack_any
-    return struct.Struct("<" + "q" * leading + slot_format(function)).pack, pack_any
+    return struct.Struct("<" + "".join(_SLOT_CODES.get(type, "q") for type in types)).pack, pack_any
 
 
 def pack_slots(function: Function, leading: int = 0) -> Callable[..., bytes]:
-    """`slot_packers` as one function."""
-    pack_in_range, pack_any = slot_packers(function, leading)
+    """A function from `leading` integers, then the parameters' values, to their 8-byte slots."""
+    pack_in_range, pack_any = _slot_packers(function, leading)
 
     def pack(*values: Any) -> bytes:
         try:

@@ -12,7 +12,8 @@ from types import MethodType, SimpleNamespace
 
 from kathpy import driver
 from kathpy.frontend.arguments import Known, Runtime
-from kathpy.frontend.function import NO_DEFAULT, ConstexprFunction, LiveSource
+from kathpy.frontend.function import ConstexprFunction, LiveSource
+from kathpy.frontend.parameters import NO_DEFAULT
 from kathpy.runtime import profile, reach, select, settings
 from kathpy.runtime.arguments import DIVISOR, READERS, Checker, freeze, leaves, specialise, without_numpy
 from kathpy.runtime.calls import CallForm, launch_options, picker
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Hashable, Iterable, Sequence
     from typing import Any
 
-    from kathpy.frontend.function import Param
+    from kathpy.frontend.parameters import Param
     from kathpy.options import Options
     from kathpy.runtime.executor import Executor
     from kathpy.runtime.settings import Settings
@@ -74,6 +75,14 @@ class KernelParam:
         self.annotation_type = parameter.type.spelling if parameter.type else ""
         self.annotation = "constexpr" if self.is_constexpr else self.annotation_type
 
+    def specialise(self, argument: Any, executor: Executor, passed: list[bool]) -> Any:
+        """An argument for this parameter, in the frontend's terms. See `arguments.specialise`."""
+        if self.is_constexpr:
+            return without_numpy(argument)
+        ones = not self.do_not_specialize
+        divisors = ones and executor.uses_divisors and not self.do_not_specialize_on_alignment
+        return specialise(argument, passed, self.type, is_const=self.is_const, ones=ones, divisors=divisors)
+
 
 class _Variant:
     """What launches with one combination of kinds run. A GPU has one of these for each pattern of alignment."""
@@ -95,10 +104,13 @@ def _alignment(values: Sequence[Any]) -> Hashable:
 
 def _as_triton_describes(arguments: dict[str, Any]) -> SimpleNamespace:
     """A specialisation, for the `repr` that names it."""
-    return SimpleNamespace(
-        signature={name: a.type.spelling if isinstance(a, Runtime) else "constexpr" for name, a in arguments.items()},
-        constants={name: a.value if isinstance(a, Known) else a for name, a in arguments.items()
-                   if not isinstance(a, Runtime)})
+    signature, constants = {}, {}
+    for name, argument in arguments.items():
+        if isinstance(argument, Runtime):
+            signature[name] = argument.type.spelling
+        else:
+            signature[name], constants[name] = "constexpr", argument.value if isinstance(argument, Known) else argument
+    return SimpleNamespace(signature=signature, constants=constants)
 
 
 class JITFunction(LiveSource, KernelInterface):
@@ -134,6 +146,7 @@ class JITFunction(LiveSource, KernelInterface):
         self._shortcut: Callable[..., CompiledKernel] | None = None
 
     def notice_rebinding(self) -> None:
+        """Forget the code if anything that it was built from is now another object."""
         for read, where, thing in self._bindings.values():
             if read(where) is not thing:
                 return self.forget()
@@ -150,6 +163,7 @@ class JITFunction(LiveSource, KernelInterface):
         return shortcut(grid, *args, **kwargs) if shortcut else self._launch(grid, args, kwargs, warmup)
 
     def _enter(self, grid: Any, /, *args: Any, **kwargs: Any) -> CompiledKernel:
+        """A `kernel[grid]` that was made before there was a shortcut may be kept, and called when there is one."""
         shortcut = self._shortcut
         return shortcut(grid, *args, **kwargs) if shortcut else self._launch(grid, args, kwargs)
 
@@ -163,7 +177,7 @@ class JITFunction(LiveSource, KernelInterface):
             key = (form, current, *[READERS[type(argument)](argument, values) for argument in arguments],
                    *[constant if type(constant) is int else freeze(constant) for constant in form.constants(given)])
         except Exception:
-            self._check(dict(zip(form.names, given)))
+            self._check(dict(zip(form.names, given)))  # it names the argument at fault
             raise
         if not warmup:
             grid = checked_grid(self.__name__, grid(dict(zip(form.names, given))) if callable(grid) else grid)
@@ -206,10 +220,7 @@ class JITFunction(LiveSource, KernelInterface):
         device, repeatable = checker.device()
         executor = select.executor_for(device or select.default_device(), current, bool(self.interpret))
         passed: list[bool] = []
-        arguments = {param.name: without_numpy(named[param.name]) if param.is_constexpr else specialise(
-            named[param.name], passed, param.type, is_const=param.is_const, ones=not param.do_not_specialize,
-            divisors=executor.uses_divisors and not (param.do_not_specialize or param.do_not_specialize_on_alignment))
-            for param in self.params}
+        arguments = {param.name: param.specialise(named[param.name], executor, passed) for param in self.params}
         variable = [param.num for param in self.params if not param.is_constexpr]
         options = launch_options(self.__name__, named, current, bool(self.debug))
         kernel = self.compile_for(arguments, variable, executor, options, current)

@@ -12,11 +12,11 @@ if TYPE_CHECKING:
 
     from kathpy.runtime.executor import Grid
 
-_LIMIT = 2**31  # program ids are int32
+GRID_LIMIT = 2**31  # program ids are int32
 
 
 def checked_grid(kernel_name: str, grid: Any) -> Grid:
-    if type(grid) is tuple and len(grid) == 1 and type(grid[0]) is int and 0 <= grid[0] < _LIMIT:
+    if type(grid) is tuple and len(grid) == 1 and type(grid[0]) is int and 0 <= grid[0] < GRID_LIMIT:
         return grid[0], 1, 1
     try:
         rank = len(grid)
@@ -28,6 +28,6 @@ def checked_grid(kernel_name: str, grid: Any) -> Grid:
     if not 0 < rank <= 3:
         raise ArgumentError(f"{kernel_name}: the grid must be one to three integers in a tuple, not {grid!r}",
                             hint="write kernel[(programs,)](...), or give a function that returns such a tuple")
-    if not (0 <= x < _LIMIT and 0 <= y < _LIMIT and 0 <= z < _LIMIT):
+    if not (0 <= x < GRID_LIMIT and 0 <= y < GRID_LIMIT and 0 <= z < GRID_LIMIT):
         raise ArgumentError(f"{kernel_name}: each size of the grid must be from 0 to 2**31 - 1, not {grid!r}")
     return x, y, z

@@ -36,6 +36,11 @@ _TEXT_FILES = ("asm", "ptx", "amdgcn")
 _TRITON_STAGES = {"source": "tile", "ttir": "tile", "ttgir": "lower", "llir": "expand"}
 
 
+def _text_of(function: Function, locations: bool = False) -> str:
+    with driver.compiling():
+        return print_function(function, locations)
+
+
 class Signature:
     """The jit function that a kernel came from, and which of its parameters are not constants."""
 
@@ -54,7 +59,7 @@ class CompiledKernel:
 
     def __init__(self, function: Function, executor: Executor, options: Options, src: Any = None) -> None:
         self.function, self.executor, self.name = function, executor, function.name
-        self.text, self.device = print_function(function, locations=True), executor.memory
+        self.text, self.device = _text_of(function, locations=True), executor.memory
         self.src = src  # a Signature
         self.target = target = executor.target
         self.options = options
@@ -73,12 +78,14 @@ class CompiledKernel:
         entry = cache.Entry(self.name, self.hash)
         if driver.dumped_stages(target):
             entry.folder = None
-        self.files, self.folder = entry.fetch(lambda: executor.build(function, self.options))
+        with driver.compiling():
+            self.files, self.folder = entry.fetch(lambda: executor.build(function, self.options))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self)
 
     def __getattr__(self, name: str) -> Any:
+        """Fills the slots of a kernel that came from a pickle."""
         if name not in _LIVE:
             raise AttributeError(name)
         from kathpy.bir.parse import parse_function
@@ -102,7 +109,9 @@ class CompiledKernel:
 
     def load(self) -> None:
         """Make the kernel ready to run. The first launch does this."""
-        with lock:
+        if self.runner != self._load_and_run:
+            return  # without waiting for another thread's compilation
+        with lock, driver.compiling():
             if self.runner == self._load_and_run:
                 self.runner = self.executor.load(self)
 
@@ -185,7 +194,7 @@ class CompiledKernel:
     def asm(self) -> dict[str, Any]:
         """The built files by extension, and the tile BIR. The later stages are made when they are asked for."""
         listings = _Listings(self)
-        listings["tile"] = listings["ttir"] = print_function(self.function)
+        listings["tile"] = listings["ttir"] = _text_of(self.function)
         for name, contents in self.files.items():
             extension = name.rpartition(".")[2]
             listings[extension] = contents.decode(errors="replace") if extension in _TEXT_FILES else contents
@@ -208,5 +217,5 @@ class _Listings(dict[str, "Any"]):
     def __missing__(self, stage: str) -> str:
         if _TRITON_STAGES.get(stage, stage) not in driver.stages(self.kernel.target):
             raise KeyError(stage)
-        self.update({name: print_function(function) for name, function in self.kernel.stages().items()})
+        self.update({name: _text_of(function) for name, function in self.kernel.stages().items()})
         return self[_TRITON_STAGES.get(stage, stage)]

@@ -11,14 +11,13 @@ from kathpy.errors import ToolchainError
 from kathpy.options import Options
 from kathpy.runtime import cache
 from kathpy.runtime.errors import LaunchError
-from kathpy.runtime.executor import OUT_OF_RANGE, Executor, slot_packers
+from kathpy.runtime.executor import Executor, PackedRunner
 from kathpy.runtime.select import CPU_SHARED_MEMORY
 from kathpy.target import find_target, host_archs
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-    from typing import Any
+    from collections.abc import Callable
 
     from kathpy.bir.ir import Function
     from kathpy.runtime.executor import Grid, Runner
@@ -33,35 +32,25 @@ class NativeExecutor(Executor):
     is_timed = True
 
     def build(self, function: Function, options: Options) -> dict[str, bytes]:
-        program = driver.build_program(function, self.target, options)
-        return {"kernel.so": toolchain.shared_library(program.assembly, self.target, unloadable=True),
-                "kernel.asm": program.assembly.encode("utf-8", "surrogateescape"),
+        with toolchain.Build(self.target) as build:
+            program = driver.build_program(function, self.target, options)
+            library = build.shared_library(program.assembly, unloadable=True)
+        return {"kernel.so": library, "kernel.asm": program.assembly.encode("utf-8", "surrogateescape"),
                 "kernel.job": f"{program.symbol} {program.scratch_bytes} {program.waits:d}".encode()}
 
     def load(self, kernel: CompiledKernel) -> Runner:
         symbol, scratch_text, waits_text = kernel.files["kernel.job"].decode().rsplit(" ", 2)
         library = open_library(kernel.files["kernel.so"], kernel.folder and os.path.join(kernel.folder, "kernel.so"))
-        program = ctypes.cast(library[symbol], ctypes.c_void_p).value
+        program = ctypes.cast(library[symbol], ctypes.c_void_p).value or 0
         scratch_bytes, waits, name = int(scratch_text), int(waits_text), kernel.name
         # Triton's users divide by these two to size their grids.
         kernel.metadata.shared = min(max(scratch_bytes, 1), CPU_SHARED_MEMORY)
         kernel.metadata.n_regs = self.target.vector_registers
-        pack, pack_any = slot_packers(kernel.function, leading=(launch.LAUNCH + launch.PARAMETERS) // launch.SLOT)
-        run_job = _pool()
-
-        def run(grid: Grid, values: Sequence[Any], arguments: Sequence[Any]) -> None:
-            try:
-                job = pack(program, scratch_bytes, waits, *grid, 0, *values)
-            except OUT_OF_RANGE:
-                job = pack_any(program, scratch_bytes, waits, *grid, 0, *values)
-            status = run_job(job)  # writes the status slot, which is safe because nobody else has seen these bytes
-            if status:
-                raise failure(name, status, grid, scratch_bytes)
-
-        return run
+        return PackedRunner(kernel.function, (program, scratch_bytes, waits), _pool(),
+                            lambda status, grid: _failure(name, status, grid, scratch_bytes))
 
 
-def failure(name: str, status: int, grid: Grid, scratch_bytes: int) -> LaunchError:
+def _failure(name: str, status: int, grid: Grid, scratch_bytes: int) -> LaunchError:
     if status == launch.NO_SCRATCH:
         return LaunchError(f"{name}: out of memory for {scratch_bytes} bytes of tiles", hint="use smaller blocks")
     if status == launch.BAD_GRID:
