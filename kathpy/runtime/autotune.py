@@ -15,13 +15,13 @@ from time import perf_counter
 from kathpy.errors import ResourceError, StaticAssertionError
 from kathpy.runtime import cache, settings
 from kathpy.runtime.arguments import freeze
-from kathpy.runtime.calls import IGNORED_OPTIONS, OPTIONS
+from kathpy.runtime.calls import IGNORED_OPTIONS
 from kathpy.runtime.config import Config
+from kathpy.runtime.contents import contents_restorer, fill_with_zeros
 from kathpy.runtime.errors import ArgumentError, AutotunerError
 from kathpy.runtime.function import JITFunction, KernelInterface
 from kathpy.runtime.grid import checked_grid
 from kathpy.runtime.launch import can_be_timed
-from kathpy.runtime.memory import contents_restorer, fill_with_zeros
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,6 +35,9 @@ if TYPE_CHECKING:
 _SECONDS_PER_CONFIG = 0.02
 _MOST_RUNS = 25
 _CLEARLY_SLOWER = 2.0
+_LONG_MILLISECONDS = 500  # a run in which cold caches hardly count
+_QUANTILES = 0.5, 0.2, 0.8
+_GPU_ONLY = ("num_warps", "num_stages", *IGNORED_OPTIONS)
 _QUIET_SECONDS = 1.0  # before the progress line appears
 _DTYPE_NAMES: dict[object, str] = {}
 _NEVER = [float("inf")] * 3
@@ -152,6 +155,7 @@ class Autotuner(Decorated):
                 self.nargs = {}
 
     def _key(self, named: Named) -> Hashable:
+        """As in Triton, the named arguments and the type of every array; then the device, unless it is the CPU."""
         key = [named[name] for name in self.keys if name in named]
         array = None
         for value in named.values():
@@ -177,7 +181,8 @@ class Autotuner(Decorated):
                 raise AutotunerError(f"{self.base_fn.__name__}: early_config_prune left no config")
         if self.perf_model:
             model, keep = self.perf_model, self.configs_top_k
-            keep = max(1, int(len(self.configs) * keep) if isinstance(keep, float) and keep <= 1 else int(keep))
+            is_share = isinstance(keep, float) and keep <= 1
+            keep = max(1, int(len(self.configs) * keep if is_share else keep))
             if len(configs) > keep:
                 configs = sorted(configs, key=lambda c: model(**self.nargs, **self._with_config(c, kwargs)))[:keep]
         return configs
@@ -212,16 +217,9 @@ class Autotuner(Decorated):
     def _choose(self, key: Hashable, configs: list[Config], args: Sequence[Any], kwargs: Named) -> Config:
         if not callable(kwargs["grid"]):
             checked_grid(self.base_fn.__name__, kwargs["grid"])  # before anything is reset
-        configs = list(configs)
-        while isinstance(first := self._compile(configs[0], args, kwargs), Exception):
-            del configs[0]
-            if not configs:
-                raise first
+        first, configs = self._first_that_compiles(configs, args, kwargs)
         if not first.target.is_gpu:
-            distinct: dict[Hashable, Config] = {}
-            for config in configs:
-                distinct.setdefault(self._cpu_view(config), config)
-            configs = list(distinct.values())
+            configs = self._distinct_on_a_cpu(configs)
         timings = {configs[0]: [0.0] * 3}
         if len(configs) > 1 and first.executor.is_timed and can_be_timed():
             entry = cache.Entry(first.name + "_tuning", cache.digest(first.hash, repr(key), *map(str, configs)))
@@ -235,9 +233,23 @@ class Autotuner(Decorated):
         self.pre_hook({**self.nargs, **self._with_config(best, kwargs)}, reset_only=True)
         return best
 
-    def _cpu_view(self, config: Config) -> Hashable:
-        return config.pre_hook, frozenset((name, freeze(value)) for name, value in config.all_kwargs().items()
-                                          if name in self.arg_names or name not in (*OPTIONS[:2], *IGNORED_OPTIONS))
+    def _first_that_compiles(self, configs: list[Config], args: Sequence[Any],
+                             kwargs: Named) -> tuple[CompiledKernel, list[Config]]:
+        """Its kernel, and the configs from it on. If there is none, this raises what the last one did."""
+        for position, config in enumerate(configs):
+            outcome = self._compile(config, args, kwargs)
+            if not isinstance(outcome, Exception):
+                return outcome, configs[position:]
+            refusal = outcome
+        raise refusal
+
+    def _distinct_on_a_cpu(self, configs: list[Config]) -> list[Config]:
+        distinct: dict[Hashable, Config] = {}
+        for config in configs:
+            effective = frozenset((name, freeze(value)) for name, value in config.all_kwargs().items()
+                                  if name in self.arg_names or name not in _GPU_ONLY)
+            distinct.setdefault((config.pre_hook, effective), config)
+        return list(distinct.values())
 
     def _time_all(self, configs: list[Config], args: Sequence[Any], kwargs: Named) -> bytes:
         """A line of milliseconds for each config: its median, then a low and a high quantile."""
@@ -275,15 +287,21 @@ class Autotuner(Decorated):
             return result
 
         if self.do_bench:
-            times = self.do_bench(trial, quantiles=(0.5, 0.2, 0.8))
+            times = self.do_bench(trial, quantiles=_QUANTILES)
             return [float(time) for time in (times if hasattr(times, "__len__") else [times])]
-        times, start = [trial(executor.milliseconds)], perf_counter()
-        # The first run pays for cold caches, so it is enough only when it is long.
-        while len(times) < _MOST_RUNS and (len(times) < 2 and times[0] < 500 or (
-                perf_counter() - start < _SECONDS_PER_CONFIG and min(times) < best * _CLEARLY_SLOWER)):
-            times.append(trial(executor.milliseconds))
-        times.sort()
-        return [times[int((len(times) - 1) * share)] for share in (0.5, 0.2, 0.8)]
+        return _sample(lambda: trial(executor.milliseconds), best)
+
+
+def _sample(measure: Callable[[], float], best: float) -> list[float]:
+    """The quantiles of a few measurements. The first pays for cold caches, so it is enough only when it is long."""
+    times, start = [measure()], perf_counter()
+    if times[0] < _LONG_MILLISECONDS:
+        times.append(measure())
+    while (len(times) < _MOST_RUNS and perf_counter() - start < _SECONDS_PER_CONFIG
+           and min(times) < best * _CLEARLY_SLOWER):
+        times.append(measure())
+    times.sort()
+    return [times[int((len(times) - 1) * share)] for share in _QUANTILES]
 
 
 def autotune(configs: Sequence[Config], key: Sequence[str], prune_configs_by: Named | None = None,

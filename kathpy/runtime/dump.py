@@ -13,28 +13,46 @@ from kathpy.runtime import cache
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from kathpy.runtime.kernel import CompiledKernel
 
-_folder = ""
+_shared_folder = ""
+
+
+def keep_files(subject: str, files: Mapping[str, str | bytes], subfolder: str = "") -> str:
+    """Write files into a new temporary folder, and give a line that says where `subject` are, or a warning.
+
+    A process puts all its subfolders into one such folder.
+    """
+    try:
+        folder = _make_folder(subfolder)
+        for name, contents in files.items():
+            with open(os.path.join(folder, name), "wb") as file:
+                file.write(contents.encode("utf-8", "backslashreplace") if isinstance(contents, str) else contents)
+    except OSError as error:
+        return f"kathpy: warning: cannot keep {subject}: {error}\n"
+    return f"kathpy: {subject} are in {folder}\n"
+
+
+def _make_folder(subfolder: str) -> str:
+    global _shared_folder
+    if not subfolder:
+        return tempfile.mkdtemp(prefix="kathpy-dump-")
+    if not os.path.isdir(_shared_folder):
+        _shared_folder = _make_folder("")
+    folder = os.path.join(_shared_folder, subfolder)
+    os.makedirs(folder, exist_ok=True)
+    return folder
 
 
 def keep_stages(kernel: CompiledKernel) -> None:
-    global _folder
-    functions = kernel.stages()
-    texts = {f"{stage}.bir": print_module(Module([function]), locations=True) for stage, function in functions.items()}
-    if not kernel.target.is_gpu:
-        driver.back_end(kernel.target).assemble(Module([functions["expand"]]), kernel.target, kernel.options,
-                                                lambda stage, listing: texts.update({f"{stage}.txt": listing}))
-    files = {f"{number}-{name}": text.encode(errors="replace") for number, (name, text) in enumerate(texts.items())}
-    try:
-        if not os.path.isdir(_folder):
-            _folder = tempfile.mkdtemp(prefix="kathpy-dump-")
-        folder = os.path.join(_folder, cache.folder_name(kernel.name, kernel.hash))
-        os.makedirs(folder, exist_ok=True)
-        for name, contents in {**files, **kernel.files}.items():
-            with open(os.path.join(folder, name), "wb") as file:
-                file.write(contents)
-    except OSError as error:
-        print(f"kathpy: warning: cannot keep the stages of {kernel.name}: {error}", file=sys.stderr)
-    else:
-        print(f"kathpy: the stages of {kernel.name} are in {folder}", file=sys.stderr)
+    with driver.compiling():
+        modules = {stage: Module([function]) for stage, function in kernel.stages().items()}
+        texts = {f"{stage}.bir": print_module(module, locations=True) for stage, module in modules.items()}
+        if not kernel.target.is_gpu:
+            driver.back_end(kernel.target).assemble(modules["expand"], kernel.target, kernel.options,
+                                                    lambda stage, listing: texts.update({f"{stage}.txt": listing}))
+    numbered = {f"{number}-{name}": text for number, (name, text) in enumerate(texts.items())}
+    sys.stderr.write(keep_files(f"the stages of {kernel.name}", {**numbered, **kernel.files},
+                                cache.folder_name(kernel.name, kernel.hash)))

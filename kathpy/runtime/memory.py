@@ -10,7 +10,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Mapping, Sequence
     from typing import Any
 
 _WIDTHS = (8, 16, 32, 64)
@@ -70,6 +70,18 @@ def span(address: int, shape: Sequence[int], strides: Sequence[int] | None, item
     return address + sum(reach for reach in reaches if reach < 0), sum(map(abs, reaches)) + item
 
 
+def merged(ranges: Mapping[int, range | None]) -> list[tuple[range, list[int]]]:
+    """Those that overlap as one, with their keys. Empty ones are left out."""
+    groups: list[tuple[range, list[int]]] = []
+    for start, stop, key in sorted([(each.start, each.stop, key) for key, each in ranges.items() if each]):
+        if groups and start < groups[-1][0].stop:
+            last, keys = groups[-1]
+            groups[-1] = range(last.start, max(last.stop, stop)), [*keys, key]
+        else:
+            groups.append((range(start, stop), [key]))
+    return groups
+
+
 def _from_data_ptr(array: Any) -> Memory:
     address = array.data_ptr() if callable(array.data_ptr) else array.data_ptr
     owner = array
@@ -88,22 +100,27 @@ def _from_data_ptr(array: Any) -> Memory:
     return Memory(address, element_spelling(array.dtype), "cuda:0" if device == "cuda" else device, extent)
 
 
+def _item_bytes(interface: dict[str, Any]) -> int:
+    return int(interface["typestr"][2:] or 8)
+
+
+def _interface_span(interface: dict[str, Any]) -> tuple[int, int]:
+    return span(interface["data"][0], interface["shape"], interface.get("strides"), _item_bytes(interface))
+
+
 def _from_interface(interface: dict[str, Any], device: str, element: str = "") -> Memory:
     (address, read_only), typestr = interface["data"], interface["typestr"]
     if typestr[0] == ">":
         raise TypeError("its elements are big-endian")
-    item = int(typestr[2:] or 8)
-    extent = span(address, interface["shape"], interface.get("strides"), item)
-    return Memory(address, element or _element_of_kind(typestr[1], item), device, extent, not read_only)
+    element = element or _element_of_kind(typestr[1], _item_bytes(interface))
+    return Memory(address, element, device, _interface_span(interface), not read_only)
 
 
 def _from_numpy(array: Any) -> Memory:
     memory = _from_interface(array.__array_interface__, "cpu", element_spelling(array.dtype.name))
     while getattr(array, "base", None) is not None and hasattr(array.base, "__array_interface__"):
         array = array.base
-        interface = array.__array_interface__
-        memory.start, memory.size = span(interface["data"][0], interface["shape"], interface.get("strides"),
-                                          int(interface["typestr"][2:] or 8))
+        memory.start, memory.size = _interface_span(array.__array_interface__)
     return memory
 
 
@@ -185,26 +202,3 @@ def describe(array: object) -> Memory:
     if protocol is None:
         raise TypeError(f"a {type(array).__name__} is neither a number nor an array")
     return protocol(array)
-
-
-def contents_restorer(array: Any) -> Callable[[], object]:
-    """A function that puts back what `array` holds now."""
-    if hasattr(array, "copy_"):
-        array = array.data if is_instance(array, "torch", "Tensor") else array  # unseen by autograd
-        saved = array.clone()
-        return lambda: array.copy_(saved)
-    if hasattr(array, "shape") and hasattr(array, "copy"):
-        saved = array.copy()
-        return lambda: array.__setitem__(..., saved)
-    saved = bytes(array := memoryview(array).cast("B"))
-    return lambda: array.__setitem__(slice(None), saved)
-
-
-def fill_with_zeros(array: Any) -> None:
-    if hasattr(array, "zero_"):
-        array.data.zero_()
-    elif hasattr(array, "fill"):
-        array.fill(0)
-    else:
-        view = memoryview(array).cast("B")
-        view[:] = bytes(len(view))

@@ -48,8 +48,9 @@ class Settings:
         self.fuse = flag("TRITON_DEFAULT_FP_FUSION", default=True)
         self.verify = flag("KATHPY_VERIFY")
         self.disabled = _names(text("KATHPY_DISABLE_PASSES"))
-        for name in sorted(self.disabled - OPTIMISATIONS.keys()):
-            raise UsageError(f"KATHPY_DISABLE_PASSES names {name!r}", hint=f"choose from {', '.join(OPTIMISATIONS)}")
+        if unknown := self.disabled - OPTIMISATIONS.keys():
+            raise UsageError(f"KATHPY_DISABLE_PASSES names {min(unknown)!r}",
+                             hint=f"choose from {', '.join(OPTIMISATIONS)}")
 
     def is_current(self) -> bool:
         for key, value in self._set:

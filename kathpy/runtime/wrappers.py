@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from kathpy.runtime.errors import ArgumentError
+from kathpy.runtime.memory import describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,8 +25,12 @@ class TensorDescriptor:
             raise ArgumentError(f"a descriptor's last stride must be 1, not {strides[-1]}")
         if any(length < 1 or length & length - 1 for length in block_shape):
             raise ArgumentError(f"a descriptor's block_shape must hold powers of two, not {list(block_shape)}")
-        if padding not in ("zero", "nan") or (padding == "nan" and "int" in str(base.dtype)):
-            raise ArgumentError(f"a descriptor of {base.dtype} cannot have the padding {padding!r}")
+        if padding not in ("zero", "nan"):
+            raise ArgumentError(f"a descriptor's padding must be 'zero' or 'nan', not {padding!r}")
+        if padding == "nan":
+            element = str(base.dtype) if hasattr(base, "dtype") else describe(base).spelling[1:]
+            if "int" in element or element.startswith(("i", "u")):
+                raise ArgumentError(f"a descriptor of {element} cannot have the padding 'nan'")
 
     @staticmethod
     def from_tensor(tensor: Any, block_shape: Sequence[int], padding: str = "zero",
@@ -51,8 +56,6 @@ class TensorWrapper:
         raise AttributeError(name)
 
     def data_ptr(self) -> int:
-        from kathpy.runtime.memory import describe
-
         return self.base.data_ptr() if hasattr(self.base, "data_ptr") else describe(self.base).address
 
     def copy_(self, other: TensorWrapper) -> None:

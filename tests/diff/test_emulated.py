@@ -1,6 +1,8 @@
 """KATHPY_TARGET: launches on targets that this machine may not be."""
 
 import importlib.util
+import threading
+import time
 from array import array
 
 import pytest
@@ -102,6 +104,27 @@ def test_a_share_of_the_stress_cases_on_gpu_code(arch, topic):
     done = python("-m", "pytest", "-q", "-p", "no:cacheprovider", f"tests/cases/test_{topic}.py", cwd=ROOT, timeout=600,
                   KATHPY_TARGET=arch)
     assert " passed" in done.stdout and "skipped" not in done.stdout
+
+
+@pytest.mark.parametrize("target", ["rv64gc"], indirect=True)
+def test_a_launch_outlives_the_thread_that_started_the_emulator(target, monkeypatch):
+    @kathpy.jit
+    def count(p, n):
+        for _ in range(n):
+            tl.atomic_add(p, 1)
+
+    monkeypatch.setattr(machines, "_machines", {})
+    total, has_launched = array("i", [0]), threading.Event()
+
+    def launch_and_linger():
+        count[(1,)](total, 2)
+        has_launched.set()
+        time.sleep(0.05)
+
+    threading.Thread(target=launch_and_linger).start()
+    assert has_launched.wait(60)
+    count[(1,)](total, 20_000_000)
+    assert total[0] == 20_000_002
 
 
 @pytest.mark.skipif("rv64gcv" in host_archs(), reason="the hardware decides")

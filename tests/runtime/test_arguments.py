@@ -170,6 +170,19 @@ def test_tuples_and_descriptors_are_flattened():
     assert values.tolist() == [108, 110, 112, 114, 4, 5, 6, 7]
 
 
+def test_a_descriptor_of_a_plain_buffer_may_be_padded_with_nan():
+    @kathpy.jit
+    def kernel(out, descriptor):
+        tl.store(out + tl.arange(0, 4), descriptor.load([0]))
+
+    out = floats([0] * 4)
+    kernel[(1,)](out, kathpy.TensorDescriptor(floats([1, 2, 3]), [3], [1], [4], "nan"))
+    assert out[:3].tolist() == [1, 2, 3] and math.isnan(out[3])
+    for base, padding in (array("i", [0]), "nan"), (out, "ones"):
+        with pytest.raises(kathpy.ArgumentError, match="padding"):
+            kathpy.TensorDescriptor(base, [1], [1], [4], padding)
+
+
 def test_only_one_and_the_type_are_specialised_on_a_cpu():
     x = memoryview(floats([0] * 40))
     kernel = add[(1,)](x, x, x, 16)
@@ -259,6 +272,46 @@ def test_a_repeated_launch_still_sees_errors_hooks_and_the_environment(monkeypat
         assert kernel[(1,)](out, 2, num_ctas=1) is not native
     kernel.add_pre_run_hook(lambda *args, **kwargs: seen.append(args[1]))
     assert kernel[(1,)](out, 2, num_ctas=1) is native and seen == [2]
+
+
+def test_a_repeated_launch_takes_keywords_of_any_name_in_any_order():
+    @kathpy.jit
+    def kernel(out, x, a0, more, others=5):
+        tl.store(out, x * 1000 + a0 * 100 + more * 10 + others)
+
+    out = floats([0])
+    for keywords, expected in [({"x": 2, "a0": 3, "more": 4}, 2345), ({"more": 2, "a0": 3, "x": 4}, 4325),
+                               ({"x": 2, "a0": 3, "more": 4, "others": 6}, 2346), ({"x": 7, "a0": 3, "more": 4}, 7345)]:
+        for _ in range(3):
+            out[0] = 0
+            kernel[(1,)](out, **keywords)
+            assert out[0] == expected
+    with pytest.raises(kathpy.ArgumentError, match="missing the argument 'a0'"):
+        kernel[(1,)](out, x=2, more=4)
+
+
+def test_a_repeated_launch_still_wraps_numbers_and_checks_its_grid():
+    kernel, out = kathpy.jit(put.fn), floats([0])
+    for value, expected in (2.0, 2.0), (3.0, 3.0), (4.0, 4.0), (1e300, math.inf):
+        kernel[(1,)](out, value)
+        assert out[0] == expected
+    for grid in (-1,), (2**31,), (1.0,), 1:
+        with pytest.raises(kathpy.ArgumentError, match="grid"):
+            kernel[grid](out, 5.0)
+    assert out[0] == math.inf
+
+
+def test_a_declared_integer_is_checked_whatever_came_before():
+    @kathpy.jit
+    def kernel(out, n: tl.uint32):
+        tl.store(out, n)
+
+    out = array("I", [0])
+    for _ in range(3):
+        kernel[(1,)](out, 2**32 - 1)
+    with pytest.raises(kathpy.ArgumentError, match="cannot hold"):
+        kernel[(1,)](out, 2**32)
+    assert out[0] == 2**32 - 1
 
 
 def test_repr_names_each_specialisation():

@@ -69,6 +69,14 @@ def test_buffers_are_restored_and_reset_and_failing_configs_skipped():
         kathpy.autotune([configs[0], configs[-1]], key=[])(increment)[(1,)](p, total)
 
 
+def test_reinterpreted_numpy_arrays_are_restored_and_reset():
+    np = pytest.importorskip("numpy")
+    kernel = kathpy.autotune(SIZES, key=[], restore_value=["p"], reset_to_zero=["total"])(increment)
+    p, total = np.array([10], np.int32), np.zeros(1, np.int32)
+    kernel[(1,)](kathpy.reinterpret(p, tl.uint32), kathpy.reinterpret(total, tl.float32))
+    assert (p[0], total.view(np.float32)[0]) == (11, 1)
+
+
 def test_an_interrupted_tuning_restores_and_can_be_repeated(monkeypatch):
     def run_then_interrupt(*args, warmup, **kwargs):
         compiled = run(*args, warmup=warmup, **kwargs)

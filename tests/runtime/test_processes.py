@@ -61,15 +61,29 @@ def test_a_fork_can_launch_and_compile_while_its_parent_is_compiling():
         assert os.wait()[1] == 0 and doubled(add, 100_000) == twice_each(100_000)""", KATHPY_NUM_THREADS=4, timeout=60)
 
 
-def test_an_interrupted_compilation_leaves_nothing_behind(cache_dir, monkeypatch):
+def test_a_fork_does_not_hold_up_the_assembler_that_its_parent_has_started():
+    python("-c", """if True:
+        import os
+        from kathpy import toolchain
+        from kathpy.target import find_target
+        with toolchain.Build(find_target("native")) as build:
+            wait, release = os.pipe()
+            if not os.fork():
+                os.close(release)
+                os._exit(len(os.read(wait, 1)))
+            assert b"forked" in build.finish('.ascii "forked"\\n')""", timeout=60)
+
+
+def test_an_interrupted_compilation_leaves_nothing_behind(cache_dir, monkeypatch, tmp_path):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
     kernel = kathpy.jit(add.fn)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(driver, "assemble", interrupt)
+        patch.setenv("TMPDIR", str(tmp_path))
         doubled(kernel, 5)
-    assert gc.isenabled() and not list(cache_dir.iterdir())
+    assert gc.isenabled() and list(tmp_path.rglob("*")) == [cache_dir]
     with ThreadPoolExecutor(1) as other:
         assert other.submit(doubled, kernel, 5).result(60) == twice_each(5)
 

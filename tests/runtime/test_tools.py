@@ -92,3 +92,24 @@ def test_a_kernel_is_a_named_and_sized_symbol_in_a_mapped_file(tmp_path):
     symbols = subprocess.run([need("nm"), "-S", path], capture_output=True, text=True, check=True).stdout
     _, size, kind, _ = next(line.split() for line in symbols.splitlines() if "easily_found" in line)
     assert int(size, 16) > 0 and kind == "T"
+
+
+@pytest.mark.parametrize("variable, value", [("KATHPY_DEBUG", "1"), ("KATHPY_CHECK", "1"), ("KATHPY_INTERPRET", "1"),
+                                             ("KATHPY_TARGET", "interpreter")])
+def test_blocks_may_nest_deeper_than_the_recursion_limit_allows(variable, value, tmp_path):
+    returns = "".join(f"    if n == {number}:\n        return\n" for number in range(2, 152))
+    (tmp_path / "script.py").write_text(f"""
+import sys
+import kathpy, kathpy.language as tl
+from tests.runtime.kernels import floats
+
+@kathpy.jit
+def deep(out, n):
+{returns}    tl.store(out, n)
+
+out = floats([0])
+deep.warmup(out, 500, grid=(1,))
+sys.setrecursionlimit(200)
+assert "store" in deep[(1,)](out, 500).asm["carry"] and out[0] == 500
+""")
+    python(tmp_path / "script.py", KATHPY_VERIFY=0, TMPDIR=tmp_path, **{variable: value})

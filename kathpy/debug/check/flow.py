@@ -6,26 +6,16 @@ second value that holds the fact at run time, and `CompanionRewriter` carries it
 
 from __future__ import annotations
 
-from kathpy.bir.ops import OPS
+from kathpy.bir.ir import CONTROL
 from kathpy.bir.rewrite import Rewriter
-from kathpy.bir.types import I32, I64
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from kathpy.bir.builder import Builder
     from kathpy.bir.ir import Block, Function, Value
 
-CONTROL = ("if", "for", "while")
 REARRANGING = ("splat", "broadcast", "reshape", "trans", "split", "join")
-_WRAPPING = ("add", "sub", "mul", "neg", "shl")
-_DEEPEST_ADDRESS = 48  # ops; bounds the recursion
-
-
-def _carried(op: Value, values: Sequence[Value]) -> Sequence[Value]:
-    """The last of a loop's operands or of a block's parameters: those that stand for its results."""
-    return values[len(values) - len(op.results):] if op.kind != "if" else ()
 
 
 def spread(function: Function, seeds: dict[Value, int], inputs: Callable[[Value], Sequence[Value]]) -> dict[Value, int]:
@@ -36,12 +26,12 @@ def spread(function: Function, seeds: dict[Value, int], inputs: Callable[[Value]
             for arg in inputs(op):
                 takers.setdefault(arg, []).extend(op.results or (op,))
             continue
-        arms = op.blocks if op.kind == "if" else op.blocks[-1:]
-        edges = [(_carried(op, op.args), op.results), *[(arm.yielded, op.results) for arm in arms],
-                 *[(op.results, _carried(op, block.params)) for block in op.blocks]]
-        for sources, targets in edges:
-            for source, target in zip(sources, targets):
-                takers.setdefault(source, []).append(target)
+        for index, result in enumerate(op.results):
+            for source in op.flows_into(index):
+                takers.setdefault(source, []).append(result)
+        for block in op.blocks:
+            for result, param in zip(op.results, op.carried_by(block)):
+                takers.setdefault(result, []).append(param)
     reached, pending = dict(seeds), list(seeds)
     while pending:
         value = pending.pop()
@@ -50,28 +40,6 @@ def spread(function: Function, seeds: dict[Value, int], inputs: Callable[[Value]
                 reached[taker] = reached.get(taker, 0) | reached[value]
                 pending.append(taker)
     return reached
-
-
-def fold(b: Builder, kind: str, tile: Value, axis: int | None = None) -> Value:
-    """Reduce one axis, or all of them, with a binary op."""
-    while tile.type.shape:
-        shape, along = tile.type.shape, axis or 0
-        kept = shape[:along] + shape[along + 1:]
-        if tile.kind in ("const", "splat") or shape[along] == 1:  # only ever min, max and `or`
-            tile = b.reshape(tile, kept) if shape[along] == 1 else b.splat(_scalar_of(b, tile), kept)
-        else:
-            (tile,) = b.emit_many("reduce", [tile.type.shaped(kept)], [tile], along, [_combiner(b, kind, tile)])
-        if axis is not None:
-            break
-    return tile
-
-
-def _scalar_of(b: Builder, uniform: Value) -> Value:
-    return uniform.args[0] if uniform.args else b.const(uniform.type.element, uniform.attr)
-
-
-def _combiner(b: Builder, kind: str, tile: Value) -> Block:
-    return b.fill_block([tile.type.element] * 2, lambda x, y: [b.binary(kind, x, y)])
 
 
 class Companion:
@@ -124,8 +92,9 @@ class CompanionRewriter(Rewriter):
 
         def unpack(olds: Sequence[Value], news: Sequence[Value]) -> None:
             self.values.update(zip(olds, news))
+            carried = olds[len(olds) - len(op.results):]  # without a counter
             for (companion, index), new in zip(extras, news[len(olds):]):
-                companion.known[_carried(op, olds)[index] if op.kind != "if" else olds[index]] = new
+                companion.known[carried[index]] = new
 
         def run(block: Block, params: Sequence[Value]) -> list[Value]:
             unpack(block.params, params)
@@ -141,7 +110,7 @@ class CompanionRewriter(Rewriter):
             results = b.branch(self.get(op.args[0]), body(op.blocks[0]), body(op.blocks[1]), op.attr)
         elif op.kind == "for":
             start, stop, step = map(self.get, op.args[:3])
-            results = b.loop(start, stop, step, pack(op.args[3:]), body(op.blocks[0]), op.attr)
+            results = b.loop(start, stop, step, pack(op.initial), body(op.blocks[0]), op.attr)
         else:
             results = b.repeat(pack(op.args), lambda *params: self.goes_on(op, run(op.blocks[0], params)[0]),
                                body(op.blocks[1]))
@@ -150,165 +119,3 @@ class CompanionRewriter(Rewriter):
     def goes_on(self, loop: Value, test: Value) -> Value:
         """The test of a `while`."""
         return test
-
-
-def argument_sets(function: Function) -> dict[Value, int]:
-    """For each pointer, a bit for each parameter that it may come from. The bit after those stands for none."""
-    def inputs(op: Value) -> list[Value]:
-        return [arg for arg in op.args if arg.type.is_pointer] if op.type.is_pointer and op.kind != "load" else []
-
-    seeds = {param: 1 << position for position, param in enumerate(function.params) if param.type.is_pointer}
-    for op in function.body.walk():
-        if op.kind not in CONTROL and not inputs(op):
-            made = [op, *op.results, *[param for block in op.blocks for param in block.params]]
-            seeds.update({value: 1 << len(function.params) for value in made if value.type.is_pointer})
-    return spread(function, seeds, inputs)
-
-
-class Origins(Companion):
-    """The position of the parameter that a pointer came from, or one past the last."""
-
-    def __init__(self, rewriter: Rewriter) -> None:
-        super().__init__(rewriter)
-        self.sets, self.unknown = argument_sets(rewriter.old), len(rewriter.old.params)
-
-    def candidates(self, pointer: Value) -> list[int]:
-        return positions_in(self.sets.get(pointer, 1 << self.unknown))
-
-    def varies(self, value: Value) -> bool:
-        return self.sets.get(value, 0).bit_count() > 1
-
-    def of(self, value: Value) -> Value:
-        return self.known[value] if self.varies(value) else self.b.const(value.type.of(I32), *self.candidates(value))
-
-    def derive(self, op: Value) -> None:
-        if self.varies(op):
-            self.known[op] = self.rearranged(op) or self.of(op.args[0])
-
-    def pick(self, pointer: Value, choice: Callable[[int], Value]) -> Value:
-        """For each lane, the scalar that `choice` gives for its parameter."""
-        b, shape, (first, *others) = self.b, pointer.type.shape, self.candidates(pointer)
-        picked = b.splat(choice(first), shape)
-        for position in others:
-            picked = b.select(b.eq(self.of(pointer), position), b.splat(choice(position), shape), picked)
-        return picked
-
-
-def positions_in(bits: int) -> list[int]:
-    return [position for position in range(bits.bit_length()) if bits >> position & 1]
-
-
-class Unwrapped(Companion):
-    """What an offset, as an `i64`, or a pointer would be if `i32` arithmetic did not wrap.
-
-    Only sums and products are followed. A hash that wraps on purpose ends in a mask, a shift or a remainder.
-    Companions are built where they are asked for, which is off the quick path.
-    """
-
-    def __init__(self, rewriter: Rewriter, enabled: bool) -> None:
-        super().__init__(rewriter)
-        wrapping = [op for op in rewriter.old.body.walk() if op.kind in _WRAPPING and op.type.element is I32]
-        self.reached = spread(rewriter.old, dict.fromkeys(wrapping if enabled else (), 1), self._inputs)
-        self._built: dict[Value, Value] = {}
-        self._depth = 0
-
-    @staticmethod
-    def _inputs(op: Value) -> Sequence[Value]:
-        if op.type.is_float or op.type.bits < 32:
-            return ()
-        if op.kind in ("select", "shl"):
-            return op.args[1:] if op.kind == "select" else op.args[:1]
-        if op.kind == "bitcast":
-            return op.args if op.type.is_pointer and op.args[0].type.is_pointer else ()
-        return op.args if op.kind in (*_WRAPPING, *REARRANGING, "ptradd", "sext", "hint") else ()
-
-    def varies(self, value: Value) -> bool:
-        return value in self.reached
-
-    def plain(self, value: Value) -> Value:
-        return self.get(value) if value.type.is_pointer else self.b.resize(self.get(value), I64)
-
-    def of(self, value: Value) -> Value:
-        if value in self.known:
-            return self.known[value]
-        if not self.varies(value) or self._depth > _DEEPEST_ADDRESS:
-            return self.plain(value)
-        if not self._depth:
-            self._built = {}
-        if value not in self._built:
-            self._depth += 1
-            self._built[value] = self.rearranged(value) or self._compute(value)
-            self._depth -= 1
-        return self._built[value]
-
-    def _compute(self, op: Value) -> Value:
-        if op.kind in ("sext", "hint"):
-            return self.of(op.args[0])
-        args = (self.of(op.args[0]), self.plain(op.args[1])) if op.kind == "shl" else tuple(map(self.of, op.args))
-        return self.b.emit(op.kind, op.type if op.type.is_pointer else op.type.of(I64), args)
-
-
-class Undefined(Companion):
-    """For each lane, the number of a load without `other` whose masked-off lanes it depends on, or 0."""
-
-    def __init__(self, rewriter: Rewriter, numbers: dict[Value, int]) -> None:
-        super().__init__(rewriter)
-        self.numbers = numbers
-        unfilled = [op for op in numbers if op.kind == "load" and op.attr == "unfilled"]
-        self.reached = spread(rewriter.old, dict.fromkeys(unfilled, 1), self._inputs)
-
-    @staticmethod
-    def _inputs(op: Value) -> Sequence[Value]:
-        if op.kind == "load":
-            return op.args[2:]
-        return op.args if OPS[op.kind].meaning or op.kind in (*REARRANGING, "gather", "dot", "reduce", "scan") else ()
-
-    def varies(self, value: Value) -> bool:
-        return value in self.reached
-
-    def of(self, value: Value) -> Value:
-        return self.known.get(value) or self.b.const(value.type.of(I32), 0)
-
-    def derive(self, op: Value) -> None:
-        if self.varies(op.results[0] if op.results else op):
-            self.known.update(dict.fromkeys(op.results or (op,), self._compute(op)))
-
-    def under(self, mask: Value, value: Value) -> Value:
-        """The labels of the lanes that `mask` lets through. Most kernels load under the very mask that they store."""
-        terms, pending = {}, [self.of(value)]
-        while pending:
-            term = pending.pop()
-            if term not in terms:
-                terms[term] = term.kind != "smax" and not (term.kind == "select" and term.args[0] is mask)
-                pending += () if terms[term] else term.args[:2] if term.kind == "smax" else term.args[1:2]
-        return self.b.select(mask, self._union(*[term for term, is_leaf in terms.items() if is_leaf]), 0)
-
-    def _union(self, *labels: Value) -> Value:
-        union, *others = [label for label in labels if label.kind != "const" or label.attr] or labels[:1]
-        for other in others:
-            union = self.b.smax(union, other)
-        return union
-
-    def _compute(self, op: Value) -> Value:
-        b, labels = self.b, [self.of(arg) for arg in op.args]
-        if op.kind == "load":
-            masked_off = b.const(labels[1].type, self.numbers[op]) if op.attr == "unfilled" else labels[2]
-            return b.select(self.get(op.args[1]), 0, masked_off)
-        if op.kind == "dot":
-            shape, rank = op.type.shape, len(op.type.shape)
-            rows = b.reshape(fold(b, "smax", labels[0], rank - 1), (*shape[:-1], 1))
-            columns = b.reshape(fold(b, "smax", labels[1], rank - 2), (*shape[:-2], 1, shape[-1]))
-            return self._union(b.broadcast(rows, shape), b.broadcast(columns, shape), labels[2])
-        if op.kind == "reduce":
-            return fold(b, "smax", self._union(*labels), op.attr)
-        if op.kind == "scan":
-            union = self._union(*labels)
-            return b.emit_many("scan", [union.type], [union], op.attr, [_combiner(b, "smax", union)])[0]
-        if moved := self.rearranged(op):
-            return self._union(moved, *labels[:1] if op.kind == "select" else labels[1:] if op.kind == "gather" else ())
-        union = self._union(*labels)
-        if op.kind in ("and", "or", "mul"):  # a defined operand may decide alone, as in `mask & (x > 0)`
-            for arg, label in zip(op.args, labels):
-                decides = b.eq(self.get(arg), -1 if op.kind == "or" else 0)
-                union = b.select(b.and_(decides, b.eq(label, 0)), 0, union)
-        return union

@@ -16,7 +16,8 @@ from kathpy.bir.prune import prune
 from kathpy.bir.rules import uniform_scalar
 from kathpy.bir.types import I1, I64, pointer_to
 from kathpy.debug.check import record
-from kathpy.debug.check.flow import CompanionRewriter, Origins, Undefined, Unwrapped, argument_sets
+from kathpy.debug.check.companions import Origins, Undefined, Unwrapped, argument_sets
+from kathpy.debug.check.flow import CompanionRewriter
 from kathpy.debug.check.races import Protocol, Races, Shadow
 from kathpy.debug.check.ranges import Ranges, Unbounded
 from kathpy.debug.check.record import Recorder, Site, find_sites
@@ -72,7 +73,7 @@ class _Instrumenter(CompanionRewriter):
         if self.checks & {"bounds", "overflow"}:
             self.b.branch(self.is_plainly_safe(site), None, lambda: self.check_lanes(site), "likely")
         if site.data is not None and self.undefined.varies(site.data):
-            self.recorder.warn(site, self.undefined.under(self.mask(site), site.data))
+            self.recorder.warn(site, self.undefined.under(site.lanes_on(self.b, self.get), site.data))
         if self.races:
             self.races.before(site)
         super().visit(op)
@@ -88,9 +89,6 @@ class _Instrumenter(CompanionRewriter):
         if waits:
             self.b.branch(self.recorder.has_failed(), self.recorder.stop, None, "unlikely")
         return test
-
-    def mask(self, site: Site) -> Value:
-        return self.get(site.mask) if site.mask else self.b.const(I1.shaped(site.shape), 1)
 
     def limits(self, site: Site) -> tuple[Value, Value]:
         """For each lane, the first address that it may have and the last."""
@@ -118,5 +116,5 @@ class _Instrumenter(CompanionRewriter):
         address = b.cast("bitcast", self.get(site.pointer), I64)
         meant = b.cast("bitcast", self.unwrapped.of(site.pointer), I64)
         is_bad = b.or_(b.or_(b.slt(address, first), b.slt(last, address)), b.ne(address, meant))
-        self.recorder.fail(site, record.BAD_ADDRESS, b.and_(self.mask(site), is_bad),
+        self.recorder.fail(site, record.BAD_ADDRESS, b.and_(site.lanes_on(b, self.get), is_bad),
                            lambda: [b.resize(self.origins.of(site.pointer), I64), address, meant])

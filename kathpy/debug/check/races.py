@@ -16,18 +16,19 @@ from __future__ import annotations
 
 from kathpy.bir.types import I1, I64, INTS, VOID, pointer_to
 from kathpy.debug.check import record
-from kathpy.debug.check.flow import fold
+from kathpy.debug.check.lanes import fold
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Sequence
 
     from kathpy.bir.ir import Value
-    from kathpy.debug.check.flow import Origins
+    from kathpy.debug.check.companions import Origins
     from kathpy.debug.check.record import Recorder, Site
 
 # The table of orders is `i64` slots: a set for each hashed address, then each program's set and count of releases.
 ADDRESS_SETS, PROGRAM_SLOTS = 1 << 10, 2
+_ACQUIRED, _RELEASES = 0, 1  # a program's slots
 _RELEASE_BITS = 20
 _RELAXED = ("relaxed", "gpu")
 WRITERS, READERS = 0, 1
@@ -38,12 +39,16 @@ class Protocol:
 
     def __init__(self, sites: Iterable[Site], arguments: Callable[[Site], int]) -> None:
         sites = list(sites)
-        polled = swapped = 0
-        for site in sites:
-            polled |= arguments(site) * (site.op.attr == "volatile")
-            swapped |= arguments(site) * (site.op.kind == "cas")
+
+        def reached(chosen: Iterable[Site]) -> int:
+            bits = 0
+            for site in chosen:
+                bits |= arguments(site)
+            return bits
+
+        polled = reached(site for site in sites if site.op.attr == "volatile")
+        swapped = reached(site for site in sites if site.op.kind == "cas")
         self.orderings: dict[Site, str] = {}  # of the accesses that count as atomic
-        self.read = self.written = 0
         for site in sites:
             op = site.op
             if op.kind in ("atomic", "cas"):
@@ -54,14 +59,10 @@ class Protocol:
                 self.orderings[site] = "release"
             elif op.kind == "load" and arguments(site) & swapped:  # the first guess of a compare-and-swap loop
                 self.orderings[site] = "relaxed"
-            if op.kind != "load":
-                self.written |= arguments(site)
-            elif site not in self.orderings:
-                self.read |= arguments(site)
         plain_sites = [site for site in sites if site not in self.orderings]
-        self.plain = 0  # without a plain access, nothing can race
-        for site in plain_sites:
-            self.plain |= arguments(site)
+        self.plain = reached(plain_sites)  # without a plain access, nothing can race
+        self.read = reached(site for site in plain_sites if site.op.kind == "load")
+        self.written = reached(site for site in sites if site.op.kind != "load")
         self.orders = any(ordering != "relaxed" for ordering in self.orderings.values())
         self.site_bits = (2 * len(sites) + 1).bit_length()
         self.program_shift = self.site_bits + _RELEASE_BITS * self.orders
@@ -129,13 +130,10 @@ class Races:
         scaled = b.mul(self._address(site), where_shadowed(lambda at: b.const(I64, self.shadow.scales[at])))
         cells = b.add(scaled, where_shadowed(lambda at: self.displacement(at, plane)))
         live = pick(site.pointer, lambda at: b.const(I1, self._has_cells(at, plane)))
-        return b.cast("bitcast", cells, pointer_to(self.cell)), b.and_(live, self._mask(site))
+        return b.cast("bitcast", cells, pointer_to(self.cell)), b.and_(live, site.lanes_on(b, self.get))
 
     def _address(self, site: Site) -> Value:
         return self.b.cast("bitcast", self.get(site.pointer), I64)
-
-    def _mask(self, site: Site) -> Value:
-        return self.get(site.mask) if site.mask else self.b.const(I1.shaped(site.shape), 1)
 
     def _load(self, pointers: Value, live: Value) -> Value:
         type = pointers.type.of(pointers.type.pointee)
@@ -150,20 +148,25 @@ class Races:
         programs = b.ashr(stamps, self.protocol.program_shift)
         return b.and_(b.sle(0, stamps), b.ne(programs, b.splat(self.program, stamps.type.shape)))
 
+    def _is_plain(self, stamps: Value) -> Value:
+        """Which are from this launch, and not from an atomic."""
+        b = self.b
+        return b.and_(b.sle(0, stamps), b.eq(b.and_(stamps, 1), 0))
+
     def _stamp(self, site: Site, plane: int, keeps_earlier: bool) -> None:
         b, protocol = self.b, self.protocol
         if found := self._cells(site, plane):
             cells, live = found
             stamp = b.add(b.shl(self.program, protocol.program_shift), 2 * site.number + (site in protocol.orderings))
             if protocol.orders:
-                releases = b.smin(b.load(I64, self._own(1)), (1 << _RELEASE_BITS) - 1)
+                releases = b.smin(b.load(I64, self._own(_RELEASES)), (1 << _RELEASE_BITS) - 1)
                 stamp = b.add(stamp, b.shl(releases, protocol.site_bits))
             stamp, base = b.splat(stamp, site.shape), b.splat(self.base, site.shape)
             if keeps_earlier:
                 earlier = self._stamps(cells, live)
                 is_kept = self._is_foreign(earlier)
                 if plane == WRITERS:  # atomics do not race with each other, so a store must stay in sight
-                    is_kept = b.or_(is_kept, b.and_(b.sle(0, earlier), b.eq(b.and_(earlier, 1), 0)))
+                    is_kept = b.or_(is_kept, self._is_plain(earlier))
                 stamp = b.select(is_kept, earlier, stamp)
             b.emit("store", VOID, (cells, b.add(stamp, base), live))
 
@@ -177,7 +180,7 @@ class Races:
 
         def conflicts(stamps: Value) -> Value:
             foreign = self._is_foreign(stamps)
-            return b.and_(foreign, b.eq(b.and_(stamps, 1), 0)) if site in self.protocol.orderings else foreign
+            return b.and_(foreign, self._is_plain(stamps)) if site in self.protocol.orderings else foreign
 
         def report() -> None:
             stamps = self._stamps(*found)  # again, or the quick path would copy them to outlast the record's stores
@@ -195,9 +198,8 @@ class Races:
         """Which lanes store again what a store of this launch has left."""
         b, writers, bits = self.b, self._cells(site, WRITERS), INTS[8 * site.size]
         assert writers is not None and site.data is not None
-        stamps = self._stamps(*writers)
+        was_stored = self._is_plain(self._stamps(*writers))
         old = self._load(b.cast("bitcast", self.get(site.pointer), pointer_to(bits)), writers[1])
-        was_stored = b.and_(b.sle(0, stamps), b.eq(b.and_(stamps, 1), 0))
         return b.and_(was_stored, b.eq(old, b.cast("bitcast", self.get(site.data), bits)))
 
     # Order
@@ -213,9 +215,10 @@ class Races:
     def _is_ordered(self, stamps: Value, live: Value) -> Value:
         b, protocol = self.b, self.protocol
         programs = b.ashr(stamps, protocol.program_shift)
-        acquired = b.lshr(b.splat(b.load(I64, self._own(0)), stamps.type.shape), b.and_(programs, 63))
+        acquired = b.lshr(b.splat(b.load(I64, self._own(_ACQUIRED)), stamps.type.shape), b.and_(programs, 63))
         releases_then = b.and_(b.lshr(stamps, protocol.site_bits), (1 << _RELEASE_BITS) - 1)
-        return b.and_(b.ne(b.and_(acquired, 1), 0), b.slt(releases_then, self._load(self._slots(programs, 1), live)))
+        releases_now = self._load(self._slots(programs, _RELEASES), live)
+        return b.and_(b.ne(b.and_(acquired, 1), 0), b.slt(releases_then, releases_now))
 
     def _address_sets(self, site: Site) -> Value:
         b = self.b
@@ -223,11 +226,11 @@ class Races:
 
     def _release(self, site: Site) -> None:
         b = self.b
-        b.store(self._own(1), b.add(b.load(I64, self._own(1)), 1))
-        known = b.splat(b.or_(b.load(I64, self._own(0)), b.shl(1, b.and_(self.program, 63))), site.shape)
-        b.emit("atomic", known.type, (self._address_sets(site), known, self._mask(site)), ("or", *_RELAXED))
+        b.store(self._own(_RELEASES), b.add(b.load(I64, self._own(_RELEASES)), 1))
+        known = b.splat(b.or_(b.load(I64, self._own(_ACQUIRED)), b.shl(1, b.and_(self.program, 63))), site.shape)
+        b.emit("atomic", known.type, (self._address_sets(site), known, site.lanes_on(b, self.get)), ("or", *_RELAXED))
 
     def _acquire(self, site: Site) -> None:
         b = self.b
-        heard = fold(b, "or", self._load(self._address_sets(site), self._mask(site)))
-        b.store(self._own(0), b.or_(b.load(I64, self._own(0)), heard))
+        heard = fold(b, "or", self._load(self._address_sets(site), site.lanes_on(b, self.get)))
+        b.store(self._own(_ACQUIRED), b.or_(b.load(I64, self._own(_ACQUIRED)), heard))

@@ -10,7 +10,8 @@ too wide; the lanes are then tested one by one.
 from __future__ import annotations
 
 from kathpy.bir.types import I1, I64
-from kathpy.debug.check.flow import Unwrapped, fold
+from kathpy.debug.check.companions import Unwrapped
+from kathpy.debug.check.lanes import fold
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -54,16 +55,18 @@ class Ranges:
             self._read_mask(mask)
 
     def _read_mask(self, mask: Value) -> None:
+        """Note each comparison with a scalar that must hold for a lane to be on."""
         pending: list[tuple[Value, Path]] = [(mask, ())]
         for _ in range(_DEEPEST):
-            if pending:
-                term, path = pending.pop()
-                if term.kind == "and" or term.kind in _SHAPE_OPS:
-                    pending += [(arg, _through(term, path)) for arg in term.args]
-                elif term.kind in ("slt", "sle") and not term.args[0].type.is_pointer:
-                    for arg, other in zip(term.args, term.args[::-1]):
-                        if other.kind in ("const", "splat"):
-                            self._compared.setdefault((arg, path), []).append(term)
+            if not pending:
+                return
+            term, path = pending.pop()
+            if term.kind == "and" or term.kind in _SHAPE_OPS:
+                pending += [(arg, _through(term, path)) for arg in term.args]
+            elif term.kind in ("slt", "sle") and not term.args[0].type.is_pointer:
+                for arg, other in term.args, term.args[::-1]:
+                    if other.kind in ("const", "splat"):
+                        self._compared.setdefault((arg, path), []).append(term)
 
     def require(self, condition: Value) -> None:
         self.holds = self.b.and_(self.holds, condition)
@@ -112,7 +115,7 @@ class Ranges:
         if type.shape and type.bits > 1:
             if value.kind in (*_SHAPE_OPS, "splat", "hint", "trunc") or value.kind == "bitcast" and type.is_pointer:
                 return self.of(value.args[0], _through(value, path))
-            if found := _RULES.get(value.kind, lambda *_: None)(self, value, path):
+            if value.kind in _RULES and (found := _RULES[value.kind](self, value, path)):
                 return found
         if type.shape and (type.count >= self.lanes or self.unwrapped.varies(value)):
             raise Unbounded

@@ -13,7 +13,7 @@ from __future__ import annotations
 from kathpy.backends.host.launch import QUIET
 from kathpy.bir.rules import is_const
 from kathpy.bir.types import I1, I32, I64, VOID
-from kathpy.debug.check.flow import fold
+from kathpy.debug.check.lanes import fold, lane_numbers
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
     from kathpy.bir.builder import Builder
     from kathpy.bir.ir import Function, Value
-    from kathpy.bir.types import Shape
 
 VERDICT, SITE, PROGRAM, LANE, WARNED, WARNINGS = range(6)
 WARNING_SLOTS, EVIDENCE_TILES = 3, 3
@@ -41,6 +40,10 @@ class Site:
         self.data = None if op.kind == "load" else op.args[2 if op.kind == "cas" else 1]
         self.shape, self.size = self.pointer.type.shape, (self.data or op).type.size
 
+    def lanes_on(self, b: Builder, get: Callable[[Value], Value]) -> Value:
+        """Its mask in the new function, all true if it has none."""
+        return get(self.mask) if self.mask else b.const(I1.shaped(self.shape), 1)
+
 
 def find_sites(function: Function) -> dict[Value, Site]:
     """Numbered from 1."""
@@ -54,15 +57,6 @@ def warning_slot(number: int) -> int:
 
 def evidence_slot(sites: int, tile: int = 0, lanes: int = 0) -> int:
     return warning_slot(sites + 1) + tile * lanes
-
-
-def lane_numbers(b: Builder, shape: Shape) -> Value:
-    """Each lane's position in row-major order."""
-    numbers = b.const(I32.shaped(shape), 0)
-    for axis, length in enumerate(shape):
-        along = b.reshape(b.emit("iota", I32.shaped((length,))), (*[1] * axis, length, *[1] * (len(shape) - axis - 1)))
-        numbers = b.add(b.mul(numbers, length), b.broadcast(along, shape))
-    return numbers
 
 
 class Recorder:

@@ -12,14 +12,13 @@ import os
 import kathpy
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Function, Value
-from kathpy.bir.prune import prune
-from kathpy.bir.rewrite import Rewriter
+from kathpy.bir.rewrite import without
 from kathpy.bir.types import VOID
 from kathpy.frontend.context import current
 from kathpy.frontend.control import Frame
-from kathpy.frontend.evaluate import Unbound
 from kathpy.frontend.merge import tensors_in
 from kathpy.frontend.syntax import dotted_name
+from kathpy.frontend.variables import Unbound
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -51,8 +50,8 @@ class Routine:
         if not isinstance(node, ast.Expr) or not isinstance(node.value, ast.Call):
             return False
         called = node.value.func
-        return (getattr(called, "id", None) or getattr(called, "attr", None)) in _PYTHON_CALLS or (
-            dotted_name(called).partition(".")[0] in self.imported)
+        last_name = getattr(called, "id", None) or getattr(called, "attr", None)
+        return last_name in _PYTHON_CALLS or dotted_name(called).partition(".")[0] in self.imported
 
 
 class Mark:
@@ -88,11 +87,11 @@ class _MarkingFrame(Frame):
         self.script, self.routine = script, routine
 
     def mark(self, kind: str, statement: Any = None) -> None:
-        shown = {name: value for name, value in self.variables.items() if statement and not isinstance(value, Unbound)
-                 and all(x.handle.block is None or x.handle.block.is_open for x in tensors_in(value))}
+        shown = {name: value for name, value in self.variables.items() if statement and _is_in_scope(value)}
         handles = tuple([x.handle for x in tensors_in(tuple(shown.values()))])
         prefix = f"{_PREFIX}{len(self.script.marks)}"
         self.script.marks[prefix] = Mark(kind, self.routine, statement, shown)
+        # Marks do not count towards the frontend's limit on a kernel's ops.
         Builder._append(self.b, self.b.block, "print", VOID, handles, (prefix, False, (False,) * len(handles)))
 
     def body(self, statements: Sequence[Any]) -> Any:
@@ -107,11 +106,11 @@ class _MarkingFrame(Frame):
         return None if node in self.routine.python else super().statement(node)
 
 
+def _is_in_scope(variable: Any) -> bool:
+    if isinstance(variable, Unbound):
+        return False
+    return all(x.handle.block is None or x.handle.block.is_open for x in tensors_in(variable))
+
+
 def without_marks(function: Function) -> Function:
-    return prune(_Unmark(function).run())
-
-
-class _Unmark(Rewriter):
-    def visit(self, op: Value) -> None:
-        if op.kind != "print" or not op.attr[0].startswith(_PREFIX):
-            super().visit(op)
+    return without(function, lambda op: op.kind == "print" and op.attr[0].startswith(_PREFIX))

@@ -9,12 +9,14 @@ the next, and its stack has nothing between a kernel and its helpers.
 from __future__ import annotations
 
 import sys
-from itertools import product, repeat, starmap
+from itertools import repeat, starmap
 
 from kathpy.bir.interpret import Fault, Interpreter
+from kathpy.bir.ir import CONTROL
 from kathpy.debug.step.frames import STEPPER, frame_code
 from kathpy.debug.step.marks import ENTER, LEAVE
 from kathpy.debug.step.tiles import LiveBuild
+from kathpy.frontend.recursion import deep_stack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,9 +40,9 @@ def run_marked(function: Function, script: Script, values: Sequence[Any], grid: 
     """Run every program, axis 0 fastest."""
     interpreter = _PausingInterpreter(script, memory, grid)
     build = interpreter.build = LiveBuild(interpreter, target, options, arguments)
-    with build:
-        for z, y, x in product(*map(range, reversed(interpreter.grid))):
-            interpreter.program = x, y, z
+    with build, deep_stack:
+        for program in interpreter.programs():
+            interpreter.program = program
             build.enter_program()
             interpreter.call(function, values)
 
@@ -61,7 +63,7 @@ class _PausingInterpreter(Interpreter):
     def pausing(self, block: Block, arguments: Sequence[Elements] = ()) -> Pausing:
         self.values.update(zip(block.params, arguments))
         for op in block.ops[:-1]:
-            if op.kind in ("if", "for", "while"):
+            if op.kind in CONTROL:
                 self.values.update(zip(op.results, (yield from self._control(op, *map(self.get, op.args)))))
             elif self.script.mark_of(op):
                 yield op
@@ -107,6 +109,7 @@ class Stepper:
         self._interpreter, self._marks = interpreter, marks
         self._stack: list[_Activation] = []
         self.statement = _NO_STATEMENT
+        # Each item is the tracer, which is switched off as the item is made.
         untraced = zip(iter(sys.gettrace, False), map(sys.settrace, repeat(None)))
         self.exhaust = any  # `eval` gives None
         self.calls = starmap(eval, starmap(self._advance, untraced))

@@ -53,8 +53,9 @@ def _target(arch: str, interpret: bool) -> Target:
 
 
 def _checks(words: frozenset[str]) -> frozenset[str]:
-    for word in sorted(words - {*CHECKS, "storage"} - _ALL):
-        raise UsageError(f"KATHPY_CHECK names {word!r}", hint=f"set it to 1, or to some of {','.join(CHECKS)},storage")
+    if unknown := words - {*CHECKS, "storage"} - _ALL:
+        raise UsageError(f"KATHPY_CHECK names {min(unknown)!r}",
+                         hint=f"set it to 1, or to some of {','.join(CHECKS)},storage")
     if words & _ALL or words == {"storage"}:
         return words | {*CHECKS}
     return words | {"bounds"} if words & {"races", "storage"} else words  # only bytes in bounds have a shadow

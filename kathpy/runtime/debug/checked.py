@@ -11,13 +11,13 @@ import mmap
 from _thread import _local
 from math import gcd
 
-from kathpy import limits
+from kathpy import driver, limits
 from kathpy.backends.host.launch import may_wait
 from kathpy.debug.check import races, record
 from kathpy.debug.check.instrument import ANYWHERE, Survey, instrument
-from kathpy.runtime.debug.extents import merged
 from kathpy.runtime.debug.findings import Findings
 from kathpy.runtime.errors import LaunchError
+from kathpy.runtime.memory import merged
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class _Layout:
                  programs: int) -> None:
         protocol, count = survey.protocol, len(values)
         self.stamps = programs << protocol.program_shift
-        regions = []
+        regions = []  # that may race: their bytes, their arguments, the bytes that share a cell, and whether read
         for span, positions in merged(allowed):
             members = sum(1 << at for at in positions)
             if members & protocol.written and members & protocol.plain:
@@ -77,10 +77,20 @@ class _Layout:
         self.offsets: dict[int, tuple[int, int]] = {}  # from a scaled address to its cells, in a shadow at 0
         for span, positions, grain, has_readers in regions:
             scale = self.cell_bytes // grain
-            first, plane = self.size - span.start * scale, len(span) * scale + 63 & -64
+            first = self.size - span.start * scale
+            plane = len(span) * scale + 63 & -64  # the writers' cells, and then as many for readers
             for at in positions:
                 self.scales[at], self.has_readers[at], self.offsets[at] = scale, has_readers, (first, first + plane)
             self.size += plane * (1 + has_readers)
+
+    def fields(self, allowed: Mapping[int, range | None], shadow: _Pages) -> list[int]:
+        """The values of `instrument.FIELDS`, for each pointer."""
+        values: list[int] = []
+        for at, span in allowed.items():
+            writers, readers = self.offsets.get(at, (0, 0))
+            values += ANYWHERE if span is None else (span.start, span.stop)
+            values += shadow.address + writers, shadow.address + readers
+        return values
 
     def take_shadow(self) -> _Pages:
         pages = _kept.take(self.cell_bytes, self.size)
@@ -102,7 +112,8 @@ class Checked:
         if key not in self.variants:
             shadow = races.Shadow(layout.cell_bytes, layout.scales, layout.has_readers) if key else None
             in_order = shadow is not None and not self.waits
-            self.variants[key] = self.prepare(instrument(self.survey, self.checks, shadow), in_order)
+            with driver.compiling():
+                self.variants[key] = self.prepare(instrument(self.survey, self.checks, shadow), in_order)
         return self.variants[key]
 
     def run(self, grid: Grid, values: Sequence[Any], extents: Mapping[int, Extent]) -> None:
@@ -115,11 +126,7 @@ class Checked:
         orders = _Pages(8 * (races.ADDRESS_SETS + races.PROGRAM_SLOTS * programs)) if has_orders else shadow
         pages = _kept.take("record", self.header + 8 * record.EVIDENCE_TILES * limits.TILE_ELEMENTS)
         ctypes.memset(pages.address, 0, self.header)
-        extras = [pages.address, orders.address, shadow.base]
-        for at, span in allowed.items():
-            writers, readers = layout.offsets.get(at, (0, 0))
-            extras += (*(ANYWHERE if span is None else (span.start, span.stop)),
-                       shadow.address + writers, shadow.address + readers)
+        extras = [pages.address, orders.address, shadow.base, *layout.fields(allowed, shadow)]
         shadow.base += layout.stamps if layout.size else 0
         slots = memoryview(pages.map).cast("q")
         try:

@@ -7,10 +7,11 @@ from ctypes import c_size_t, c_void_p
 
 from kathpy.runtime.cuda.device import Device
 from kathpy.runtime.cuda.library import call
-from kathpy.runtime.debug.extents import Extent, merged
+from kathpy.runtime.debug.extents import Extent
 from kathpy.runtime.effects import written_parameters
 from kathpy.runtime.emulated.storage import invents_addresses
 from kathpy.runtime.errors import LaunchError
+from kathpy.runtime.memory import merged
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

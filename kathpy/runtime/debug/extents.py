@@ -7,7 +7,6 @@ from kathpy.runtime.wrappers import TensorWrapper
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
     from typing import Any
 
 
@@ -38,9 +37,8 @@ def extent_of(array: Any) -> Extent:
         array = array.base
     if is_instance(array, "torch", "Tensor"):  # the usual case, kept quick
         start, item, storage = array.data_ptr(), array.element_size(), array.untyped_storage()
-        view = _bytes(start, array.numel() * item) if array.is_contiguous() else _bytes(
-            *span(start, array.shape, [stride * item for stride in array.stride()], item))
-        return Extent(view, _bytes(storage.data_ptr(), storage.nbytes()))
+        strides = None if array.is_contiguous() else [stride * item for stride in array.stride()]
+        return Extent(_bytes(*span(start, array.shape, strides, item)), _bytes(storage.data_ptr(), storage.nbytes()))
     memory = describe(array)
     if hasattr(array, "data_ptr") and not memory.size:
         return Extent(None, None)
@@ -48,15 +46,3 @@ def extent_of(array: Any) -> Extent:
     if hasattr(array, "strides") and hasattr(array, "itemsize"):
         view = _bytes(*span(memory.address, array.shape, array.strides, array.itemsize))
     return Extent(view, storage, memory.writable)
-
-
-def merged(ranges: Mapping[int, range | None]) -> list[tuple[range, list[int]]]:
-    """Those that overlap as one, with their keys. Empty ones are left out."""
-    groups: list[tuple[range, list[int]]] = []
-    for start, stop, key in sorted([(each.start, each.stop, key) for key, each in ranges.items() if each]):
-        if groups and start < groups[-1][0].stop:
-            last, keys = groups[-1]
-            groups[-1] = range(last.start, max(last.stop, stop)), [*keys, key]
-        else:
-            groups.append((range(start, stop), [key]))
-    return groups

@@ -7,6 +7,7 @@ import resource
 import signal
 import struct
 import subprocess
+import threading
 
 from kathpy import toolchain
 from kathpy.bir.interpret import Fault
@@ -64,10 +65,13 @@ class Qemu(Machine):
         cpu = _VECTOR_CPU.format(vector_bits) if target.vector_bytes else "rv64"
         self._command = [program, "-cpu", cpu, f"/proc/self/fd/{self._server.fileno()}"]
         self._process: subprocess.Popen[bytes] | None = None
+        self._starter: threading.Thread | None = None
         self._mapped: list[tuple[int, int, int]] = []
 
     def call(self, symbol: str, arguments: Sequence[int]) -> int:
-        if self._process is None or self._process.poll() is not None:
+        # QEMU is killed when the thread that started it ends, which must not be in the middle of this call.
+        is_safe = self._starter in (threading.main_thread(), threading.current_thread())
+        if self._process is None or self._process.poll() is not None or not is_safe:
             self._start()
         # Mapping the code afresh also makes QEMU forget what it has translated.
         requests = [_request(_MUNMAP, (address, size)) for address, _, size in self._mapped]
@@ -79,6 +83,7 @@ class Qemu(Machine):
 
     def _start(self) -> None:
         self.stop()
+        self._starter = threading.current_thread()
         pipe, files = subprocess.PIPE, (self.file.fileno(), self._server.fileno())
         self._process = subprocess.Popen(self._command, stdin=pipe, stdout=pipe, stderr=pipe, pass_fds=files)
         resource.prlimit(self._process.pid, resource.RLIMIT_CORE, (0, 0))

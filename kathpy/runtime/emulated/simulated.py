@@ -7,6 +7,7 @@ import importlib
 from kathpy import driver
 from kathpy.bir.interpret import AssertionFailed, Fault, ProcessMemory, run_kernel
 from kathpy.errors import ToolchainError
+from kathpy.frontend.recursion import deep_stack
 from kathpy.runtime.emulated.storage import Region, invents_addresses, regions_of
 from kathpy.runtime.errors import LaunchError
 from kathpy.runtime.executor import Executor
@@ -55,8 +56,10 @@ def _runner(kernel: CompiledKernel, simulation: Simulation) -> Runner:
 
     def run(grid: Grid, values: Sequence[Any], arguments: Sequence[Any]) -> None:
         regions = regions_of(kernel.function, arguments)
+        memory = MappedMemory(regions.values(), are_all=not roams and len(regions) == pointers)
         try:
-            simulation(grid, values, MappedMemory(regions.values(), are_all=not roams and len(regions) == pointers))
+            with deep_stack:
+                simulation(grid, values, memory)
         except Fault as fault:
             raise launch_error(kernel.name, fault) from None
 

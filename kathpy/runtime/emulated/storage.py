@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 
-from kathpy.runtime.memory import describe, protocol_of
+from kathpy.runtime.memory import describe, merged, protocol_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,14 +36,11 @@ def regions_of(function: Function, arguments: Sequence[Any]) -> dict[int, Region
     """The region of each pointer parameter whose array has a known extent, by position."""
     arrays = {position: describe(argument) for position, (param, argument) in enumerate(zip(function.params, arguments))
               if param.type.is_pointer and protocol_of(argument)}
+    storages = {position: range(array.start, array.start + array.size) for position, array in arrays.items()}
     found: dict[int, Region] = {}
-    region = Region(0, 0, False)
-    for position, array in sorted(arrays.items(), key=lambda item: item[1].start):
-        if array.size:
-            if array.start >= region.end:
-                region = Region(array.start, array.start, False)
-            region.end, region.writable = max(region.end, array.start + array.size), region.writable or array.writable
-            found[position] = region
+    for storage, positions in merged(storages):
+        region = Region(storage.start, storage.stop, any(arrays[position].writable for position in positions))
+        found.update(dict.fromkeys(positions, region))
     return found
 
 
