@@ -15,6 +15,7 @@ from kathpy.bir.types import I1, I64, VOID
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from kathpy.backends.cpu.access import Access
     from kathpy.backends.cpu.context import Context
     from kathpy.backends.cpu.plan import Plan
     from kathpy.backends.cpu.views import Index
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 _SMALLEST, _FITS_FIRST_LEVEL = 512, 8192  # bytes in a tile
 _MOST_LINES_AT_ONCE = 16
 _FEW_ROWS = 16
+_SHORT_ROW = 512  # bytes
+_GATHERED_BYTES = 2048  # on their way at once
 _HEAVY = 9  # instructions for each vector
 _REACH = 200  # ops between an access and its host
 
@@ -92,6 +95,18 @@ class Stream:
             start = b.ptradd(start, stride)
 
 
+def fetch_gathered_row(access: Access, row: Index) -> None:
+    """From the copy of one row whose place comes from data, the start of a later one. No hardware can guess it."""
+    context, b, axes = access.context, access.context.b, long_axes(access.shape)
+    if len(axes) > 1 and context.options.enabled("prefetch") and context.plan.leaves(access.pointer):
+        row_bytes, down = access.shape[access.axis] * access.type.size, axes[-2]
+        ahead = min(max(2, _GATHERED_BYTES // row_bytes), _MOST_LINES_AT_ONCE)
+        later = b.smin(b.add(row[down], ahead), b.add(access.extents[down], -1))
+        start = Elements(context).at(access.pointer, replaced(row, down, later))
+        for offset in range(0, min(row_bytes, _GATHERED_BYTES // 2), CACHE_LINE):
+            b.emit("prefetch", VOID, (b.ptradd(start, offset),), 1)
+
+
 def _inputs(value: Value) -> set[Value]:
     """What a pure expression is made from: parameters, program ids, and the results of impure ops."""
     seen, pending, inputs = set(), [value], set()
@@ -157,7 +172,10 @@ class _Scout:
                 return host, Stream(access, None, None)
             return self.heaviest([access], access, self.lightest_host), self.next_tile(access, inputs)
         stream, used = self.next_tile(access, inputs), plan.first_read.get(access, here)
-        later = [op for op in nearby if position[op] >= used]
+        # The reduction that first reads a tile is its host only if the rows are too short for the hardware to follow.
+        row_bytes = access.type.shape[inner_axis(access.type.shape)] * access.type.size
+        ends = plan.order.end if not is_flat and row_bytes <= _SHORT_ROW else {}
+        later = [op for op in nearby if ends.get(op, position[op]) >= used]
         dots = [op for op in later if op.kind == "dot"]
         if dots and len(long_axes(access.type.shape)) == 2:
             return dots[0], stream

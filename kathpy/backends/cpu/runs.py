@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from kathpy.backends.cpu.axes import NO_AXIS, long_axes, replaced
 from kathpy.backends.cpu.linear import FOLD, Box, NotLinear
+from kathpy.backends.cpu.lookahead import fetch_gathered_row
 from kathpy.backends.cpu.nests import for_each
 from kathpy.bir.rules import is_const
 from kathpy.bir.types import I1, I32, I64
@@ -168,6 +169,7 @@ class Runs:
                 box = Box(access.context, access.shape, replaced(row, axis, column), {axis: b.sub(self.length, column)})
                 return [b.add(column, act(box, always)[0])]
 
+            fetch_gathered_row(access, row)
             b.repeat([start], lambda column: b.slt(column, self.length), step)
 
         def by_stacks(corner: Index) -> None:
