@@ -5,23 +5,16 @@ from __future__ import annotations
 from kathpy.backends.amdgpu.compile import compile_unit
 from kathpy.backends.amdgpu.elf import code_object
 from kathpy.backends.gpu.launcher import CACHE_BYTES, Driver, DriverLauncher
-from kathpy.bir.types import I64, PTR
+from kathpy.bir.types import PTR
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from kathpy.backends.host.export import Export
     from kathpy.bir.ir import Function, Value
-    from kathpy.options import Options
-    from kathpy.target import Target
 
 
 class HipLauncher(DriverLauncher):
     libraries = "libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"
     vendor, launch, synchronize = "the HIP runtime", "hipModuleLaunchKernel", "hipStreamSynchronize"
-
-    def __init__(self, host: Target, lowered: dict[Export, list[Function]], target: Target, options: Options) -> None:
-        self.target, self.options = target, options
-        super().__init__(host, lowered)
 
     def image(self, function: Function) -> tuple[bytes, str, int]:
         """The descriptor asks for all the LDS, so the launch asks for none."""
@@ -31,14 +24,8 @@ class HipLauncher(DriverLauncher):
         """A module belongs to one device, so the cache has a function for each."""
         b = driver.b
         slot = b.ptradd(cache, b.mul(b.and_(driver.query("hipGetDevice"), CACHE_BYTES // 8 - 1), 8))
-
-        def load() -> Value:
-            function = driver.query("hipModuleGetFunction", driver.query("hipModuleLoadData", image), name)
-            b.compare_and_swap(slot, b.i64(0), function)
-            return function
-
-        cached = b.emit("load", I64, (slot,), "volatile")
-        return b.either(b.eq(cached, 0), load, lambda: cached)
+        return driver.cached(slot, lambda: driver.query("hipModuleGetFunction",
+                                                        driver.query("hipModuleLoadData", image), name))
 
     def describe_error(self, driver: Driver, status: Value) -> Value:
         return driver.b.call(driver.find("hipGetErrorString"), status, returns=PTR)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from kathpy.backends.gpu.facts import Facts
 from kathpy.backends.gpu.layout import Bits, Layout, bits_between, combinations, log2, register_bits, spread
+from kathpy.bir.queries import mask_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -12,14 +13,8 @@ if TYPE_CHECKING:
     from kathpy.backends.gpu.signs import Signs
     from kathpy.bir.ir import Value
 
-ACCESSES = frozenset(("load", "store", "atomic", "cas"))
 _SECTOR, _LINE = 32, 128  # bytes that memory moves at once, and that the cache looks up at once
 _FEW = 8  # of either, for a warp; fewer cost less than a trip through shared memory
-
-
-def mask_of(op: Value) -> Value | None:
-    position = 1 if op.kind == "load" else 2
-    return op.args[position] if op.kind != "cas" and len(op.args) > position else None
 
 
 class Access:
@@ -61,10 +56,12 @@ class Access:
         return run
 
     def _nearest_first(self) -> Bits:
-        """Index bits by the distance that they move in memory. Unknown ones keep row-major order."""
+        """Index bits by the distance that they move in memory. Then unknown ones, and those that do not move."""
         def distance(bit: int) -> tuple[int, int]:
             guess = self.pointer.guesses[log2(bit)]
-            return (1, bit) if guess is None else (0, abs(guess)) if guess else (2, bit)
+            if guess is None:
+                return 1, bit
+            return (0, abs(guess)) if guess else (2, bit)
         return sorted(bits_between(1, self.count), key=distance)
 
     def vector(self, layout: Layout | None = None) -> Bits:
@@ -87,6 +84,7 @@ class Access:
         return self.size << len(self.vector())
 
     def is_known(self) -> bool:
+        """Whether we can tell along which axis the elements are neighbours."""
         return self.size in self.pointer.guesses
 
     def _pieces(self, layout: Layout, piece: int) -> int:
@@ -94,7 +92,8 @@ class Access:
         vector = self.vector(layout)
         guesses = [self.pointer.guesses[log2(bit)] for bit in layout[:self.lane_bits] if bit]
         far = sum(guess is None or abs(guess) >= piece for guess in guesses)
-        return self.count >> sum(map(bool, layout)) + len(vector) << far
+        instructions = self.count >> sum(map(bool, layout)) + len(vector)
+        return instructions << far
 
     def adopt(self, layout: Layout) -> None:
         """Use `layout`, if that costs less than converting to it. The cache makes up for a scattered load."""

@@ -57,6 +57,7 @@ def _shuffle(threads: Threads, tile: Elements, source: Layout, target: Layout) -
 
 
 def _exchange(threads: Threads, tiles: Sequence[Elements], source: Layout, target: Layout) -> list[Elements]:
+    """Through shared memory. Some bits of a large tile, which the readers hold in registers, number its rounds."""
     b = threads.b
     written = bits_of(union(tiles[0]))
     bits = bits_of(union([*written, *source]))
@@ -69,8 +70,8 @@ def _exchange(threads: Threads, tiles: Sequence[Elements], source: Layout, targe
     buffers = [SharedTile.allocate(threads, element, _arrange(threads, bits, element.size, writers, target))
                for element in elements]
     results: list[Elements] = [{} for _ in tiles]
+    taking_turns = [bit if bit in rounds else 0 for bit in source]
     for turn in combinations(rounds):
-        taking_turns = [bit if bit in rounds else 0 for bit in source]
         has_turn = b.eq(threads.linear(taking_turns), turn & union(source))
         for buffer, tile in zip(buffers, tiles):
             mark(b, buffer.buffer, WRITE)

@@ -7,7 +7,7 @@ that is in the right registers already, such as attention's weights.
 from __future__ import annotations
 
 from kathpy.backends.gpu.barriers import AFTER_READ, BEFORE_READ, WRITE, mark
-from kathpy.backends.gpu.layout import Bits, bits_between, combinations, inverse, log2, register_bits
+from kathpy.backends.gpu.layout import Bits, Layout, bits_between, combinations, inverse, log2, register_bits
 from kathpy.backends.gpu.plan import see_through
 from kathpy.backends.gpu.shared import BANK_ROW, CHUNK, SWIZZLE_PERIOD, SharedTile, panel_width, swizzled
 from kathpy.backends.gpu.threads import lowered
@@ -16,7 +16,7 @@ from kathpy.bir.types import I32, I64, VOID
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Sequence
 
     from kathpy.backends.gpu.lower import Lowering
     from kathpy.backends.gpu.shared import Elements
@@ -65,8 +65,9 @@ class _Operand:
         home, back = lowering.home(source), inverse(images, source.type.count)
         lanes = [back[log2(bit)] for bit in home if bit]
         runs_across = bool(lanes) and lanes[0] in self.across
-        is_depth_major = not runs_across or tiling.instruction is not None and not (
-            self.can_transpose(tiling) and lowering.threads.hardware.load_matrix)
+        reads_either_way = tiling.instruction is None or (self.can_transpose(tiling)
+                                                          and lowering.threads.hardware.load_matrix)
+        is_depth_major = not (runs_across and reads_either_way)
         masks = {images[log2(bit)]: mask for bit, mask in self.masks(is_depth_major).items()}
         here, b.block = b.block, tiles.outermost(source)
         elements = tiles.whole(source, home)
@@ -78,7 +79,7 @@ class _Operand:
         tiles.held(source).copies.append((tile, b.block))
         b.block, self.tile = here, tile.view(images)
 
-    def read(self, layout: tuple[int, ...], registers: Bits, start: int) -> Elements:
+    def read(self, layout: Layout, registers: Bits, start: int) -> Elements:
         return self.tile.read(layout, [bit for bit in registers if bit], start) if self.tile else self.registers
 
     def descriptor(self, warps: Sequence[int]) -> tuple[Value, bool]:
@@ -179,17 +180,17 @@ def _by_warps(lowering: Lowering, op: Value, a: _Operand, b: _Operand, accumulat
     for depth in range(0, tiling.k, instruction.k):
         left = a.read(tiling.a_layout(), a_bits, tiling.a_index(0, 0, depth))
         right = b.read(tiling.b_layout(), b_bits, tiling.b_index(0, depth, 0))
-        lefts = _memoised(lambda start, left=left: _fragment(lowering, left, start, a_offsets))
-        rights = _memoised(lambda start, right=right: _fragment(lowering, right, start, b_offsets))
+        lefts: Elements = {}  # fragments, each packed when a block first needs it
+        rights: Elements = {}
         for at, (batch, row, column) in enumerate(tiling.blocks()):
-            operands = lefts(tiling.a_index(batch, row, depth)), rights(tiling.b_index(batch, depth, column)), sums[at]
+            a_start, b_start = tiling.a_index(batch, row, depth), tiling.b_index(batch, depth, column)
+            if a_start not in lefts:
+                lefts[a_start] = _fragment(lowering, left, a_start, a_offsets)
+            if b_start not in rights:
+                rights[b_start] = _fragment(lowering, right, b_start, b_offsets)
+            operands = lefts[a_start], rights[b_start], sums[at]
             sums[at] = lowering.b.emit("mma", sums[at].type, operands, instruction.name)
     return _scattered(lowering, tiling, sums)
-
-
-def _memoised(make: Callable[..., Value]) -> Callable[[int], Value]:
-    made: dict[int, Value] = {}
-    return lambda key: made.get(key) or made.setdefault(key, make(key))
 
 
 def _by_groups(lowering: Lowering, op: Value, a: _Operand, b: _Operand, accumulator: Elements) -> Elements:
@@ -228,7 +229,7 @@ def _by_fma(lowering: Lowering, op: Value, a: _Operand, b: _Operand, accumulator
     unrolled = min(tiling.k, max(_MOST_UNROLLED_FMAS // len(accumulator), 4))
     steps = [tiling.c_step(offset) for offset in accumulator]
 
-    def widened(operand: _Operand, layout: tuple[int, ...], trip: Value) -> Elements:
+    def widened(operand: _Operand, layout: Layout, trip: Value) -> Elements:
         assert operand.tile is not None
         looped = operand.depth[log2(unrolled):]
         registers = [bit for bit in register_bits(layout, operand.value.type.count) if bit not in looped]

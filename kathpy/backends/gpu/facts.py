@@ -13,9 +13,10 @@ Everything here is proved, or is the user's hint. `signs` adds what can only be 
 
 from __future__ import annotations
 
-from kathpy.backends.gpu.layout import VIEWS, axis_bits, bits_between, log2, source_bits
+from kathpy.backends.gpu.layout import axis_bits, bits_between, log2, source_bits
 from kathpy.bir.numbers import wrap
 from kathpy.bir.ops import OPS
+from kathpy.bir.queries import VIEWS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ class Facts:
     def confined(self, limit: int, beside: Facts | None = None) -> list[int | None]:
         """The steps that stay between two neighbouring multiples of `limit`, and leave `beside` unchanged."""
         steps = [step if beside is None or beside.steps[i] == 0 else None for i, step in enumerate(self.steps)]
-        window = limit
+        window = limit  # shrinks until the steps below it start from a multiple of it, and together stay within it
         while True:
             steps = [step if step is not None and 0 <= step < window else None for step in steps]
             aligned = self.divisor_with(steps)
@@ -75,6 +76,7 @@ def _constant_where_all_are(columns: Sequence[Steps]) -> list[int | None]:
 
 
 def _opaque(op: Value, *operands: Facts) -> Facts:
+    """Of any elementwise op: it stays the same wherever all its operands do."""
     return Facts(_constant_where_all_are([x.steps for x in operands]), 1,
                  _constant_where_all_are([x.guesses for x in operands]))
 
@@ -172,10 +174,12 @@ def _hinted(op: Value, x: Facts) -> Facts:
     promise, numbers = op.attr
     if promise == "multiple_of":
         return Facts(x.steps, max([x.divisor, *map(_lowest_bit, numbers)]), x.guesses)
-    unit = 0 if promise == "max_constancy" else op.type.pointee.size if op.type.is_pointer else 1
+    size = op.type.pointee.size if op.type.is_pointer else 1
+    unit = 0 if promise == "max_constancy" else size
     steps, guesses = list(x.steps), list(x.guesses)
     for axis, length in enumerate(numbers[:len(op.type.shape)]):
-        for power, bit in enumerate(axis_bits(op.type.shape, axis)[:min(log2(_lowest_bit(length)), _LONGEST_PROMISE)]):
+        believed = min(log2(_lowest_bit(length)), _LONGEST_PROMISE)
+        for power, bit in enumerate(axis_bits(op.type.shape, axis)[:believed]):
             if steps[log2(bit)] is None:
                 steps[log2(bit)] = guesses[log2(bit)] = unit << power
     facts = Facts(steps, x.divisor, guesses)
@@ -198,6 +202,7 @@ def _largest_of_division(op: Value, dividend: int | None) -> int | None:
 
 
 def _largest(op: Value, operands: list[Facts]) -> int | None:
+    """None if the op may overflow, or be negative."""
     kind, limit = op.kind, (1 << op.type.bits - 1) - 1
     known = [x.largest for x in operands if x.largest is not None]
     are_all_known = len(known) == len(operands)
@@ -302,7 +307,7 @@ class Analysis:
             if start.largest is not None and step.largest is not None:
                 counter.largest = stop.largest
         indices = [index for index, result in enumerate(loop.results) if not result.type.is_float]
-        carried = [self[loop.args[index - count]] for index in indices]
+        carried = [self[loop.initial[index]] for index in indices]
         while True:
             for block in loop.blocks:
                 self.known.update(zip([block.params[index - count] for index in indices], carried))

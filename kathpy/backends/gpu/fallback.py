@@ -10,11 +10,11 @@ An address or a mask that comes from memory is in registers too. Then all the el
 
 from __future__ import annotations
 
-from kathpy.backends.gpu.access import mask_of
 from kathpy.backends.gpu.layout import combinations, log2, register_bits
 from kathpy.backends.gpu.signs import is_recipe
 from kathpy.backends.gpu.threads import Threads, lowered
 from kathpy.backends.gpu.tiles import Tiles
+from kathpy.bir.queries import mask_of
 from kathpy.bir.types import I32
 
 TYPE_CHECKING = False

@@ -38,7 +38,7 @@ def _flipped_bits(op: Value) -> int | None:
 
 
 def lower_gather(lowering: Lowering, op: Value) -> None:
-    """The exception is a flip or a step of a sort within one warp, which is at most a shuffle."""
+    """A flip or a step of a sort within one warp needs no memory, and is at most a shuffle."""
     threads, flipped, layout = lowering.threads, _flipped_bits(op), lowering.home(op.args[0])
     if flipped is None or flipped & union(layout[threads.lane_bits:]):
         return _gather_through_memory(lowering, op)

@@ -7,7 +7,7 @@ Every step here is exact in wrapping arithmetic. Each function returns None wher
 
 from __future__ import annotations
 
-from kathpy.backends.gpu.layout import VIEWS
+from kathpy.bir.queries import VIEWS
 from kathpy.bir.rules import is_const
 from kathpy.bir.types import I1, I32, I64, Type
 
@@ -32,6 +32,7 @@ def _split(registers: Registers) -> list[tuple[Value, int]] | None:
 
 
 def _extended(b: Builder, op: Value, xs: Registers) -> list[Value] | None:
+    """Only of an `iota`, whose sums cannot wrap."""
     source = op.args[0]
     while source.kind in VIEWS:
         source = source.args[0]
@@ -121,7 +122,10 @@ def conjoin(b: Builder, flags: Registers, shared: Value) -> list[Value]:
 
 
 def _conjunction(b: Builder, op: Value, xs: Registers, ys: Registers) -> list[Value] | None:
-    return conjoin(b, xs, ys[0]) if len(set(ys)) == 1 else conjoin(b, ys, xs[0]) if len(set(xs)) == 1 else None
+    for flags, others in (xs, ys), (ys, xs):
+        if len(set(others)) == 1:
+            return conjoin(b, flags, others[0])
+    return None
 
 
 # By the op and the element of its operands.

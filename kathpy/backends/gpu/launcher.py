@@ -14,10 +14,11 @@ from kathpy.bir.types import I1, I8, I32, I64, PTR
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from kathpy.backends.host.export import Export
     from kathpy.bir.ir import Function, Value
+    from kathpy.options import Options
     from kathpy.target import Target
 
 CACHE_BYTES = 512  # zeroed, for each image
@@ -62,6 +63,18 @@ class Driver:
         self.call(name, answer, *arguments)
         return self.b.load(I64, answer)
 
+    def cached(self, slot: Value, find: Callable[[], Value]) -> Value:
+        """The handle in `slot`, which `find` gives while that is 0. Threads that race each use their own, once."""
+        b = self.b
+
+        def fill() -> Value:
+            handle = find()
+            b.compare_and_swap(slot, b.i64(0), handle)
+            return handle
+
+        known = b.emit("load", I64, (slot,), "volatile")
+        return b.either(b.eq(known, 0), fill, lambda: known)
+
 
 class DriverLauncher(Launcher):
     """`lowered` holds each kernel's per-thread functions, one for each variant."""
@@ -71,8 +84,8 @@ class DriverLauncher(Launcher):
     launch: str  # a function with the parameters of `cuLaunchKernel`
     synchronize: str  # a function that waits for the stream that it is given
 
-    def __init__(self, host: Target, lowered: dict[Export, list[Function]]) -> None:
-        self.host, self.lowered = host, lowered
+    def __init__(self, host: Target, lowered: dict[Export, list[Function]], target: Target, options: Options) -> None:
+        self.host, self.lowered, self.target, self.options = host, lowered, target, options
         self._images = {function: self.image(function) for each in lowered.values() for function in each}
 
     def image(self, function: Function) -> tuple[bytes, str, int]:

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
 Layout = tuple[int, ...]
 Bits = list[int]  # each a power of two, or 0 for "none"
 
-VIEWS = frozenset(("reshape", "trans", "broadcast", "split"))  # each element is one element of the operand
-
 
 def log2(power: int) -> int:
     return power.bit_length() - 1

@@ -1,17 +1,18 @@
 """Tile BIR to the function that each thread of a program runs.
 
 `plan` chooses the layouts. This walk then visits the ops in order: it computes scalars and anchored
-tiles where they stand, and leaves other tiles until someone asks `tiles` for them. Last, `barriers`
-places the shared buffers and the barriers. Registers cannot be indexed, so the code grows with the
+tiles where they stand, and leaves other tiles until someone asks `tiles` for them. Last, `buffers` and
+`barriers` arrange the shared memory. Registers cannot be indexed, so the code grows with the
 number of elements that a thread holds.
 """
 
 from __future__ import annotations
 
-from kathpy.backends.gpu import dot, gather, memory, reduce, report
-from kathpy.backends.gpu.barriers import place_barriers, place_buffers
+from kathpy.backends.gpu import dot, gather, inline_assembly, memory, reduce, report, scan
+from kathpy.backends.gpu.barriers import place_barriers
+from kathpy.backends.gpu.buffers import place_buffers, too_much_shared_memory
 from kathpy.backends.gpu.elementwise import elementwise
-from kathpy.backends.gpu.layout import VIEWS, Layout, apply, inverse, log2, mapped, source_bits
+from kathpy.backends.gpu.layout import Layout, apply, inverse, log2, mapped, source_bits
 from kathpy.backends.gpu.pipeline import Pipeline
 from kathpy.backends.gpu.plan import Plan, see_through
 from kathpy.backends.gpu.prepare import prepare
@@ -20,6 +21,7 @@ from kathpy.backends.gpu.tiles import Tiles, all_offsets
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Block, Function, Parameter, Value
 from kathpy.bir.ops import OPS
+from kathpy.bir.queries import VIEWS
 from kathpy.errors import CompileError, ResourceError
 
 TYPE_CHECKING = False
@@ -47,25 +49,33 @@ def lower(function: Function, hardware: Hardware, options: Options) -> Function:
         if value.type.count > _MOST_ELEMENTS * threads:
             raise ResourceError(value.loc, f"out of resource: registers, for {value.type.count // threads} elements "
                                 "in each thread", hint="use smaller blocks or more warps")
-    most_stages = hardware.shared_bytes
-    while True:
-        lowering = Lowering(function, plan, options, most_stages)
-        needed = place_buffers(lowering.run())
-        if needed <= hardware.shared_bytes:
-            break
-        # A pipeline gives up a stage to make room for our own buffers, but not to hide a request that is too large.
-        most_stages = max((pipeline.stages for pipeline in lowering.pipelines if pipeline.rings), default=1) - 1
-        if not most_stages or any(each.bytes_asked_for() > hardware.shared_bytes for each in lowering.pipelines):
-            raise ResourceError(function.loc, f"out of resource: shared memory, {needed} bytes needed but the limit "
-                                f"is {hardware.shared_bytes}", hint="reduce the block sizes or num_stages")
+    lowering, needed = _lower_to_fit(function, plan, options)
     place_barriers(lowering.new)
     lowering.new.attrs.update(threads=threads, shared_bytes=needed, notes=tuple(sorted(lowering.notes)),
                               parameter_types=tuple(param.type.name for param in lowering.new.params))
     return lowering.new
 
 
+def _lower_to_fit(function: Function, plan: Plan, options: Options) -> tuple[Lowering, int]:
+    """The finished walk, and its bytes of shared memory.
+
+    A pipeline gives up a stage to make room for our own buffers, but not to hide a request that is too large.
+    """
+    limit, most_stages = plan.hardware.shared_bytes, None
+    while True:
+        lowering = Lowering(function, plan, options, most_stages)
+        needed = place_buffers(lowering.run())
+        if needed <= limit:
+            return lowering, needed
+        most_stages = max((pipeline.stages for pipeline in lowering.pipelines if pipeline.rings), default=1) - 1
+        if not most_stages or any(pipeline.bytes_asked_for() > limit for pipeline in lowering.pipelines):
+            raise too_much_shared_memory(function, needed, limit)
+
+
 class Lowering:
-    def __init__(self, old: Function, plan: Plan, options: Options, most_stages: int) -> None:
+    """One walk over a kernel. The modules that lower single ops work through it."""
+
+    def __init__(self, old: Function, plan: Plan, options: Options, most_stages: int | None) -> None:
         self.old, self.plan, self.options, self.most_stages = old, plan, options, most_stages
         self.new = Function(old.name, [Parameter(x.name, "", x.divisor) for x in old.parameters],
                             [lowered(param.type) for param in old.params], old.attrs, old.loc)
@@ -134,6 +144,7 @@ class Lowering:
         return [[offset] for offset in all_offsets(layout, result.type.count)]
 
     def flatten(self, values: Sequence[Value], results: Sequence[Value]) -> list[Value]:
+        """The registers that carry `values` to these results."""
         flat = []
         for value, result in zip(values, results):
             elements = self.tiles.whole(value, self.plan.layout(result))
@@ -141,6 +152,7 @@ class Lowering:
         return flat
 
     def bind(self, values: Sequence[Value], flat: Sequence[Value], results: Sequence[Value]) -> None:
+        """The reverse of `flatten`: from now on, `values` are in these registers."""
         carried = iter(flat)
         for value, result in zip(values, results):
             self.tiles.hold(value, self.plan.layout(result), {
@@ -170,7 +182,7 @@ class Lowering:
         body, (start, stop, step) = op.blocks[0], map(self.tiles.scalar, op.args[:3])
         pipeline = None if self.is_combining else Pipeline.of(self, op)
         early = pipeline.start() if pipeline else []
-        initial = self.flatten(op.args[3:], op.results)
+        initial = self.flatten(op.initial, op.results)
 
         def trip(counter: Value, *carried: Value) -> list[Value]:
             self.tiles.scalars[body.params[0]] = counter
@@ -192,7 +204,7 @@ class Lowering:
 _LOWERINGS: dict[str, Callable[[Lowering, Value], None]] = {
     "if": Lowering.lower_if, "for": Lowering.lower_for, "while": Lowering.lower_while,
     "load": memory.lower_load, "store": memory.lower_store, "atomic": memory.lower_atomic, "cas": memory.lower_atomic,
-    "reduce": reduce.lower_reduce, "scan": reduce.lower_scan, "gather": gather.lower_gather,
+    "reduce": reduce.lower_reduce, "scan": scan.lower_scan, "gather": gather.lower_gather,
     "histogram": gather.lower_histogram, "dot": dot.lower_dot,
-    "print": report.lower_print, "assert": report.lower_assert, "asm": report.lower_asm,
+    "print": report.lower_print, "assert": report.lower_assert, "asm": inline_assembly.lower_asm,
 }

@@ -6,7 +6,7 @@ again by `fallback`.
 
 from __future__ import annotations
 
-from kathpy.backends.gpu.access import Access, mask_of
+from kathpy.backends.gpu.access import Access
 from kathpy.backends.gpu.barriers import AFTER_WRITE, BEFORE_ANY, READ, WRITE, Region, mark
 from kathpy.backends.gpu.convert import from_owners
 from kathpy.backends.gpu.fallback import one_at_a_time
@@ -14,6 +14,7 @@ from kathpy.backends.gpu.indices import conjoin
 from kathpy.backends.gpu.layout import bits_of, log2, union
 from kathpy.backends.gpu.shared import SharedTile
 from kathpy.backends.gpu.threads import lowered, words_for
+from kathpy.bir.queries import mask_of
 from kathpy.bir.types import INTS, VOID
 
 TYPE_CHECKING = False

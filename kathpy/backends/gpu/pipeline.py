@@ -1,6 +1,6 @@
 """Start the loads that feed a loop's dots some trips before they are needed.
 
-The addresses and masks of those loads are computed a second time, for a later trip, and masked off
+`lookahead` computes the addresses and masks of those loads a second time, for a later trip, masked off
 past the loop's end. Where the hardware can, the data goes straight into a ring of shared buffers,
 `stages - 1` trips ahead; otherwise it waits in registers, one trip ahead.
 
@@ -9,120 +9,32 @@ past the loop's end. Where the hardware can, the data goes straight into a ring 
 
 A loop that only reads, by many narrow loads, waits for them in registers too: otherwise the driver's
 compiler saves registers by having them wait for each other.
-
-Only innermost `for` loops are pipelined, and only loads through a parameter that the loop does not write to.
 """
 
 from __future__ import annotations
 
-from kathpy.backends.gpu.access import ACCESSES, Access
-from kathpy.backends.gpu.barriers import AFTER_READ, AFTER_WRITE, BEFORE_ANY, BEFORE_WRITE, Buffer, mark
+from kathpy.backends.gpu.barriers import AFTER_READ, AFTER_WRITE, BEFORE_ANY, BEFORE_WRITE, mark
 from kathpy.backends.gpu.dot import can_read
 from kathpy.backends.gpu.layout import axis_bits, bits_between
+from kathpy.backends.gpu.lookahead import Lookahead, can_start_early, feeds_dots
 from kathpy.backends.gpu.memory import finish_copy, finish_load, start_copy, start_load
 from kathpy.backends.gpu.plan import see_through
 from kathpy.backends.gpu.shared import SWIZZLE_PERIOD, SharedTile, swizzled
 from kathpy.backends.gpu.threads import lowered
 from kathpy.bir.numbers import to_bits
-from kathpy.bir.ops import OPS, PURE
-from kathpy.bir.types import I32, I64, VOID
+from kathpy.bir.types import I32, VOID
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Sequence
+    from collections.abc import Sequence
 
+    from kathpy.backends.gpu.buffers import Buffer
     from kathpy.backends.gpu.lower import Lowering
-    from kathpy.bir.builder import Builder
     from kathpy.bir.ir import Value
 
 _MOST_WAITING_WORDS = 64  # in the registers of one thread
 _NARROWEST_COPY = 4  # bytes
-_MANY_LOADS = 8
-
-
-def _sources(loop: Value, values: Iterable[Value], passes: Callable[[Value], bool]) -> set[Value]:
-    """The values of the loop's body that these are computed from, going only through those that `passes`."""
-    body, found, pending = loop.blocks[0], set(), list(values)
-    while pending:
-        value = pending.pop()
-        if value.block is body and value not in found:
-            found.add(value)
-            if passes(value):
-                is_carried = value.kind == "param" and value is not body.params[0]
-                pending += [body.yielded[body.params.index(value) - 1]] if is_carried else value.args
-    return found
-
-
-def _trip_exists(b: Builder, counter: Value, stop: Value, step: Value, trips: int) -> Value:
-    """Whether the loop goes on for so many more trips. The bound moves, so each trip pays for one comparison."""
-    counts_down, largest = step.kind == "const" and step.attr < 0, (1 << counter.type.bits - 1) - 1
-    distance = b.mul(b.resize(step if counts_down else b.smax(step, 0), I64), trips)
-    bound = b.sub(b.resize(stop, I64), distance)
-    if counts_down:
-        return b.slt(b.resize(b.smin(bound, largest), counter.type), counter)
-    return b.slt(counter, b.resize(b.smax(bound, -largest - 1), counter.type))
-
-
-class _Lookahead:
-    """Runs the part of the body that some loads depend on, for a later trip. Its carried values are its `state`."""
-
-    def __init__(self, lowering: Lowering, loop: Value, loads: list[Value]) -> None:
-        self.lowering, self.loop, self.loads = lowering, loop, loads
-        self.body = body = loop.blocks[0]
-        self.needed = _sources(loop, [arg for load in loads for arg in load.args], lambda value: True)
-        self.carried = [index for index, param in enumerate(body.params[1:]) if param in self.needed]
-        self.targets = [loop.results[index] for index in self.carried]
-        self.state = lowering.flatten([loop.args[3 + index] for index in self.carried], self.targets)
-
-    def run(self, counter: Value, trips: int, issue: Callable[[Access, Value], object]) -> None:
-        """Call `issue(access, whether that trip exists)` for the trip that is `trips` after `counter`'s."""
-        lowering, b, tiles, body = self.lowering, self.lowering.b, self.lowering.tiles, self.body
-        accesses = lowering.plan.accesses
-        stop, step = (tiles.scalar(bound) for bound in self.loop.args[1:3])
-        exists = _trip_exists(b, counter, stop, step, trips)
-        forgotten, own_block, loc = tiles.forget(self.needed), tiles.blocks.get(body, b.block), b.loc
-        tiles.blocks[body] = b.block
-        tiles.scalars[body.params[0]] = b.add(counter, b.mul(step, trips))
-        lowering.bind([body.params[1 + index] for index in self.carried], self.state, self.targets)
-        for op in body.ops:
-            b.loc = op.loc
-            if op in self.loads:
-                issue(accesses[op], exists)
-            elif op in self.needed and op.kind == "load":
-                finish_load(lowering, accesses[op], exists, start_load(lowering, accesses[op], exists))
-            elif op in self.needed:
-                lowering.visit(op)
-        self.state = lowering.flatten([body.yielded[index] for index in self.carried], self.targets)
-        tiles.forget([*self.needed, body.params[0]])
-        tiles.recall(forgotten)
-        tiles.scalars[body.params[0]], tiles.blocks[body], b.loc = counter, own_block, loc
-
-
-def _feeds_dots(loop: Value) -> set[Value]:
-    operands = [arg for op in loop.blocks[0].ops if op.kind == "dot" for arg in op.args[:2]]
-    return _sources(loop, operands, lambda value: value.kind not in ("load", "param"))
-
-
-def _candidates(lowering: Lowering, loop: Value, wanted: set[Value]) -> list[Value]:
-    """Those of the wanted loads that can start early."""
-    body, accesses = loop.blocks[0], lowering.plan.accesses
-    everything = list(body.walk())
-    if any(op.kind in ("for", "while", "barrier") or op.kind == "asm" and not op.attr[2] for op in everything):
-        return []
-    written = {accesses[op].pointer.root for op in everything if op.kind in ACCESSES and op.kind != "load"}
-    if None in written or any(op.kind in ("atomic", "cas") and not op.type.shape for op in everything):
-        return []
-
-    def can_run_early(value: Value) -> bool:
-        if value.kind == "load":
-            root = accesses[value].pointer.root
-            return value.attr is None and not (written and (root is None or root in written))
-        return value.kind == "param" or value.kind not in ("result", "dot") and OPS[value.kind].effect == PURE
-
-    loads = [op for op in body.ops if op.kind == "load" and op.type.shape and op in wanted
-             and all(map(can_run_early, _sources(loop, [op], can_run_early)))]
-    addressing = _sources(loop, [arg for load in loads for arg in load.args], lambda value: True)
-    return [load for load in loads if load not in addressing]
+_MANY_LOADS = 8  # elements of one load in one thread
 
 
 class Pipeline:
@@ -139,22 +51,24 @@ class Pipeline:
             size = len(access.firsts()) * max(access.vector_bytes() // 4, 1)
             if load not in self.rings and size <= room:
                 self.words[load], room = [], room - size
-        self.copier = _Lookahead(lowering, loop, list(self.rings))
-        self.fetcher = _Lookahead(lowering, loop, list(self.words))
+        self.copier = Lookahead(lowering, loop, list(self.rings))
+        self.fetcher = Lookahead(lowering, loop, list(self.words))
         self.dots = [op for op in loop.blocks[0].ops if op.kind == "dot"]
+        # The dots that are left running from one trip into the next.
         self.unfinished = self.dots if self.rings and all(map(self._only_accumulates, self.dots)) else []
         self.counter = self.slot = self.b.const(I32, 0)
 
     @staticmethod
     def of(lowering: Lowering, loop: Value) -> Pipeline | None:
-        stages = min(loop.attr or lowering.options.num_stages, lowering.most_stages)
+        stages = loop.attr or lowering.options.num_stages
+        stages = min(stages, lowering.most_stages or stages)
         ops, accesses = loop.blocks[0].ops, lowering.plan.accesses
-        wanted = set(ops) if loop.attr else _feeds_dots(loop)
+        wanted = set(ops) if loop.attr else feeds_dots(loop)
         uses_rings = bool(wanted)
         if not wanted and all(op.kind == "load" for op in ops if op in accesses):
             wanted = {op for op in ops if op in accesses and accesses[op].vector_bytes() <= _NARROWEST_COPY
                       and op.type.count >= _MANY_LOADS * lowering.threads.count}
-        loads = _candidates(lowering, loop, wanted) if stages > 1 and wanted else []
+        loads = can_start_early(lowering, loop, wanted) if stages > 1 and wanted else []
         return Pipeline(lowering, loop, stages, loads, uses_rings) if loads else None
 
     def _can_copy(self, load: Value) -> bool:
@@ -237,7 +151,8 @@ class Pipeline:
         lowering, access = self.lowering, self.lowering.plan.accesses[load]
         if load in self.rings:
             finish_copy(lowering, access, self.rings[load].slot(self.slot))
-            how = f"copied into shared memory {'one trip' if self.stages == 2 else f'{self.stages - 1} trips'} ahead"
+            lead = "one trip" if self.stages == 2 else f"{self.stages - 1} trips"
+            how = f"copied into shared memory {lead} ahead"
         else:
             finish_load(lowering, access, lowering.threads.true, self.arrived[load])
             how = "loaded into registers one trip ahead"
@@ -252,7 +167,8 @@ class Pipeline:
 
         Fewer registers are in use by the last dot, but with only one trip's lead that would be too late.
         """
-        if not self.dots or dot is not self.dots[-1 if self.unfinished or self.stages > 2 and not self.words else 0]:
+        can_wait = self.unfinished or self.stages > 2 and not self.words
+        if not self.dots or dot is not self.dots[-1 if can_wait else 0]:
             return
         if self.unfinished:
             self.b.emit_many("finish_mma", [], [], len(self.dots))

@@ -11,9 +11,8 @@ layout that asks for them, so no layout spreads from one of their users to anoth
 
 from __future__ import annotations
 
-from kathpy.backends.gpu.access import ACCESSES, Access, mask_of
+from kathpy.backends.gpu.access import Access
 from kathpy.backends.gpu.layout import (
-    VIEWS,
     Bits,
     Layout,
     axis_bits,
@@ -29,6 +28,7 @@ from kathpy.backends.gpu.signs import Signs
 from kathpy.backends.gpu.tiling import Tiling
 from kathpy.bir.ir import count_uses
 from kathpy.bir.ops import OPS
+from kathpy.bir.queries import ACCESSES, VIEWS, mask_of
 from kathpy.bir.types import F32
 
 TYPE_CHECKING = False
@@ -37,6 +37,8 @@ if TYPE_CHECKING:
 
     from kathpy.backends.gpu.hardware import Hardware
     from kathpy.bir.ir import Block, Function, Value
+
+_WALK_OPERANDS = ACCESSES | {"reduce", "scan", "asm", "assert"}
 
 
 def see_through(value: Value) -> tuple[Value, Bits]:
@@ -61,9 +63,9 @@ class Plan:
         self.tilings: dict[Value, Tiling] = {}
         self.uses = count_uses(function)
         self._counts: dict[Value, int] = {}  # of every node that needs a layout
-        self._edges: dict[Value, list[tuple[Value, Bits | None]]] = {}
-        self._dots_behind: dict[Value, frozenset[Value]] = {}
-        self._chained: set[Value] = set()
+        self._edges: dict[Value, list[tuple[Value, Bits | None]]] = {}  # where a layout floods, and how it maps
+        self._dots_behind: dict[Value, frozenset[Value]] = {}  # the last dots that each tile comes from
+        self._chained: set[Value] = set()  # dots whose result is another's `a`, and those others
         self._connect(function.body)
         self._choose()
 
@@ -181,18 +183,9 @@ class Plan:
             self._chained |= {dot, *earlier}
 
     def _connect_control(self, op: Value) -> None:
-        count = len(op.results)
         for block in op.blocks:
             self._anchor(block.params)
             self._connect(block)
-        if not count:
-            return
-        if op.kind == "if":
-            sources = [block.yielded for block in op.blocks]
-        else:
-            sources = [op.args[-count:], op.blocks[-1].yielded, *[tuple(block.params[-count:]) for block in op.blocks]]
-        for result, flowing in zip(op.results, zip(*sources)):
-            self._link(result, flowing)
-
-
-_WALK_OPERANDS = ACCESSES | {"reduce", "scan", "asm", "assert"}
+        for index, result in enumerate(op.results):
+            params = [block.params[index - len(op.results)] for block in op.blocks if op.kind != "if"]
+            self._link(result, [*op.flows_into(index), *params])

@@ -8,16 +8,15 @@
 
 from __future__ import annotations
 
-from kathpy.backends.gpu.access import ACCESSES
 from kathpy.backends.gpu.tiling import find_instruction
 from kathpy.bir.fuse import fuse_sums
 from kathpy.bir.prune import prune
+from kathpy.bir.queries import ACCESSES
 from kathpy.bir.rewrite import Rewriter
 from kathpy.bir.types import F16, F32, I32
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-
     from kathpy.backends.gpu.hardware import Hardware
     from kathpy.bir.ir import Function, Value
     from kathpy.options import Options
@@ -41,7 +40,7 @@ class _Prepare(Rewriter):
 
     def visit(self, op: Value) -> None:
         if op.kind == "for" and (trips := self.trips_to_unroll(op)):
-            carried = [self.get(arg) for arg in op.args[3:]]
+            carried = [self.get(arg) for arg in op.initial]
             for trip in trips:
                 carried = self.inline(op.blocks[0], [self.b.const(op.args[0].type, trip), *carried])
             self.values.update(zip(op.results, carried))
@@ -51,6 +50,7 @@ class _Prepare(Rewriter):
             super().visit(op)
 
     def trips_to_unroll(self, loop: Value) -> range:
+        """Empty unless the loop is short, and only shuffles small tiles."""
         bounds, inside = [self.get(arg) for arg in loop.args[:3]], list(loop.blocks[0].walk())
         if (any(bound.kind != "const" for bound in bounds) or not bounds[2].attr
                 or any(op.kind in ACCESSES or op.kind in ("dot", "reduce", "scan") for op in inside)

@@ -1,12 +1,10 @@
-"""Printing, device asserts and inline assembly: each thread deals with the elements that it holds."""
+"""Printing and device asserts: each thread deals with the elements that it holds."""
 
 from __future__ import annotations
 
 from kathpy.backends.gpu.layout import axis_bits, log2
-from kathpy.backends.gpu.threads import lowered, words_for
 from kathpy.backends.host.report import emit_print
 from kathpy.bir.types import I32, PTR, VOID
-from kathpy.errors import CompileError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,33 +40,3 @@ def lower_assert(lowering: Lowering, op: Value) -> None:
     for flag in lowering.tiles.whole(op.args[0], layout).values():
         holds = b.and_(holds, flag)
     b.emit("fail", VOID, (b.and_(b.not_(holds), lowering.speaks_for(layout)),), op.attr)
-
-
-def lower_asm(lowering: Lowering, op: Value) -> None:
-    """As in Triton, each use takes `pack` elements of every operand, and narrow ones share 32-bit registers."""
-    b, threads, tiles = lowering.b, lowering.threads, lowering.tiles
-    _text, constraints, _is_pure, pack = op.attr
-    layout = lowering.plan.layout(op)
-    inputs = [tiles.whole(arg, layout) for arg in op.args]
-    offsets = list(inputs[0]) if inputs else [0]
-    elements = [lowered(result.type) for result in op.results]
-    outputs: list[dict[int, Value]] = [{} for _ in elements]
-    types = [words_for(element, pack) for element in elements]
-    for start in range(0, len(offsets), pack):
-        group = (offsets[start:start + pack] * pack)[:pack]
-        operands = [word for tile in inputs for word in threads.parts(threads.pack([tile[at] for at in group]))]
-        results = [type.element for type in types for _ in range(type.count)]
-        named = [name for name in constraints.replace(" ", "").split(",") if name and not name.startswith("~")]
-        if len(named) != len(results) + len(operands):
-            raise CompileError(op.loc, f"the assembly has {len(named)} constraints, but its results take "
-                               f"{len(results)} registers and its operands {len(operands)}",
-                               hint="give one constraint for each register; narrow elements are packed into 32 bits")
-        words = iter(b.emit_many("asm", results, operands, op.attr))
-        for output, element, type in zip(outputs, elements, types):
-            vector = threads.vector([next(words) for _ in range(type.count)])
-            if element.size * pack < 4:  # the assembly may leave anything in the rest of the word
-                vector = b.and_(vector, (1 << 8 * element.size * pack) - 1)
-            for offset, x in zip(group, threads.unpack(vector, element, pack)):
-                output.setdefault(offset, x)
-    for result, output in zip(op.results, outputs):
-        tiles.hold(result, layout, output)

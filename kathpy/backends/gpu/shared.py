@@ -6,7 +6,7 @@ which spreads rows over the banks, is only a mask with a second bit in it.
 
 from __future__ import annotations
 
-from kathpy.backends.gpu.barriers import Buffer
+from kathpy.backends.gpu.buffers import Buffer
 from kathpy.backends.gpu.layout import Bits, Layout, bits_of, combinations, log2, union
 from kathpy.backends.gpu.threads import Threads, words_for
 from kathpy.bir.types import I32, VOID, Type
@@ -105,9 +105,9 @@ class SharedTile:
     def _as_matrices(self, layout: Layout, registers: Bits) -> tuple[Bits, Layout, bool] | None:
         """If `load_matrix` fits: the register bits that it covers, who addresses which row, and whether transposed."""
         size = self.element.size
-        in_word = log2(4 // size) if size <= 4 else len(registers) + 1
-        if len(registers) < in_word:
+        if size > 4 or size << len(registers) < 4:
             return None
+        in_word = log2(4 // size)
         word, matrices = registers[:in_word], registers[in_word:in_word + 2]
         choices = [([*word, *layout[:2]], list(layout[2:5]), False)]
         if size == 2:

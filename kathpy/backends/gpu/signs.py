@@ -16,8 +16,8 @@ The facts stop at loops and branches, beyond which a dividend may be out of scop
 from __future__ import annotations
 
 from kathpy.backends.gpu.facts import Analysis, Facts, derive
-from kathpy.backends.gpu.layout import VIEWS
 from kathpy.bir.ops import OPS
+from kathpy.bir.queries import VIEWS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -9,8 +9,9 @@ from __future__ import annotations
 from kathpy.backends.gpu.barriers import BEFORE_READ, mark
 from kathpy.backends.gpu.convert import convert
 from kathpy.backends.gpu.elementwise import elementwise
-from kathpy.backends.gpu.layout import VIEWS, Layout, apply, combinations, mapped, register_bits, source_bits
+from kathpy.backends.gpu.layout import Layout, apply, combinations, log2, mapped, register_bits, source_bits
 from kathpy.backends.gpu.threads import Threads, lowered
+from kathpy.bir.queries import VIEWS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class Tiles:
     def __init__(self, threads: Threads, scalars: dict[Value, Value]) -> None:
         self.threads = threads
         self.b = threads.b
-        self.everywhere: Layout = (0,) * (threads.count.bit_length() - 1)  # the layout of a scalar
+        self.everywhere: Layout = (0,) * log2(threads.count)  # the layout of a scalar
         self.scalars = scalars  # old to new
         self.blocks: dict[Block | None, Block] = {}  # old to new
         self._held: dict[Value, Held] = {}

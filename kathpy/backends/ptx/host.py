@@ -5,14 +5,11 @@ from __future__ import annotations
 from kathpy.backends.gpu.launcher import Driver, DriverLauncher
 from kathpy.backends.host import report
 from kathpy.backends.ptx.module import assemble, entry_name
-from kathpy.bir.types import I64, PTR
+from kathpy.bir.types import PTR
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from kathpy.backends.host.export import Export
     from kathpy.bir.ir import Function, Value
-    from kathpy.options import Options
-    from kathpy.target import Target
 
 _MOST_DYNAMIC_SHARED = 8  # a function attribute
 
@@ -20,10 +17,6 @@ _MOST_DYNAMIC_SHARED = 8  # a function attribute
 class CudaLauncher(DriverLauncher):
     libraries, vendor = ("libcuda.so.1",), "the NVIDIA driver"
     launch, synchronize = "cuLaunchKernel", "cuStreamSynchronize"
-
-    def __init__(self, host: Target, lowered: dict[Export, list[Function]], target: Target, options: Options) -> None:
-        self.target, self.options = target, options
-        super().__init__(host, lowered)
 
     def image(self, function: Function) -> tuple[bytes, str, int]:
         text = assemble([function], self.target, self.options)
@@ -37,15 +30,11 @@ class CudaLauncher(DriverLauncher):
             driver.call("cuCtxSetCurrent", driver.query("cuDevicePrimaryCtxRetain", driver.query("cuDeviceGet", 0)))
 
         def load() -> Value:
-            library = driver.query("cuLibraryLoadData", image, 0, 0, 0, 0, 0, 0)
-            kernel = driver.query("cuLibraryGetKernel", library, name)
-            b.compare_and_swap(cache, b.i64(0), kernel)
-            return kernel
+            return driver.query("cuLibraryGetKernel", driver.query("cuLibraryLoadData", image, 0, 0, 0, 0, 0, 0), name)
 
         driver.call("cuInit", 0)
         b.when(b.eq(driver.query("cuCtxGetCurrent"), 0), adopt_context)
-        cached = b.emit("load", I64, (cache,), "volatile")
-        function = driver.query("cuKernelGetFunction", b.either(b.eq(cached, 0), load, lambda: cached))
+        function = driver.query("cuKernelGetFunction", driver.cached(cache, load))
         driver.call("cuFuncSetAttribute", function, _MOST_DYNAMIC_SHARED, shared)
         return function
 

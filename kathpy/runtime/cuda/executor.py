@@ -11,9 +11,10 @@ import sys
 from ctypes import byref, c_float, c_int, c_void_p
 
 from kathpy import driver
+from kathpy.backends.gpu.buffers import too_much_shared_memory
 from kathpy.backends.ptx.module import entry_name, with_all_registers
 from kathpy.bir.module import Module
-from kathpy.errors import ResourceError, ToolchainError
+from kathpy.errors import ToolchainError
 from kathpy.runtime.cuda.device import Device
 from kathpy.runtime.cuda.library import call, failure, library, query
 from kathpy.runtime.errors import ArgumentError
@@ -94,8 +95,7 @@ class CudaExecutor(Executor):
 
     def _prepare(self, kernel: CompiledKernel, text: bytes, shared: int) -> c_void_p:
         if shared > self.device.shared_bytes:
-            raise ResourceError(kernel.function.loc, f"out of resource: shared memory, {shared} bytes needed but the "
-                                f"limit is {self.device.shared_bytes}", hint="reduce the block sizes or num_stages")
+            raise too_much_shared_memory(kernel.function, shared, self.device.shared_bytes)
         metadata = kernel.metadata
         function, metadata.n_regs, metadata.n_spills = _compile(kernel.name, text)
         if metadata.n_regs <= _FEWEST_REGISTERS < metadata.n_spills:

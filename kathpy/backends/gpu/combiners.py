@@ -1,0 +1,70 @@
+"""What reductions and scans share: applying their block to *items*, which hold one element of each operand."""
+
+from __future__ import annotations
+
+from kathpy.backends.gpu.convert import convert
+from kathpy.backends.gpu.layout import Bits, Layout
+from kathpy.bir.ops import OPS
+from kathpy.bir.queries import simple_combiner
+from kathpy.errors import CompileError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from kathpy.backends.gpu.lower import Lowering
+    from kathpy.backends.gpu.shared import Elements
+    from kathpy.bir.ir import Value
+
+    Item = Sequence[Value]
+    Items = dict[int, Item]
+
+
+def zipped(tiles: Sequence[Elements]) -> Items:
+    return {offset: [tile[offset] for tile in tiles] for offset in tiles[0]}
+
+
+def unzipped(items: Items) -> list[Elements]:
+    return [dict(zip(items, column)) for column in zip(*items.values())]
+
+
+def duplicated_over(layout: Layout, bits: Bits) -> Layout:
+    """The layout in which the threads that these index bits told apart hold duplicates."""
+    return tuple(0 if bit in bits else bit for bit in layout)
+
+
+class Combiner:
+    """Calling it lowers the block of `op` once more, on two items."""
+
+    def __init__(self, lowering: Lowering, op: Value) -> None:
+        self.lowering, self.threads, self.b = lowering, lowering.threads, lowering.b
+        self.block = block = op.blocks[0]
+        for inner in block.walk():
+            if inner.kind in ("store", "atomic", "cas", "barrier") or any(x.type.shape for x in inner.args):
+                raise CompileError(inner.loc, "on a GPU, a combine function can neither write memory nor use tiles",
+                                   hint="threads run it any number of times; do this before or after it")
+        kind = simple_combiner(op)
+        self.commutes = kind is not None and OPS[kind].commutes
+
+    def __call__(self, earlier: Item, later: Item) -> Item:
+        tiles = self.lowering.tiles
+        tiles.scalars.update(zip(self.block.params, [*earlier, *later]))
+        self.lowering.is_combining = True
+        self.lowering.inline(self.block)
+        self.lowering.is_combining = False
+        return [tiles.scalar(value) for value in self.block.yielded]
+
+    def select(self, condition: Value, x: Item, y: Item) -> Item:
+        return [self.b.select(condition, *pair) for pair in zip(x, y)]
+
+    def partner(self, item: Item, position: int) -> Item:
+        return [self.threads.shuffle("shuffle_xor", x, 1 << position) for x in item]
+
+    def joined(self, own: Item, other: Item, is_later: Value) -> Item:
+        """Both lanes combine in the same order, so that duplicates stay equal to the last bit."""
+        if self.commutes:
+            return self(own, other)
+        return self(self.select(is_later, other, own), self.select(is_later, own, other))
+
+    def moved(self, items: Items, source: Layout, target: Layout) -> Items:
+        return zipped(convert(self.threads, unzipped(items), source, target))
