@@ -55,6 +55,7 @@ def compile_unit(functions: Sequence[Function], target: Target, options: Options
 
 
 def _compile(function: Function, facts: Facts, generation: Generation, options: Options) -> Kernel:
+    """Scalars spill to vector registers. If too few are left over for that, it starts again with those kept back."""
     budget, kept_back = generation.vector_registers(function.attrs["threads"]), 0
     available = min(budget, _MOST_VECTORS)
     while True:
@@ -65,7 +66,7 @@ def _compile(function: Function, facts: Facts, generation: Generation, options: 
         used, holders = (allocation.used >> VECTORS).bit_length(), -(-scalar_spills // generation.wave_size)
         if used + holders <= available:
             break
-        kept_back = holders  # for scalar spills, and rarely needed
+        kept_back = holders
         if 2 * kept_back > available:
             raise _too_many_registers(function)
     if options.verify:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections import namedtuple
 
 from kathpy.backends.amdgpu.encode import encode
 
@@ -14,16 +15,28 @@ if TYPE_CHECKING:
 
 _PAGE = 0x1000
 _NO_OPERATION = struct.pack("<I", 0xBF800000)
-_SYMBOL = struct.Struct("<IBBHQQ")
+_SYMBOL, _SEGMENT = struct.Struct("<IBBHQQ"), struct.Struct("<II6Q")
 _LOAD, _DYNAMIC, _NOTE, _HEADERS = 1, 2, 4, 6  # kinds of segment
+_READ, _READ_WRITE, _READ_RUN = 4, 6, 5
+_HASH, _STRINGS, _SYMBOLS, _STRINGS_SIZE, _SYMBOL_SIZE = 4, 5, 6, 10, 11  # tags in `.dynamic`
+_GLOBAL_FUNCTION, _GLOBAL_OBJECT, _PROTECTED = 0x12, 0x11, 3
+_SHARED_OBJECT, _AMDGPU, _METADATA_NOTE = 3, 224, 32
+_FILE_HEADER_BYTES, _SECTION_HEADER_BYTES, _DESCRIPTOR_BYTES = 64, 64, 64
 _SEGMENTS = 6
 
-# name: (type, flags, alignment, the section that it links to, size of an entry, the segment that loads it)
+# `link` is another section's name, and `segment` the number of the one that loads it.
+_Section = namedtuple("_Section", "kind flags alignment segment link entry_size", defaults=("", 0))
 _SECTIONS = {
-    ".note": (7, 2, 4, "", 0, 0), ".dynsym": (11, 2, 8, ".dynstr", 24, 0), ".hash": (5, 2, 4, ".dynsym", 4, 0),
-    ".dynstr": (3, 2, 1, "", 0, 0), ".rodata": (1, 2, 64, "", 0, 0), ".text": (1, 6, 256, "", 0, 1),
-    ".dynamic": (6, 3, 8, ".dynstr", 16, 2), ".symtab": (2, 0, 8, ".strtab", 24, None),
-    ".strtab": (3, 0, 1, "", 0, None), ".shstrtab": (3, 0, 1, "", 0, None),
+    ".note": _Section(7, 2, 4, 0),
+    ".dynsym": _Section(11, 2, 8, 0, ".dynstr", _SYMBOL.size),
+    ".hash": _Section(5, 2, 4, 0, ".dynsym", 4),
+    ".dynstr": _Section(3, 2, 1, 0),
+    ".rodata": _Section(1, 2, 64, 0),
+    ".text": _Section(1, 6, 256, 1),
+    ".dynamic": _Section(6, 3, 8, 2, ".dynstr", 16),
+    ".symtab": _Section(2, 0, 8, None, ".strtab", _SYMBOL.size),
+    ".strtab": _Section(3, 0, 1, None),
+    ".shstrtab": _Section(3, 0, 1, None),
 }
 _INDEX = {name: index for index, name in enumerate(["", *_SECTIONS])}
 
@@ -54,56 +67,83 @@ def _strings(names: list[str]) -> tuple[bytes, dict[str, int]]:
     return data, offsets
 
 
-def code_object(unit: Unit) -> bytes:
+def _code(unit: Unit) -> tuple[bytes, list[tuple[int, int]]]:
+    """The text section, and each kernel's start and size in it."""
     text, spans = b"", []
     for kernel in unit.kernels:
-        text += _NO_OPERATION * (-len(text) % 256 // 4)
+        text += _NO_OPERATION * (-len(text) % _SECTIONS[".text"].alignment // 4)
         code = encode(kernel.code, unit.generation)
         spans.append((len(text), len(code)))
         text += code
     word, count = unit.filler()
+    return text + struct.pack("<I", word) * count, spans
+
+
+class _File:
+    """Sections with their places. Their contents may still change, but not their sizes."""
+
+    def __init__(self, contents: dict[str, bytes]) -> None:
+        section_names, self.name_offsets = _strings(list(_SECTIONS))
+        self.contents = {**contents, ".shstrtab": section_names}
+        self.offsets: dict[str, int] = {}
+        self.addresses: dict[str, int] = {}
+        end = _FILE_HEADER_BYTES + _SEGMENT.size * _SEGMENTS
+        for name, section in _SECTIONS.items():
+            offset = self.offsets[name] = end + -end % section.alignment
+            self.addresses[name] = 0 if section.segment is None else offset + _PAGE * section.segment  # no shared page
+            end = offset + len(self.contents[name])
+        self.section_headers = end + -end % 8
+
+    def _segment(self, kind: int, rights: int, alignment: int, name: str) -> bytes:
+        address, size = self.addresses[name], len(self.contents[name])
+        return _SEGMENT.pack(kind, rights, self.offsets[name], address, address, size, size, alignment)
+
+    def _segments(self) -> bytes:
+        start, size = _FILE_HEADER_BYTES, _SEGMENT.size * _SEGMENTS
+        read_only = self.offsets[".rodata"] + len(self.contents[".rodata"])
+        return b"".join([
+            _SEGMENT.pack(_HEADERS, _READ, start, start, start, size, size, 8),
+            _SEGMENT.pack(_LOAD, _READ, 0, 0, 0, read_only, read_only, _PAGE),
+            self._segment(_LOAD, _READ_RUN, _PAGE, ".text"),
+            self._segment(_LOAD, _READ_WRITE, _PAGE, ".dynamic"),
+            self._segment(_DYNAMIC, _READ_WRITE, 8, ".dynamic"),
+            self._segment(_NOTE, _READ, 4, ".note")])
+
+    def to_bytes(self, machine: int) -> bytes:
+        data = struct.pack("<16sHHIQQQI6H", b"\x7fELF\x02\x01\x01\x40\x03", _SHARED_OBJECT, _AMDGPU, 1, 0,
+                           _FILE_HEADER_BYTES, self.section_headers, machine, _FILE_HEADER_BYTES, _SEGMENT.size,
+                           _SEGMENTS, _SECTION_HEADER_BYTES, len(_INDEX), _INDEX[".shstrtab"]) + self._segments()
+        headers = bytes(_SECTION_HEADER_BYTES)
+        for name, section in _SECTIONS.items():
+            data = data.ljust(self.offsets[name], b"\0") + self.contents[name]
+            first_global = int(section.entry_size == _SYMBOL.size)
+            headers += struct.pack("<II4QII2Q", self.name_offsets[name], section.kind, section.flags,
+                                   self.addresses[name], self.offsets[name], len(self.contents[name]),
+                                   _INDEX[section.link], first_global, section.alignment, section.entry_size)
+        return data.ljust(self.section_headers, b"\0") + headers
+
+
+def code_object(unit: Unit) -> bytes:
+    text, spans = _code(unit)
     names, name_offsets = _strings([kernel.name + suffix for kernel in unit.kernels for suffix in ("", ".kd")])
-    section_names, section_name_offsets = _strings(list(_SECTIONS))
     metadata, symbols = _pack(unit.metadata()), len(name_offsets) + 1
-    contents = {
-        ".note": struct.pack("<III8s", 7, len(metadata), 32, b"AMDGPU") + metadata + bytes(-len(metadata) % 4),
+    note = struct.pack("<III8s", 7, len(metadata), _METADATA_NOTE, b"AMDGPU") + metadata + bytes(-len(metadata) % 4)
+    file = _File({
+        ".note": note, ".text": text, ".dynstr": names, ".strtab": names,
         # One bucket, whose chain runs from the last symbol to the first.
         ".hash": struct.pack(f"<{symbols + 3}I", 1, symbols, symbols - 1, 0, *range(symbols - 1)),
-        ".text": text + struct.pack("<I", word) * count, ".dynstr": names, ".strtab": names, ".shstrtab": section_names,
         # These hold addresses, so for now only their sizes are right.
-        ".dynsym": bytes(24 * symbols), ".symtab": bytes(24 * symbols), ".rodata": bytes(64 * len(spans)),
-        ".dynamic": bytes(16 * 6),
-    }
-    offsets, addresses, end = {}, {}, 64 + 56 * _SEGMENTS
-    for name, (_, _, alignment, _, _, segment) in _SECTIONS.items():
-        offsets[name] = end + -end % alignment
-        addresses[name] = 0 if segment is None else offsets[name] + _PAGE * segment  # no two segments share a page
-        end = offsets[name] + len(contents[name])
-
-    contents[".rodata"], table = b"", bytes(24)
+        ".dynsym": bytes(_SYMBOL.size * symbols), ".symtab": bytes(_SYMBOL.size * symbols),
+        ".rodata": bytes(_DESCRIPTOR_BYTES * len(spans)), ".dynamic": bytes(16 * 6),
+    })
+    addresses, descriptors, table = file.addresses, b"", bytes(_SYMBOL.size)
     for kernel, (start, size) in zip(unit.kernels, spans):
-        entry, descriptor = addresses[".text"] + start, addresses[".rodata"] + len(contents[".rodata"])
-        contents[".rodata"] += kernel.descriptor(entry - descriptor)
-        table += _SYMBOL.pack(name_offsets[kernel.name], 0x12, 3, _INDEX[".text"], entry, size)  # global, protected
-        table += _SYMBOL.pack(name_offsets[kernel.name + ".kd"], 0x11, 3, _INDEX[".rodata"], descriptor, 64)
-    contents[".dynsym"] = contents[".symtab"] = table
-    contents[".dynamic"] = struct.pack("<12Q", 6, addresses[".dynsym"], 11, 24, 5, addresses[".dynstr"], 10, len(names),
-                                       4, addresses[".hash"], 0, 0)
-
-    def segment_header(kind: int, rights: int, alignment: int, name: str) -> bytes:
-        address, size = addresses[name], len(contents[name])
-        return struct.pack("<II6Q", kind, rights, offsets[name], address, address, size, size, alignment)
-
-    end, first_size = end + -end % 8, offsets[".rodata"] + len(contents[".rodata"])
-    data = struct.pack("<16sHHIQQQI6H", b"\x7fELF\x02\x01\x01\x40\x03", 3, 224, 1, 0, 64, end, unit.generation.machine,
-                       64, 56, _SEGMENTS, 64, len(_INDEX), _INDEX[".shstrtab"])
-    data += struct.pack("<II6Q", _HEADERS, 4, 64, 64, 64, 56 * _SEGMENTS, 56 * _SEGMENTS, 8)
-    data += struct.pack("<II6Q", _LOAD, 4, 0, 0, 0, first_size, first_size, _PAGE)
-    data += segment_header(_LOAD, 5, _PAGE, ".text") + segment_header(_LOAD, 6, _PAGE, ".dynamic")
-    data += segment_header(_DYNAMIC, 6, 8, ".dynamic") + segment_header(_NOTE, 4, 4, ".note")
-    headers = bytes(64)
-    for name, (kind, flags, alignment, link, entry_size, _) in _SECTIONS.items():
-        data = data.ljust(offsets[name], b"\0") + contents[name]
-        headers += struct.pack("<II4QII2Q", section_name_offsets[name], kind, flags, addresses[name], offsets[name],
-                               len(contents[name]), _INDEX[link], int(entry_size == 24), alignment, entry_size)
-    return data.ljust(end, b"\0") + headers
+        entry, descriptor = addresses[".text"] + start, addresses[".rodata"] + len(descriptors)
+        descriptors += kernel.descriptor(entry - descriptor)
+        table += _SYMBOL.pack(name_offsets[kernel.name], _GLOBAL_FUNCTION, _PROTECTED, _INDEX[".text"], entry, size)
+        table += _SYMBOL.pack(name_offsets[kernel.name + ".kd"], _GLOBAL_OBJECT, _PROTECTED, _INDEX[".rodata"],
+                              descriptor, _DESCRIPTOR_BYTES)
+    dynamic = struct.pack("<12Q", _SYMBOLS, addresses[".dynsym"], _SYMBOL_SIZE, _SYMBOL.size,
+                          _STRINGS, addresses[".dynstr"], _STRINGS_SIZE, len(names), _HASH, addresses[".hash"], 0, 0)
+    file.contents.update({".rodata": descriptors, ".dynsym": table, ".symtab": table, ".dynamic": dynamic})
+    return file.to_bytes(unit.generation.machine)

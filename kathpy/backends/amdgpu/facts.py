@@ -6,11 +6,12 @@ scalar base plus a 32-bit offset, and a product use the fast 24-bit multiplier.
 
 from __future__ import annotations
 
+from kathpy.bir.ir import count_uses
 from kathpy.bir.types import I32
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable
 
     from kathpy.bir.ir import Block, Function, Value
 
@@ -40,12 +41,10 @@ class Facts:
     def __init__(self, function: Function) -> None:
         self.threads: int = function.attrs["threads"]
         self.varying: set[Value] = set()  # with the control ops whose lanes may go different ways
-        self.readers: dict[Value, int] = {}
+        self.readers = count_uses(function)
         self._bounds: dict[Value, int] = {}
         for op in function.body.walk():
             self._bound(op)
-            for arg in op.args:
-                self.readers[arg] = self.readers.get(arg, 0) + 1
         self._spread(function.body)
 
     def bound(self, value: Value) -> int:
@@ -76,16 +75,15 @@ class Facts:
     def _spread_through(self, op: Value) -> None:
         varying = self.varying
         deciding = op.blocks[0].yielded if op.kind == "while" else op.args[:3 if op.kind == "for" else 1]
-        sources: list[Sequence[Value]] = [op.blocks[0].yielded if op.kind == "if" else op.args[3 * (op.kind == "for"):],
-                                          op.blocks[-1].yielded]
         names = [op.results, *[block.params[op.kind == "for":] for block in op.blocks if op.kind != "if"]]
 
         def carry() -> bool:
+            """Whether any more values turned out to vary."""
             before = len(varying)
             if not varying.isdisjoint(deciding):
                 varying.update([op], *[block.params for block in op.blocks])
-            for index, values in enumerate(zip(*sources)):
-                if op in varying or not varying.isdisjoint(values):
+            for index in range(len(op.results)):
+                if op in varying or not varying.isdisjoint(op.flows_into(index)):
                     varying.update(group[index] for group in names)
             return len(varying) > before
 

@@ -42,12 +42,13 @@ def _negated(word: Word) -> Word:
 
 
 def source(s: Selector, value: Value) -> Word:
+    """A float as an operand, with the changes of its sign as modifiers."""
     if value.kind == "neg":
         return _negated(source(s, value.args[0]))
-    word = source(s, value.args[0]) if value.kind == "abs" else s.operand(value)
     if value.kind == "abs":
+        word = source(s, value.args[0])
         return word._replace(modifier=ABSOLUTE) if type(word) is Register else word & ~_SIGN
-    return word
+    return s.operand(value)
 
 
 def _apply(s: Selector, name: str, bits: int, *sources: Word) -> Register:

@@ -33,7 +33,7 @@ _NEUTRAL = {"add": 0, "or": 0, "xor": 0, "and": ALL_ONES, "mul": 1}
 
 def binary(s: Selector, kind: str, x: Word, y: Word, is_uniform: bool = False) -> Word:
     """On two words. Halves of 64-bit values are often constant, so this folds the simplest cases."""
-    if y == _NEUTRAL.get(kind) or x == 0 and kind in ("and", "mul", *_LONG_SHIFTS) or y == 0 and kind in _LONG_SHIFTS:
+    if y == _NEUTRAL.get(kind) or x == 0 and kind in ("and", "mul") or 0 in (x, y) and kind in _LONG_SHIFTS:
         return x
     if x == _NEUTRAL.get(kind) or y == 0 and kind in ("and", "mul"):
         return y
@@ -132,11 +132,12 @@ def long_words(s: Selector, value: Value) -> Words:
 
 def _as_product(s: Selector, value: Value) -> tuple[str, Word, Word] | None:
     """A 64-bit value as the multiply-add that makes it from two words."""
-    factors = value.args if value.kind == "mul" else value.args[:1] if value.kind == "shl_by" else (value,)
-    constants = [] if value.kind == "mul" else [1 << value.attr if value.kind == "shl_by" else 1]
+    factors, scale = value.args, 0
+    if value.kind != "mul":
+        factors, scale = (value.args, 1 << value.attr) if value.kind == "shl_by" else ((value,), 1)
     for name, extension, limit in ("v_mad_i64_i32", "sext", 2**31), ("v_mad_u64_u32", "zext", 2**32):
-        if all(x.kind == extension or s.facts.bound(x) < limit for x in factors) and sum(constants) < limit:
-            return name, s.word(factors[0]), constants[0] if constants else s.word(factors[1])
+        if all(x.kind == extension or s.facts.bound(x) < limit for x in factors) and scale < limit:
+            return name, s.word(factors[0]), scale or s.word(factors[1])
     return None
 
 
@@ -213,20 +214,16 @@ def shared_address(s: Selector, op: Value) -> Word:
 
 # Flags
 
-def _flag_from(s: Selector, test: tuple[object, ...]) -> Word:
-    return s.through_flag(test, (f"s_cselect_{s.mask_type}", s.generation.mask_width, ALL_ONES, 0))[0]
-
-
 @selects(" ".join(SCALAR_COMPARISONS), "i32 i64")
 def compare(s: Selector, op: Value) -> Word:
     if op.args[0].type is I32 and s.is_uniform(op):
-        return _flag_from(s, s.test(op))
+        return s.flag_from(s.test(op))
     return s.mask(f"v_cmp_{_VECTOR_COMPARISONS[op.kind]}{op.args[0].type.bits}", *map(s.operand, op.args))
 
 
 @selects("any", "i1")
 def any_lane(s: Selector, op: Value) -> Word:
-    return _flag_from(s, s.test(op))
+    return s.flag_from(s.test(op))
 
 
 @selects("and or xor", "i1")

@@ -81,7 +81,7 @@ class Kernel:
         on one compute unit, whose waves share their first cache.
         """
         generation, major, has_scratch = self.generation, self.generation.major, int(self.scratch_bytes > 0)
-        third, first, second, properties = 8 * 44, 8 * 48, 8 * 52, 8 * 56
+        third, first, second, properties = 8 * 44, 8 * 48, 8 * 52, 8 * 56  # the words RSRC3, RSRC1, RSRC2, and flags
         scalar_blocks = (self.scalar_registers + _RESERVED_SCALARS - 1) // 8 if major == 9 else 0
         counted = [("next_free_vgpr", self.all_vector_registers, first, (self.all_vector_registers - 1) // 8),
                    ("next_free_sgpr", self.scalar_registers, first + 6, scalar_blocks)]

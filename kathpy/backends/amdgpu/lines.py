@@ -1,4 +1,4 @@
-"""One line of machine code, before or after its registers are chosen, and its text.
+"""One line of machine code, before or after its registers are chosen.
 
 An operand is a `Register`, the 32 bits of a constant, or None where the assembler writes `off`. An
 instruction on 64 bits takes only inline constants, and a float one is held as the f32 of that value.
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-    from kathpy.backends.amdgpu.generations import Generation
     from kathpy.errors import Location
 
 # Registers are numbered as source operands encode them, and accumulators follow.
@@ -37,11 +36,6 @@ INLINE = {**{n: 128 + n for n in range(65)}, **{2**32 - n: 192 + n for n in rang
 
 VECTOR_ALU = frozenset(("vop1", "vop2", "vop3", "vop3p", "mfma"))
 VECTOR_MEMORY = frozenset(("global", "scratch", "buffer"))
-_NAMES = {(VCC, 1): "vcc_lo", (VCC + 1, 1): "vcc_hi", (VCC, 2): "vcc", (EXEC, 1): "exec_lo", (EXEC, 2): "exec",
-          (NULL, 1): "null"}
-# Some generations have shorter forms of these, which the assembler would choose and `encode` does not.
-_NEED_SUFFIX = frozenset(("v_cndmask_b32", "v_add_co_u32", "v_sub_co_u32", "v_add_co_ci_u32", "v_sub_co_ci_u32",
-                          "v_add_f64", "v_mul_f64", "v_min_f64", "v_max_f64", "v_lshlrev_b64"))
 
 
 class Line:
@@ -93,45 +87,3 @@ def fixed_line(text: str) -> Line:
     """An instruction of a table, such as "buffer_inv sc1" or "s_barrier_wait -1"."""
     name, *words = text.split()
     return Line(name, (), [ALL_ONES for word in words if word == "-1"], [word for word in words if word != "-1"])
-
-
-def _register_text(register: Register) -> str:
-    first, count = register.first, register.count
-    text = _NAMES.get((first, count))
-    if text is None:
-        prefix, start = (("a", ACCUMULATORS) if first >= ACCUMULATORS else ("v", VECTORS) if first >= VECTORS
-                         else ("ttmp", TRAP_REGISTERS) if first >= TRAP_REGISTERS else ("s", 0))
-        text = f"{prefix}{first - start}" if count == 1 else f"{prefix}[{first - start}:{first - start + count - 1}]"
-    if register.modifier & ABSOLUTE:
-        text = f"|{text}|"
-    return f"-{text}" if register.modifier & NEGATED else text
-
-
-def _operand_text(operand: Any, line: Line, labels: str) -> str:
-    if type(operand) is Register:
-        return _register_text(operand)
-    if operand is None:
-        return "off"
-    if type(operand) is Distance:
-        return f"{labels}{operand.end}-{labels}{operand.start}"
-    if operand == NEGATIVE_ZERO and line.format == "vop3p":
-        return "neg(0)"
-    if operand in INLINE:
-        return INLINE_FLOATS.get(operand) or str(operand - (operand >> 31 << 32))
-    return hex(operand)
-
-
-def text_of(line: Line, generation: Generation, labels: str) -> str:
-    """`labels` is the prefix of their names."""
-    if line.name == "label":
-        return f"{labels}{line.target}:"
-    operands = [_operand_text(operand, line, labels) for operand in (*line.outs, *line.ins)]
-    if line.target and line.format == "sopp":
-        operands.append(f"{labels}{line.target}")
-    name = generation.opcodes[line.name][1]
-    if line.is_data_parallel:
-        name += "_dpp"
-    elif line.name in _NEED_SUFFIX or line.name.startswith("v_cmp"):
-        name += "_e64"
-    words = [name, ", ".join(operands), f"offset:{line.offset}" if line.offset else "", *line.modifiers]
-    return "\t" + " ".join(filter(None, words))

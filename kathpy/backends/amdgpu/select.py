@@ -46,6 +46,13 @@ def selects(kinds: str, families: str = "") -> Callable[[Handler], Handler]:
     return register
 
 
+def _may_overflow(stop: Value, step: Value) -> bool:
+    """Whether the last step of an `i32` loop may take its counter past the largest integer."""
+    if step.kind != "const":
+        return True
+    return abs(step.attr) != 1 and (stop.kind != "const" or abs(stop.attr + step.attr) >= 2**31)
+
+
 class Selector(MachineBuilder):
     def __init__(self, function: ir.Function, facts: Facts, generation: Generation, vector_registers: int) -> None:
         super().__init__(generation, vector_registers)
@@ -82,6 +89,9 @@ class Selector(MachineBuilder):
         """Two words as one operand of an integer instruction."""
         if words[1] == 0 and type(words[0]) is int and words[0] <= 64 or words == (ALL_ONES, ALL_ONES):
             return words[0]
+        return self._in_either_bank(words)
+
+    def _in_either_bank(self, words: Words) -> Register:
         return self.group(words, self.vectors if any(map(is_vector, words)) else self.scalars)
 
     def operand(self, value: Value) -> Word:
@@ -91,8 +101,7 @@ class Selector(MachineBuilder):
         if not value.type.is_float:
             return self.pair(self.words(value))
         if value.kind != "const":
-            words = self.words(value)
-            return self.group(words, self.vectors if any(map(is_vector, words)) else self.scalars)
+            return self._in_either_bank(self.words(value))
         if abs(value.attr) in (0.5, 1, 2, 4) or self.words(value) == (0, 0):
             return to_bits(value.attr, F32)
         return self.shared.setdefault(value, self.constant(self.scalars, self.words(value)))
@@ -114,6 +123,10 @@ class Selector(MachineBuilder):
         if condition.kind in SCALAR_COMPARISONS and condition.args[0].type is I32 and self.is_uniform(condition):
             return SCALAR_COMPARISONS[condition.kind], 0, *map(self.word, condition.args)
         return f"s_cmp_lg_u{self.generation.wave_size}", 0, self.word(condition), 0
+
+    def flag_from(self, test: tuple[Any, ...]) -> Word:
+        """The mask of all lanes or of none, by a step that sets `scc`."""
+        return self.through_flag(test, (f"s_cselect_{self.mask_type}", self.generation.mask_width, ALL_ONES, 0))[0]
 
     def select(self, op: Value) -> Value:
         """Select an op, which may be one that selection made up."""
@@ -148,8 +161,7 @@ class Selector(MachineBuilder):
             words = loaded[index:index + max(entry[".size"] // 4, 1)]
             word = self.scalar("s_lshr_b32", words[0], 8 * byte) if byte else words[0]
             if param.type is I1:
-                (word,) = self.through_flag(("s_cmp_lg_u32", 0, self.scalar("s_and_b32", word, 0xFF), 0),
-                                            (f"s_cselect_{self.mask_type}", generation.mask_width, ALL_ONES, 0))
+                word = self.flag_from(("s_cmp_lg_u32", 0, self.scalar("s_and_b32", word, 0xFF), 0))
             self.values[param] = (word, *words[1:])
 
     def load_arguments(self, offset: int, count: int) -> Words:
@@ -231,7 +243,7 @@ class Selector(MachineBuilder):
         (body,), (start, stop, step), type = op.blocks, op.args[:3], op.args[0].type
         counter, counts_down = body.params[0], step.kind == "const" and step.attr < 0
         carried = [*op.results, counter]
-        initial = self._pass((*op.args[3:], start), carried)
+        initial = self._pass((*op.initial, start), carried)
         params = self._bind(op.results, body.params[1:]) + self._bind([counter])
 
         def made_up(kind: str, *args: Value) -> Value:
@@ -240,8 +252,7 @@ class Selector(MachineBuilder):
         def run_body() -> list[Temp]:
             self._walk(body)
             self.loc, safe = op.loc, counter
-            if type is I32 and not (step.kind == "const" and (abs(step.attr) == 1 or stop.kind == "const"
-                                                              and abs(stop.attr + step.attr) < 2**31)):
+            if type is I32 and _may_overflow(stop, step):
                 last = made_up("sub", Value("const", I32, (), -2**31 if counts_down else 2**31 - 1), step)
                 safe = made_up("smax" if counts_down else "smin", counter, last)
             return self._pass((*body.yielded, made_up("add", safe, step)), carried)

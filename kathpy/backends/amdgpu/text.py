@@ -2,15 +2,37 @@
 
 from __future__ import annotations
 
-from kathpy.backends.amdgpu.lines import text_of
+from kathpy.backends.amdgpu.lines import (
+    ABSOLUTE,
+    ACCUMULATORS,
+    EXEC,
+    INLINE,
+    INLINE_FLOATS,
+    NEGATED,
+    NEGATIVE_ZERO,
+    NULL,
+    TRAP_REGISTERS,
+    VCC,
+    VECTORS,
+    Distance,
+    Line,
+    Register,
+)
 from kathpy.backends.machine.assembly import quoted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from kathpy.backends.amdgpu.generations import Generation
     from kathpy.backends.amdgpu.kernel import Kernel, Unit
 
+_FILES = {"a": ACCUMULATORS, "v": VECTORS, "ttmp": TRAP_REGISTERS, "s": 0}  # from the last to the first
+_NAMES = {(VCC, 1): "vcc_lo", (VCC + 1, 1): "vcc_hi", (VCC, 2): "vcc", (EXEC, 1): "exec_lo", (EXEC, 2): "exec",
+          (NULL, 1): "null"}
+# Some generations have shorter forms of these, which the assembler would choose and `encode` does not.
+_NEED_SUFFIX = frozenset(("v_cndmask_b32", "v_add_co_u32", "v_sub_co_u32", "v_add_co_ci_u32", "v_sub_co_ci_u32",
+                          "v_add_f64", "v_mul_f64", "v_min_f64", "v_max_f64", "v_lshlrev_b64"))
 _PLAIN_KEYS = ".value_kind", ".address_space", "amdhsa.target"  # whose values never come from the user
 
 
@@ -37,8 +59,49 @@ def listing(kernel: Kernel, number: int, source_lines: bool) -> list[str]:
         if source_lines and loc and (loc.file, loc.line) != position:
             position = loc.file, loc.line
             lines.append(f"\t; {loc.file}:{loc.line}: {loc.text.strip()}".rstrip())
-        lines.append(text_of(line, kernel.generation, f".L{number}_"))
+        lines.append(_line_text(line, kernel.generation, f".L{number}_"))
     return lines
+
+
+def _register_text(register: Register) -> str:
+    first, count = register.first, register.count
+    text = _NAMES.get((first, count))
+    if text is None:
+        prefix, start = next((prefix, start) for prefix, start in _FILES.items() if first >= start)
+        text = f"{prefix}{first - start}" if count == 1 else f"{prefix}[{first - start}:{first - start + count - 1}]"
+    if register.modifier & ABSOLUTE:
+        text = f"|{text}|"
+    return f"-{text}" if register.modifier & NEGATED else text
+
+
+def _operand_text(operand: Any, line: Line, labels: str) -> str:
+    if type(operand) is Register:
+        return _register_text(operand)
+    if operand is None:
+        return "off"
+    if type(operand) is Distance:
+        return f"{labels}{operand.end}-{labels}{operand.start}"
+    if operand == NEGATIVE_ZERO and line.format == "vop3p":
+        return "neg(0)"
+    if operand in INLINE:
+        return INLINE_FLOATS.get(operand) or str(operand - (operand >> 31 << 32))
+    return hex(operand)
+
+
+def _line_text(line: Line, generation: Generation, labels: str) -> str:
+    """`labels` is the prefix of their names."""
+    if line.name == "label":
+        return f"{labels}{line.target}:"
+    operands = [_operand_text(operand, line, labels) for operand in (*line.outs, *line.ins)]
+    if line.target and line.format == "sopp":
+        operands.append(f"{labels}{line.target}")
+    name = generation.opcodes[line.name][1]
+    if line.is_data_parallel:
+        name += "_dpp"
+    elif line.name in _NEED_SUFFIX or line.name.startswith("v_cmp"):
+        name += "_e64"
+    words = [name, ", ".join(operands), f"offset:{line.offset}" if line.offset else "", *line.modifiers]
+    return "\t" + " ".join(filter(None, words))
 
 
 def _block(mapping: dict[str, Any]) -> list[str]:
@@ -64,5 +127,10 @@ def _flow(value: Any, key: str = "") -> str:
     if not isinstance(value, str) or key in _PLAIN_KEYS:
         return str(value)
     # Untagged, a name such as `n` would be read as false. The assembler would also see comments in a format.
-    return '!str "' + "".join(c if c.isalnum() or c in " _.,:%()[]=" else f"\\U{ord(c):08x}" if c > "~"
-                              else f"\\x{ord(c):02x}" for c in value) + '"'
+    return '!str "' + "".join(map(_escaped, value)) + '"'
+
+
+def _escaped(character: str) -> str:
+    if character.isalnum() or character in " _.,:%()[]=":
+        return character
+    return f"\\U{ord(character):08x}" if character > "~" else f"\\x{ord(character):02x}"

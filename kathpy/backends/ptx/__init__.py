@@ -1,4 +1,8 @@
-"""The NVIDIA back end: per-thread BIR to PTX. The driver allocates registers and schedules, so this only prints."""
+"""The NVIDIA back end: per-thread BIR to PTX. The driver allocates registers and schedules, so this only prints.
+
+`module` writes a file and `printer` a kernel, from the tables in `forms` and `instructions`. `simulate` runs the
+per-thread BIR where there is no GPU.
+"""
 
 from __future__ import annotations
 

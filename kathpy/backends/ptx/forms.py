@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 FORMS: dict[tuple[str, Type, Type], str] = {}
 
 
+def register_type(bits: int) -> str:
+    return "pred" if bits == 1 else f"b{bits}"
+
+
 def _with_temporaries(declaration: str, *instructions: str) -> str:
     return "{{ .reg " + "; ".join((declaration, *instructions)) + "; }}"
 

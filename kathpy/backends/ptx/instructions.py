@@ -1,10 +1,10 @@
-"""The PTX of the ops in bir/ops/threads.py, and of inline assembly."""
+"""The PTX of the ops in bir/ops/threads.py that move data, multiply matrices or wait."""
 
 from __future__ import annotations
 
 from kathpy.backends.ptx.forms import PAIRS
 from kathpy.bir.rules import is_const
-from kathpy.bir.types import I32, I64
+from kathpy.bir.types import I32
 from kathpy.errors import CompileError
 
 TYPE_CHECKING = False
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
     from kathpy.backends.ptx.printer import Printer
-    from kathpy.bir.ir import Value
+    from kathpy.bir.ir import Block, Value
     from kathpy.bir.types import Type
 
     Instruction = Callable[[Printer, Value], None]
@@ -39,7 +39,6 @@ _FIXED = {
 }
 _ATOMICS = {"add": "add.u", "and": "and.b", "or": "or.b", "xor": "xor.b", "xchg": "exch.b",
             "smin": "min.s", "smax": "max.s", "umin": "min.u", "umax": "max.u"}
-_CONSTRAINT_BITS = {"b": 1, "c": 16, "h": 16, "r": 32, "f": 32, "l": 64, "d": 64}
 
 
 def _prints(*kinds: str) -> Callable[[Instruction], Instruction]:
@@ -184,6 +183,15 @@ def _first_accumulator(value: Value) -> Value:
     return value
 
 
+def _registers_read_after(p: Printer, op: Value, block: Block) -> set[str]:
+    ops = list(block.walk())
+    names: set[str] = set()
+    for user in ops[ops.index(op) + 1:]:
+        for arg in p.fused[user][1] if user in p.fused else user.args:
+            names.update(p.names.get(arg, ()))
+    return names
+
+
 @_prints("begin_mma")
 def _begin_mma(p: Printer, op: Value) -> None:
     """An accumulator that its loop carries takes the carried registers, if nothing still reads those.
@@ -193,10 +201,7 @@ def _begin_mma(p: Printer, op: Value) -> None:
     block = op.block
     assert block is not None
     carried = dict(zip(map(_first_accumulator, reversed(block.yielded)), reversed(block.params)))
-    later = [inner for outer in block.ops[block.ops.index(op) + 1:]
-             for inner in (outer, *[nested for arm in outer.blocks for nested in arm.walk()])]
-    still_read = {name for user in later if carried for arg in (p.fused[user][1] if user in p.fused else user.args)
-                  for name in p.names.get(arg, ())}
+    still_read = _registers_read_after(p, op, block) if carried else set()
     for result in op.results:
         if result in carried and still_read.isdisjoint(p.names[carried[result]]):
             p.names[result] = p.names[carried[result]]
@@ -227,89 +232,3 @@ def _finish_mma(p: Printer, op: Value) -> None:
     p.emit(f"wgmma.wait_group.sync.aligned {op.attr};")
     for result, arg in zip(op.results, op.args):
         p.names[result] = p.registers(arg)
-
-
-def _call(p: Printer, callee: str, arguments: Sequence[tuple[int, str]], returns: bool) -> None:
-    p.emit("{")
-    for number, (bits, argument) in enumerate(arguments):
-        p.emit(f".param .b{bits} argument{number}; st.param.b{bits} [argument{number}], {argument};")
-    names = ", ".join(f"argument{number}" for number in range(len(arguments)))
-    p.emit(f".param .b32 status; call (status), {callee}, ({names});" if returns else f"call {callee}, ({names});")
-    p.emit("}")
-
-
-def _string(p: Printer, text: str) -> tuple[int, str]:
-    (address,) = p.fresh(I64)
-    p.emit(f"cvta.global.u64 {address}, {p.module.string(text)};")
-    return 64, address
-
-
-@_prints("print_line")
-def _print_line(p: Printer, op: Value) -> None:
-    skip, (buffer,), offset = p.label(), p.fresh(I64), 0
-    p.emit(f"@!{p.registers(op.args[0])[0]} bra {skip};")
-    p.emit(f"{{ .local .align 8 .b8 values[{8 * len(op.args)}];")
-    for value in op.args[1:]:
-        offset += -offset % value.type.size
-        p.emit(f"st.local.b{value.type.bits} [values+{offset}], {p.registers(value)[0]};")
-        offset += value.type.size
-    p.emit(f"cvta.local.u64 {buffer}, values;")
-    _call(p, p.module.declare("vprintf"), [_string(p, op.attr + "\n"), (64, buffer)], returns=True)
-    p.emit("}")
-    p.place(skip)
-
-
-@_prints("fail")
-def _fail(p: Printer, op: Value) -> None:
-    skip, file, line = p.label(), op.loc.file if op.loc else "", op.loc.line if op.loc else 0
-    p.emit(f"@!{p.registers(op.args[0])[0]} bra {skip};")
-    arguments = [_string(p, op.attr), _string(p, file), (32, str(line)), _string(p, p.function.name), (64, "1")]
-    _call(p, p.module.declare("__assertfail"), arguments, returns=False)
-    p.place(skip)
-
-
-@_prints("asm")
-def _inline_assembly(p: Printer, op: Value) -> None:
-    """Each `$n` becomes a register of the width that its constraint names."""
-    text, constraints = op.attr[:2]
-    letters = [name.strip("=&+ ") for name in constraints.split(",") if name.strip() and "~" not in name]
-    names: list[str] = []
-    after = []
-    p.emit("{")
-    for number, (letter, value) in enumerate(zip(letters, (*op.results, *op.args))):
-        is_result = number < len(op.results)
-        name = p.define(value)[0] if is_result else p.registers(value)[0]
-        if letter.isdigit() and int(letter) < len(op.results):
-            p.copy([names[int(letter)]], [name], value.type)
-            name = names[int(letter)]
-        elif letter in ("n", "i") and value.kind == "const":
-            name = p.literal(value)
-        elif letter not in _CONSTRAINT_BITS:
-            raise CompileError(op.loc, f"unknown constraint {letter!r} in inline PTX",
-                               hint=f"choose from {', '.join(_CONSTRAINT_BITS)}")
-        elif (bits := _CONSTRAINT_BITS[letter]) != (own := value.type.bits):
-            inner = f"operand{number}"
-            p.emit(f".reg .{'pred' if bits == 1 else f'b{bits}'} {inner};")
-            if is_result:
-                after.append(f"selp.b{own} {name}, 1, 0, {inner};" if bits == 1
-                             else f"cvt.u{own}.u{bits} {name}, {inner};")
-            else:
-                p.emit(f"setp.ne.b{own} {inner}, {name}, 0;" if bits == 1 else f"cvt.u{bits}.u{own} {inner}, {name};")
-            name = inner
-        names.append(name)
-    for line in (*_substituted(op, text, names).strip().splitlines(), *after, "}"):
-        p.emit(line.strip())
-
-
-def _substituted(op: Value, text: str, names: Sequence[str]) -> str:
-    import re
-
-    def name(match: re.Match[str]) -> str:
-        if match[0] == "$$":
-            return "$"
-        number = int(match[1] or match[2])
-        if number >= len(names):
-            raise CompileError(op.loc, f"the assembly uses {match[0]}, but has only {len(names)} operands")
-        return names[number]
-
-    return re.sub(r"\$\$|\$(\d+)|\$\{(\d+)\}", name, text)

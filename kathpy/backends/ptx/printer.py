@@ -7,7 +7,10 @@ them. Only carried values and a `group_mma`'s accumulators are ever written twic
 from __future__ import annotations
 
 from kathpy.backends.ptx import forms
+from kathpy.backends.ptx.forms import register_type
+from kathpy.backends.ptx.inline_assembly import print_inline_assembly
 from kathpy.backends.ptx.instructions import ADDRESS_OPERANDS, INSTRUCTIONS
+from kathpy.backends.ptx.reports import print_failure, print_line
 from kathpy.bir.numbers import to_bits
 from kathpy.bir.ops import OPS, PURE
 from kathpy.bir.rules import is_const
@@ -15,17 +18,13 @@ from kathpy.bir.types import F32, I1, I32, Type
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
 
     from kathpy.backends.ptx.module import ModuleText
     from kathpy.bir.ir import Block, Function, Value
 
 _PREFIXES = {1: "%p", 32: "%r", 64: "%d"}
 _LARGEST_DISPLACEMENT = 1 << 31
-
-
-def register_type(bits: int) -> str:
-    return "pred" if bits == 1 else f"b{bits}"
 
 
 def _displacement(address: Value) -> int | None:
@@ -58,10 +57,14 @@ class Printer:
         self.names: dict[Value, list[str]] = {}
         self.counts = dict.fromkeys(_PREFIXES, 0)
         self.labels = 0
-        self.line = 0  # of the source, as last stated
+        self.position = "", 0  # the file and line of the source, as last stated
         self.uses: dict[Value, int] = {}  # but for those that fold the value into their own instruction
         self.fused: dict[Value, tuple[str, Sequence[Value], object]] = {}
-        for op in reversed(list(function.body.walk())):
+        self._count_uses()
+
+    def _count_uses(self) -> None:
+        """From the end, so that a value which every reader folds away is seen to be unused."""
+        for op in reversed(list(self.function.body.walk())):
             if op not in self.uses and OPS[op.kind].effect == PURE:
                 continue
             if fused := _fused(op):
@@ -143,14 +146,14 @@ class Printer:
 
     def block(self, block: Block) -> None:
         for op in block.ops[:-1]:
-            if self.module.has_lines and op.loc and op.loc.line != self.line:
-                self.line = op.loc.line
+            if self.module.has_lines and op.loc and (op.loc.file, op.loc.line) != self.position:
+                self.position = op.loc.file, op.loc.line
                 self.emit(f".loc {self.module.file_number(op.loc.file)} {op.loc.line} {op.loc.column}")
             if op not in self.uses and OPS[op.kind].effect == PURE:
                 continue
             form = forms.FORMS.get((op.kind, op.type, op.args[0].type)) if op.args else None
             if form is None:
-                (_STRUCTURE.get(op.kind) or INSTRUCTIONS[op.kind])(self, op)
+                _PRINTERS[op.kind](self, op)
             else:
                 self.elementwise(op, form)
 
@@ -233,5 +236,8 @@ class Printer:
         self.place(end)
 
 
-_STRUCTURE = {"if": Printer.print_if, "while": Printer.print_while, "for": Printer.print_for,
-              "bitcast": Printer.rename, "vector": Printer.rename, "extract": Printer.rename}
+_PRINTERS: dict[str, Callable[[Printer, Value], None]] = {
+    "if": Printer.print_if, "while": Printer.print_while, "for": Printer.print_for,
+    "bitcast": Printer.rename, "vector": Printer.rename, "extract": Printer.rename,
+    "print_line": print_line, "fail": print_failure, "asm": print_inline_assembly, **INSTRUCTIONS,
+}

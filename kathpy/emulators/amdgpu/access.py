@@ -119,7 +119,8 @@ def transfer(kernel: Kernel, instruction: Instruction) -> Step:
     offsets = [_offset(instruction)]
     if is_double:
         offsets = [instruction.number(name) * size * (64 if is_strided else 1) for name in ("offset0", "offset1")]
-    data = [registers(operands.pop(0 if is_load or space == "buffer" else 1)) for _ in offsets[is_load:] or [0]]
+    position = 0 if is_load or space == "buffer" else 1  # of the data; a load has one result however many places
+    data = [registers(operands.pop(position)) for _ in range(1 if is_load else len(offsets))]
     locators = [_locator(kernel, space, operands, offset, size) for offset in offsets]
 
     def load(waves: Bundle) -> None:

@@ -17,6 +17,7 @@ from kathpy.errors import ToolchainError
 DISASSEMBLER = "llvm-objdump-22"
 _NOTE, _DYNAMIC_SYMBOLS = 7, 11
 _METADATA_NOTE = 32
+_REGISTER_GRANULE = 8  # a descriptor counts vector registers in these
 
 
 @functools.cache
@@ -51,11 +52,12 @@ class Kernel:
         self.image, self.chip, self.metadata = image, image.chip, metadata
         self.name: str = metadata[".name"]
         address, descriptor = image.symbol(metadata[".symbol"])
+        # The manuals call the three numbered words RSRC3, RSRC1 and RSRC2.
         (self.lds_bytes, self.scratch_bytes, self.argument_bytes, entry, third, first, second,
          properties) = struct.unpack("<III4xq20xIIIH6x", descriptor)
         self.entry = address + entry
         self.wave_size = 32 if properties >> 10 & 1 else 64
-        self.vector_registers = ((first & 63) + 1) * self.chip.register_granule
+        self.vector_registers = ((first & 63) + 1) * _REGISTER_GRANULE
         self.scalar_registers = ((first >> 6 & 15) + 1) * 8 if self.wave_size == 64 else 106
         self.first_accumulator = ((third & 63) + 1) * 4 if self.wave_size == 64 else 256
         self.ieee_mode = first >> 23 & 1

@@ -26,10 +26,6 @@ class Branch:
         self.taken = taken  # for each wave
 
 
-def _nothing(waves: Bundle) -> None:
-    pass
-
-
 def _branch(kernel: Kernel, instruction: Instruction) -> Step:
     target = instruction.address + 4 + 4 * int(np.uint16(instruction.operands[0]).view(np.int16))
     condition = instruction.name.partition("cbranch_")[2]
@@ -90,7 +86,7 @@ def _trap(kernel: Kernel, instruction: Instruction) -> Step:
 def _ignored(kernel: Kernel, instruction: Instruction) -> Step:
     """Timing, caches and priorities."""
     instruction.modifiers.clear()
-    return _nothing
+    return lambda waves: None
 
 
 def _accumulator_move(kernel: Kernel, instruction: Instruction) -> Step:
@@ -180,7 +176,8 @@ def decode(kernel: Kernel, address: int) -> tuple[Step, int, int]:
     for operand in operands:
         _check_declared(kernel, operand)
     make, queue, has_result = _maker(parts[0].name)
-    step, needed = arithmetic(kernel, *parts) if parts[1:] else make(kernel, parts[0]), _bits(operands)
+    step = arithmetic(kernel, *parts) if len(parts) > 1 else make(kernel, parts[0])
+    needed = _bits(operands)
     if queue:
         step, needed = _queued(kernel, parts[0], step, queue, has_result)
     if unknown := [modifier for part in parts for modifier in part.modifiers]:

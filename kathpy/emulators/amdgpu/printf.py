@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 _BUFFER_BYTES = 4 << 20
 _CONVERSION = re.compile(r"%(\d*)(l*)([%dfux])")
+_CODES = {"f": "dd", "d": "iq", "u": "IQ", "x": "IQ"}  # for `struct`, without and with an `l`
 
 
 def new_buffer(is_needed: bool) -> bytearray:
@@ -36,7 +37,7 @@ def _formatted(format: str, data: bytearray) -> str:
         width, is_long, letter = match.groups()
         if letter == "%":
             return "%"
-        code = "d" if letter == "f" else ("IQ", "iq")[letter == "d"][bool(is_long)]
+        code = _CODES[letter][bool(is_long)]
         return f"%{width}{letter}" % struct.unpack_from("<" + code, data, next(offsets))
 
     return _CONVERSION.sub(convert, format)

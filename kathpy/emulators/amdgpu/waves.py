@@ -35,6 +35,8 @@ class Batch:
 
 
 class Bundle:
+    """Waves that are at the same instruction."""
+
     def __init__(self, kernel: Kernel, batch: Batch, groups: int, waves: int) -> None:
         self.batch = batch
         self.pc = kernel.entry

@@ -1,0 +1,49 @@
+"""Printing and failed asserts, by calls to the two functions that the driver supplies."""
+
+from __future__ import annotations
+
+from kathpy.bir.types import I64
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from kathpy.backends.ptx.printer import Printer
+    from kathpy.bir.ir import Value
+
+
+def _call(p: Printer, callee: str, arguments: Sequence[tuple[int, str]], returns: bool) -> None:
+    p.emit("{")
+    for number, (bits, argument) in enumerate(arguments):
+        p.emit(f".param .b{bits} argument{number}; st.param.b{bits} [argument{number}], {argument};")
+    names = ", ".join(f"argument{number}" for number in range(len(arguments)))
+    p.emit(f".param .b32 status; call (status), {callee}, ({names});" if returns else f"call {callee}, ({names});")
+    p.emit("}")
+
+
+def _string(p: Printer, text: str) -> tuple[int, str]:
+    (address,) = p.fresh(I64)
+    p.emit(f"cvta.global.u64 {address}, {p.module.string(text)};")
+    return 64, address
+
+
+def print_line(p: Printer, op: Value) -> None:
+    skip, (buffer,), offset = p.label(), p.fresh(I64), 0
+    p.emit(f"@!{p.registers(op.args[0])[0]} bra {skip};")
+    p.emit(f"{{ .local .align 8 .b8 values[{8 * len(op.args)}];")
+    for value in op.args[1:]:
+        offset += -offset % value.type.size
+        p.emit(f"st.local.b{value.type.bits} [values+{offset}], {p.registers(value)[0]};")
+        offset += value.type.size
+    p.emit(f"cvta.local.u64 {buffer}, values;")
+    _call(p, p.module.declare("vprintf"), [_string(p, op.attr + "\n"), (64, buffer)], returns=True)
+    p.emit("}")
+    p.place(skip)
+
+
+def print_failure(p: Printer, op: Value) -> None:
+    skip, file, line = p.label(), op.loc.file if op.loc else "", op.loc.line if op.loc else 0
+    p.emit(f"@!{p.registers(op.args[0])[0]} bra {skip};")
+    arguments = [_string(p, op.attr), _string(p, file), (32, str(line)), _string(p, p.function.name), (64, "1")]
+    _call(p, p.module.declare("__assertfail"), arguments, returns=False)
+    p.place(skip)
