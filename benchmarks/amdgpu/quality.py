@@ -13,12 +13,13 @@ It exits 1 if a ratio is above 1.5, or if kathpy spills to memory where Triton d
 import argparse
 import sys
 
-from benchmarks.amdgpu import launches, real_triton
+from benchmarks import launches
+from benchmarks.amdgpu import real_triton
+from benchmarks.amdgpu.emulated import build, emulate, triton_job
 
 ARCHS = "gfx1100,gfx1200,gfx1030,gfx942"
 HINTS = "s_delay_alu", "s_clause", "s_setprio", "s_sendmsg", "s_set_inst_prefetch_distance", "s_inst_prefetch"
 MOST = 1.5
-
 
 # (label, warps, from a number of trips to a launch of one program, whether it has a loop)
 CASES = [
@@ -38,7 +39,7 @@ def measure(make, warps, has_loop, image, dynamic_lds):
     """The instructions of one wave, the vector registers, and the bytes of scratch."""
     def count(trips):
         launch = make(trips)
-        metadata, executed = launch.emulate(image, warps, dynamic_lds)
+        metadata, executed = emulate(launch, image, warps, dynamic_lds)
         launch.check()
         return metadata, sum(times for name, times in executed.items() if name not in HINTS) / warps
 
@@ -58,13 +59,13 @@ def main():
     options = parser.parse_args()
     cases = [(arch, *case) for arch in options.arch.split(",") for case in CASES
              if case[0].startswith(tuple(options.only.split(",")))]
-    theirs = real_triton.compile_all(options.folder, [make(2).job(arch, num_warps=warps, num_stages=2)
+    theirs = real_triton.compile_all(options.folder, [triton_job(make(2), arch, num_warps=warps, num_stages=2)
                                                       for arch, _, warps, make, _ in cases])
     print(f"{'':28}{'instructions':>21}{'':8}{'registers':>16}{'scratch bytes':>16}")
     print(f"{'':28}{'kathpy':>13}{'Triton':>8}{'ratio':>8}" + f"{'kathpy':>8}{'Triton':>8}" * 2)
     misses = 0
     for (arch, label, warps, make, has_loop), (image, _, dynamic_lds) in zip(cases, theirs):
-        ours = measure(make, warps, has_loop, make(2).compile(arch, num_warps=warps, num_stages=2), 0)
+        ours = measure(make, warps, has_loop, build(make(2), arch, num_warps=warps, num_stages=2), 0)
         peer = measure(make, warps, has_loop, image, dynamic_lds)
         is_miss = ours[0] > MOST * peer[0] or ours[2] and not peer[2]
         misses += bool(is_miss)

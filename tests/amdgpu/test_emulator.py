@@ -14,7 +14,8 @@ from tests.support.amdgpu import ARCHS, assemble, real_triton
 
 np = pytest.importorskip("numpy")
 
-from benchmarks.amdgpu import launches  # noqa: E402
+from benchmarks import launches  # noqa: E402
+from benchmarks.amdgpu.emulated import build, emulate, triton_job  # noqa: E402
 from benchmarks.amdgpu.real_triton import compile_all  # noqa: E402
 from kathpy.emulators.amdgpu import Fault, numerics  # noqa: E402
 
@@ -43,14 +44,14 @@ def compiled_by_triton(tmp_path_factory):
     file.write_text(DIVIDE)
     cases = {(arch, name): make() for arch in ARCHS for name, make in PROOFS.items()}
     cases.update({("gfx1100", dtype): division(file, dtype) for dtype in ("f4", "f8")})
-    results = compile_all(real_triton(), [launch.job(arch) for (arch, _), launch in cases.items()])
+    results = compile_all(real_triton(), [triton_job(launch, arch) for (arch, _), launch in cases.items()])
     return {key: (launch, *result) for (key, launch), result in zip(cases.items(), results)}
 
 
 @pytest.mark.parametrize("name", PROOFS)
 def test_it_runs_real_tritons_code(compiled_by_triton, arch, name):
     launch, image, _, dynamic_lds = compiled_by_triton[arch, name]
-    _, executed = launch.emulate(image, dynamic_lds=dynamic_lds)
+    _, executed = emulate(launch, image, dynamic_lds=dynamic_lds)
     launch.check()
     assert name != "matmul" or any(re.match("v_(wmma|mfma|dot2)", mnemonic) for mnemonic in executed)
 
@@ -58,13 +59,13 @@ def test_it_runs_real_tritons_code(compiled_by_triton, arch, name):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_real_tritons_division_is_exact_in_it(compiled_by_triton, dtype):
     launch, image, _, _ = compiled_by_triton["gfx1100", dtype]
-    launch.emulate(image)
+    emulate(launch, image)
     np.testing.assert_array_equal(launch.output, launch.expected)
 
 
 @functools.cache
 def softmax_text(arch):
-    return launches.softmax(2, 200, 256).compile(arch, "--amdgpu").decode()
+    return build(launches.softmax(2, 200, 256), arch, "--amdgpu").decode()
 
 
 @pytest.mark.parametrize("pattern, replacement, complaint", [
@@ -82,7 +83,7 @@ def test_it_notices_broken_code(arch, pattern, replacement, complaint):
     broken = re.sub(pattern, replacement, text, count=0 if "exec" in pattern else 1)
     assert broken != text
     with pytest.raises(Fault, match=complaint):
-        launches.softmax(2, 200, 256).emulate(assemble(broken, arch))
+        emulate(launches.softmax(2, 200, 256), assemble(broken, arch))
 
 
 @pytest.mark.parametrize("type", [F16, F32, F64], ids=str)

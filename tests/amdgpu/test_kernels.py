@@ -14,9 +14,11 @@ from tests.gpu.test_tiles import divide
 
 @pytest.mark.parametrize("name", "add gelu softmax layer_norm matmul attention cross_entropy transpose".split())
 def test_workload_from_the_command_line(arch, name):
-    from benchmarks.amdgpu import launches
+    from benchmarks import launches
+    from benchmarks.amdgpu.emulated import build, emulate
+
     launch = launches.attention(1, 40, 16, (32, 16)) if name == "attention" else getattr(launches, name)()
-    launch.emulate(launch.compile(arch))
+    emulate(launch, build(launch, arch))
     launch.check()
 
 

@@ -8,7 +8,7 @@ from tests.gpu.support import assemble, ptx_of
 
 pytest.importorskip("numpy")
 
-from benchmarks.amdgpu import launches as workloads
+from benchmarks import launches as workloads
 
 KERNELS = runpy.run_path(workloads.KERNELS)
 EXPECTED = {

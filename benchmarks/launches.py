@@ -1,61 +1,22 @@
 """Launches of the eight workloads that are small enough to emulate, with NumPy's answers.
 
-The default sizes are ragged, for tests. The benchmark gives its own.
+The default sizes are ragged, for tests. `benchmarks.amdgpu.quality` gives its own.
 """
 
 import math
 import os
-import struct
 
 import numpy as np
 
-import kathpy
-from kathpy.emulators import amdgpu
-
-KERNELS = os.path.join(os.path.dirname(__file__), "..", "workloads", "kernels.py")
-_SPELLINGS = {"float16": "fp16", "float32": "fp32", "float64": "fp64", "int8": "i8", "int32": "i32", "int64": "i64"}
+KERNELS = os.path.join(os.path.dirname(__file__), "workloads", "kernels.py")
 
 
 class Launch:
-    """`arguments` are arrays and numbers, the constexprs aside. An integer that is 1 is compiled in."""
+    """`arguments` are arrays and numbers, the constexprs aside."""
 
     def __init__(self, name, grid, arguments, constants, output=None, expected=None, file=KERNELS):
         self.name, self.grid, self.arguments, self.constants = name, (*grid, 1, 1)[:3], arguments, constants
         self.output, self.expected, self.file = output, expected, file
-
-    def signature(self):
-        def spelling(x):
-            if isinstance(x, np.ndarray):
-                return f"*{_SPELLINGS[x.dtype.name]}:16"
-            return "fp32" if isinstance(x, float) else "1" if x == 1 else "i32" if x % 16 else "i32:16"
-
-        return ", ".join(map(spelling, self.arguments))
-
-    def packed(self):
-        """The argument bytes, and each array with its address. Each straddles a 4 GiB line, to show a lost carry."""
-        data, buffers = b"", []
-        for x in self.arguments:
-            if isinstance(x, np.ndarray):
-                buffers.append((((len(buffers) + 1) << 36) - 256, x))
-                data += bytes(-len(data) % 8) + struct.pack("<Q", buffers[-1][0])
-            elif isinstance(x, float) or x != 1:
-                data += struct.pack("<f" if isinstance(x, float) else "<i", x)
-        return data, buffers
-
-    def compile(self, arch, flag="--amdgpu-bin", **flags):
-        return kathpy.compile(self.file, flag, march=arch, kernel=self.name, signature=self.signature(),
-                              defines=self.constants, **{"output": "-", **flags}).output
-
-    def job(self, arch, **options):
-        """For `real_triton.compile_all`."""
-        return {"file": self.file, "name": self.name, "signature": self.signature(), "constants": self.constants,
-                "arch": arch, "num_warps": 4, **options}
-
-    def emulate(self, image, num_warps=4, dynamic_lds=0):
-        """Returns the kernel's metadata, and how many times waves ran each mnemonic."""
-        kernel, (arguments, buffers) = amdgpu.CodeObject(image).kernels[self.name], self.packed()
-        return kernel.metadata, amdgpu.launch(kernel, self.grid, num_warps * kernel.wave_size, arguments,
-                                              amdgpu.Memory(buffers), dynamic_lds)
 
     def check(self):
         scale = np.sqrt(np.mean(np.square(self.expected)))
