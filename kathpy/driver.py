@@ -87,9 +87,9 @@ class compiling:
         gc.disable()
 
     def __exit__(self, *exception: object) -> None:
+        deep_stack.__exit__()
         if self.was_enabled:
             gc.enable()
-        deep_stack.__exit__()
 
 
 def dumped_stages(target: Target) -> Sequence[str]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import stat
+from _functools import partial
 
 from kathpy.errors import KathpyError, ToolchainError
 from kathpy.target import Target, find_target, host_archs
@@ -20,7 +21,7 @@ _CROSS_TOOLS = {
 _ASSEMBLER_FLAGS = {"x86-64": ["--64"], "x86-64-v3": ["--64"], "x86-64-v4": ["--64"],
                     "rv64gc": ["-march=rv64gc", "-mabi=lp64d"], "rv64gcv": ["-march=rv64gcv", "-mabi=lp64d"]}
 _ROLES = {"as": "assembler", "ld": "linker"}
-_QUOTED_LINES = 12
+_QUOTED_LINES, _QUOTED_BYTES = 12, 4096
 _open_inputs: set[int] = set()  # descriptors, one for each tool that is waiting
 
 
@@ -53,25 +54,35 @@ def find_tool(tool: str, target: Target) -> str:
 
 
 class _Tool:
-    """A running program, which waits for its standard input.
+    """One run of a program. Call `stop` in the end, whatever has happened.
 
-    What it says goes to the file `log`: a pipe could fill up while we are still writing to the program.
+    What it says goes to a log: a pipe could fill up while we are still writing to the program.
     """
 
-    def __init__(self, role: str, command: list[str], log: str) -> None:
+    def __init__(self, role: str, folder: str) -> None:
+        self.role, self.folder = role, folder
+        self.input = self.log = -1
+        self.unawaited: list[int] = []  # its process id
+
+    def start(self, *command: str) -> None:
+        """It then waits for its standard input."""
         if not hasattr(os, "posix_spawn"):
-            raise ToolchainError(f"kathpy cannot run the {role} on this system", hint="pass -S for the assembly text")
-        self.name, self.log = f"the {role} {command[0]}", log
-        its_input, self.input = os.pipe()
-        _open_inputs.add(self.input)
-        streams = [(os.POSIX_SPAWN_DUP2, its_input, 0),
-                   (os.POSIX_SPAWN_OPEN, 1, log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600),
-                   (os.POSIX_SPAWN_DUP2, 1, 2)]
+            raise ToolchainError(f"kathpy cannot run the {self.role} on this system",
+                                 hint="pass -S for the assembly text")
+        self.name = f"the {self.role} {command[0]}"
         try:
-            self.child = os.posix_spawn(command[0], command, os.environb, file_actions=streams)
+            self._spawn(command)
         except OSError as error:
-            self._close_input()
             raise ToolchainError(f"cannot start {self.name}: {error.strerror}") from None
+
+    def _spawn(self, command: tuple[str, ...]) -> None:
+        its_input, self.input = os.pipe()
+        try:
+            _open_inputs.add(self.input)
+            self.log = _open_log(self.folder)
+            streams = [(os.POSIX_SPAWN_DUP2, ours, its) for its, ours in enumerate((its_input, self.log, self.log))]
+            spawn = partial(os.posix_spawn, command[0], command, file_actions=streams)
+            self.unawaited.extend(map(spawn, [os.environb]))  # as one step, or a Ctrl-C meanwhile would lose the id
         finally:
             os.close(its_input)
 
@@ -86,20 +97,20 @@ class _Tool:
         self._close_input()
         if status := self._wait():
             how = f"was killed by signal {-status}" if status < 0 else f"failed with status {status}"
-            with open(self.log, errors="replace") as log:
-                lines = log.read().splitlines()[:_QUOTED_LINES]
+            lines = os.pread(self.log, _QUOTED_BYTES, 0).decode(errors="replace").splitlines()[:_QUOTED_LINES]
             raise ToolchainError("\n    ".join([f"{self.name} {how}", *lines]),
                                  hint="kathpy needs GNU binutils 2.38 or later, and room in the temporary folder")
 
     def stop(self) -> None:
-        """End it, unless it has finished."""
-        if self.child:
+        if self.unawaited:
             try:
-                os.kill(self.child, 9)
-            except ProcessLookupError:  # SIGCHLD is ignored, and it has gone
+                os.kill(self.unawaited[0], 9)
+            except ProcessLookupError:  # it has gone already
                 pass
             self._wait()
         self._close_input()
+        if self.log >= 0:
+            os.close(self.log)
 
     def _close_input(self) -> None:
         if self.input >= 0:
@@ -109,11 +120,19 @@ class _Tool:
 
     def _wait(self) -> int:
         try:
-            status = os.waitstatus_to_exitcode(os.waitpid(self.child, 0)[1])
+            status = os.waitstatus_to_exitcode(os.waitpid(self.unawaited[0], 0)[1])
         except ChildProcessError:  # SIGCHLD is ignored; a failed tool still shows by leaving no output
             status = 0
-        self.child = 0
+        self.unawaited.clear()
         return status
+
+
+def _open_log(folder: str) -> int:
+    """In memory if that can be, so that a tool can still say that the disk is full."""
+    try:
+        return os.memfd_create("kathpy-log")
+    except (AttributeError, OSError):
+        return os.open(os.path.join(folder, "log"), os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600)
 
 
 def _close_inputs_after_fork() -> None:
@@ -154,22 +173,21 @@ class Build:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._folder = TemporaryFolder()
-        self._tools: list[_Tool] = []
 
     def __enter__(self) -> Build:
-        assembler, folder = find_tool("as", self.target), self._folder.__enter__()
-        self._object, self._linked, self._log = (os.path.join(folder, f"kernel.{end}") for end in ("o", "out", "log"))
+        program, folder = find_tool("as", self.target), self._folder.__enter__()
+        self._object, self._linked = os.path.join(folder, "kernel.o"), os.path.join(folder, "kernel.out")
+        self._assembler, self._linker = _Tool("assembler", folder), _Tool("linker", folder)
         try:
-            self._assembler = self._start("assembler", assembler, *_ASSEMBLER_FLAGS[self.target.arch],
-                                          "-o", self._object)
+            self._assembler.start(program, *_ASSEMBLER_FLAGS[self.target.arch], "-o", self._object)
         except BaseException:
             self.__exit__()
             raise
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for tool in self._tools:
-            tool.stop()
+        self._assembler.stop()
+        self._linker.stop()
         self._folder.__exit__()
 
     def shared_library(self, assembly: str, *, unloadable: bool = False) -> bytes:
@@ -181,17 +199,14 @@ class Build:
         try:
             self._assembler.finish(assembly.encode("utf-8", "surrogateescape"))
             if linker_flags is not None:
-                self._start("linker", find_tool("ld", self.target), *linker_flags, "-z", "noexecstack",
-                            "-o", self._linked, self._object).finish()
+                self._linker.start(find_tool("ld", self.target), *linker_flags, "-z", "noexecstack",
+                                   "-o", self._linked, self._object)
+                self._linker.finish()
             with open(self._object if linker_flags is None else self._linked, "rb") as result:
                 return result.read()
         except OSError as error:
             raise ToolchainError(f"cannot build in {os.path.dirname(self._folder.path)}: {error.strerror}",
                                  hint="check the assembler, or set TMPDIR to a folder with room") from None
-
-    def _start(self, role: str, *command: str) -> _Tool:
-        self._tools.append(_Tool(role, list(command), self._log))
-        return self._tools[-1]
 
 
 def object_file(assembly: str, target: Target) -> bytes:

@@ -88,6 +88,29 @@ def test_an_interrupted_compilation_leaves_nothing_behind(cache_dir, monkeypatch
         assert other.submit(doubled, kernel, 5).result(60) == twice_each(5)
 
 
+def test_ctrl_c_while_a_tool_starts_leaves_no_process_and_no_descriptor(tmp_path):
+    (tmp_path / "as").write_text("#!/bin/sh\nkill -INT $PPID\nread line\n")
+    (tmp_path / "as").chmod(0o755)
+    python("-c", """if True:
+        import os, signal, time
+        from kathpy import toolchain
+        from kathpy.target import find_target
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        descriptors = os.listdir("/proc/self/fd")
+        for _ in range(5):
+            try:
+                with toolchain.Build(find_target("native")):
+                    while True:
+                        time.sleep(0.01)
+            except KeyboardInterrupt:
+                pass
+        assert os.listdir("/proc/self/fd") == descriptors and os.listdir(os.environ["TMPDIR"]) == ["as"]
+        try:
+            assert not os.wait()
+        except ChildProcessError:
+            pass""", PATH=tmp_path, TMPDIR=tmp_path, timeout=60)
+
+
 def test_missing_scratch_memory_is_an_error(tmp_path):
     python(write(tmp_path / "script.py", """
         import resource
