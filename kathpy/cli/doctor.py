@@ -15,8 +15,11 @@ from functools import partial
 import kathpy
 import kathpy.language as tl
 from kathpy import toolchain
+from kathpy.backends.amdgpu.simulate import missing_tools
+from kathpy.compat.driver import CPUDriver
 from kathpy.errors import KathpyError, ToolchainError, UsageError
 from kathpy.runtime import cache, cuda
+from kathpy.runtime.cuda.copying import executor_for_cpu_memory
 from kathpy.target import TARGETS, find_target, host_archs
 
 TYPE_CHECKING = False
@@ -56,7 +59,9 @@ def _binutils(tool: str, target: Target) -> _Tool:
 
 
 def _tools_for(target: Target) -> list[_Tool]:
-    """What it takes to run a target's code on memory here. The simulators of GPUs are kathpy's own."""
+    """What it takes to run a target's code on memory here. Only what is missing is listed for AMD's emulator."""
+    if target.family == "amdgpu":
+        return [_Tool(name, None, install) for name, install in missing_tools().items()]
     if target.is_gpu:
         return []
     tools = [_binutils("as", target), _binutils("ld", target)]
@@ -94,9 +99,15 @@ def _check(label: str, add: Callable[..., array[float]]) -> bool:
     return not fault
 
 
+def _how_it_runs(target: Target) -> str:
+    if target.family == "ptx":
+        return "on the GPU" if executor_for_cpu_memory(target) else "simulated"
+    return "native" if target.arch in host_archs() else "emulated"
+
+
 def _check_target(target: Target) -> bool:
     is_native = target.arch in host_archs()
-    label = f"{target.arch} ({'native' if is_native else 'simulated' if target.is_gpu else 'emulated'})"
+    label = f"{target.arch} ({_how_it_runs(target)})"
     missing = [tool for tool in _tools_for(target) if not tool.place]
     if missing:
         _row(label, f"{'FAILED' if is_native else 'skipped'}: needs {missing[0].name}; {missing[0].install}")
@@ -116,7 +127,7 @@ def _describe_machine() -> None:
     print(f"kathpy {kathpy.__version__}, Python {sys.version.split()[0]}\n\nMachine")
     _row("CPU features", ", ".join(_FEATURES[arch] for arch in host_archs()) or "none: native code needs Linux")
     _row("--march native", find_target("native").arch)
-    _row("cores", str(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()))
+    _row("cores", str(CPUDriver().get_device_properties()["multiprocessor_count"]))
     _row("GPUs", ", ".join(f"{name} ({arch or 'older than sm_80'})" for name, arch in cuda.devices())
          or "no NVIDIA driver or device")
     _row("cache", "disabled" if cache.is_disabled() else cache.location())

@@ -29,3 +29,4 @@ def test_missing_tools_are_named_and_a_broken_one_fails(tmp_path):
     assert verdicts(out)[host_archs()[-1]].startswith("FAILED: the assembler")
     assert verdicts(out)["rv64gc"] == "skipped: needs as for riscv; sudo apt-get install binutils-riscv64-linux-gnu"
     assert "missing; sudo apt-get install qemu-user" in out
+    assert verdicts(out)["gfx942"].startswith("skipped: needs ") and "missing; apt-get install llvm-22" in out
