@@ -123,7 +123,7 @@ def _call_compile_hooks(kernel: Any) -> None:
 class runtime_knobs(base_knobs):
     interpret = _Knob("TRITON_INTERPRET", ours="KATHPY_INTERPRET")
     debug = _Knob("TRITON_DEBUG", ours="KATHPY_DEBUG")
-    override_arch = None
+    override_arch = add_stages_inspection_hook = None
     launch_enter_hook, launch_exit_hook = HookChain(), HookChain()
     jit_cache_hook: Callable[..., object] | None = None
     jit_post_compile_hook: Callable[..., object] | None = None
@@ -139,9 +139,10 @@ class cache_knobs(base_knobs):
 
 class compilation_knobs(base_knobs):
     always_compile = _Knob("TRITON_ALWAYS_COMPILE", ours="KATHPY_DISABLE_CACHE")
-    disable_line_info = front_end_debugging = dump_ir = override = store_binary_only = False
+    disable_line_info = front_end_debugging = dump_ir = override = store_binary_only = enable_asan = False
+    allow_non_constexpr_globals = True
     instrumentation_mode = ""
-    listener = None
+    listener = use_ir_loc = None
 
 
 class autotuning_knobs(base_knobs):
@@ -156,11 +157,18 @@ class language_knobs(base_knobs):
 
 class nvidia_knobs(base_knobs):
     ptxas = SimpleNamespace(path="", version="12.8")  # the GPU's driver assembles our PTX
+    dump_nvptx = dump_ptxas_log = disable_ptxas_opt = False
+    ptxas_options = libdevice_path = libcuda_path = None
+
+
+class amd_knobs(base_knobs):
+    use_buffer_ops = use_buffer_atomics = use_async_copy = dump_amdgcn = False
+    use_block_pingpong = use_in_thread_transpose = libhip_path = None
 
 
 runtime, cache, compilation = runtime_knobs(), cache_knobs(), compilation_knobs()
 autotuning, language = autotuning_knobs(), language_knobs()
-build, nvidia, amd, proton = base_knobs(), nvidia_knobs(), base_knobs(), base_knobs()
+build, nvidia, amd, proton = base_knobs(), nvidia_knobs(), amd_knobs(), base_knobs()
 launch.compile_observers.append(_call_compile_hooks)
 
 

@@ -31,15 +31,16 @@ MODULES = {module: names.split() for module, names in {
     "triton.backends.compiler": "GPUTarget BaseBackend",
     "triton.backends.driver": "DriverBase",
     "triton.compiler": "compile ASTSource CompiledKernel CompilationError make_backend compiler errors",
-    "triton.compiler.compiler": "compile ASTSource CompiledKernel GPUTarget make_backend triton_key",
-    "triton.compiler.errors": "CompilationError CompileTimeAssertionFailure UnsupportedLanguageConstruct",
+    "triton.compiler.compiler": "compile ASTSource CompiledKernel GPUTarget BaseBackend OutOfResources make_backend "
+                                "triton_key",
+    "triton.compiler.errors": "CompilationError CompileTimeAssertionFailure UnsupportedLanguageConstruct TritonError",
     "triton.runtime": "autotune Autotuner Config heuristics Heuristics JITFunction KernelInterface MockTensor "
                       "TensorWrapper reinterpret InterpreterError OutOfResources autotuner cache driver errors "
                       "interpreter jit _allocation",
     "triton.runtime.autotuner": "autotune Autotuner Config heuristics Heuristics KernelInterface AutotunerError "
-                                "OutOfResources PTXASError",
+                                "JITFunction OutOfResources PTXASError",
     "triton.runtime.cache": "triton_key",
-    "triton.runtime.errors": "AutotunerError InterpreterError OutOfResources PTXASError",
+    "triton.runtime.errors": "AutotunerError InterpreterError OutOfResources PTXASError TritonError",
     "triton.runtime.interpreter": "InterpretedFunction",
     "triton.runtime.jit": "jit JITFunction JITCallable KernelInterface KernelParam constexpr_function "
                           "ConstexprFunction MockTensor TensorWrapper reinterpret mangle_type "

@@ -270,7 +270,8 @@ def _check_signature(function: Any, args: list[Any], keywords: dict[str, Any]) -
     if hasattr(function, "__wrapped__"):
         parameters = parameters_of_function(function.__wrapped__, lambda name: None)
         is_method = hasattr(function, "__self__")
-        bind(f"{'' if is_method else 'tl.'}{function.__name__}", parameters[is_method:], args, keywords)
+        prefix = "" if is_method or function in KernelExpressions.BUILTINS.values() else "tl."
+        bind(prefix + function.__name__.removeprefix("python_"), parameters[is_method:], args, keywords)
 
 
 def _may_change(owner: Any) -> bool:

@@ -135,6 +135,10 @@ def widen_bfloat16(x: Any) -> tensor:
     return cast(x, float32) if x.dtype is bfloat16 else x
 
 
+def widen_to_32_bits(x: tensor) -> tensor:
+    return cast(x, float32 if x.dtype.floating else int32) if x.dtype.primitive_bitwidth < 32 else x
+
+
 # Casts
 
 def cast(x: Any, element: dtype, rounding: str | None = None) -> tensor:
@@ -272,8 +276,8 @@ def static_dtype(value: Any, user: str) -> dtype:
 
 
 def one_of(value: Any, choices: Collection[str], what: str) -> str:
-    """An option given as a string. None stands for the first choice, and so does ""."""
-    if value is None or isinstance(value, str) and not value:
+    """An option given as a string. None, False and "" stand for the first choice."""
+    if value is None or isinstance(value, (str, int)) and not value:
         return next(iter(choices))
     if not isinstance(value, str) or value not in choices:
         raise error(f"{describe(value)} is not a valid {what}",

@@ -121,8 +121,8 @@ def _bound_by_statements(statements: Sequence[Any]) -> dict[str, bool]:
                 names.update(dict.fromkeys(target_names(target), True))
         elif isinstance(node, (ast.For, ast.With)):
             targets = [node.target] if isinstance(node, ast.For) else [item.optional_vars for item in node.items]
-            for target in targets:
-                for name in target_names(target):
+            for bound in targets:
+                for name in target_names(bound):
                     names.setdefault(name, False)
         if isinstance(node, (ast.If, ast.For, ast.While, ast.With)):
             pending += reversed([*node.body, *getattr(node, "orelse", ())])

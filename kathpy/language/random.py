@@ -32,12 +32,6 @@ def _word_size(x: tensor, what: str) -> int:
     return x.dtype.primitive_bitwidth
 
 
-def _integer(x: Any, what: str) -> tensor:
-    if not to_tensor(x).dtype.integer:
-        raise error(f"{what} must be an integer, not {describe(x)}")
-    return to_tensor(x)
-
-
 @builtin
 def philox_impl(c0: Any, c1: Any, c2: Any, c3: Any, k0: Any, k1: Any, n_rounds: int = N_ROUNDS_DEFAULT) -> Words:
     """The rounds of Philox over the counter `c` with the key `k`."""
@@ -53,7 +47,9 @@ def philox_impl(c0: Any, c1: Any, c2: Any, c3: Any, k0: Any, k1: Any, n_rounds: 
 
 @builtin
 def philox(seed: Any, c0: Any, c1: Any, c2: Any, c3: Any, n_rounds: int = N_ROUNDS_DEFAULT) -> Words:
-    seed = cast(_integer(seed, "the seed"), uint64)
+    if not to_tensor(seed).dtype.integer:
+        raise error(f"the seed must be an integer, not {describe(seed)}")
+    seed = cast(seed, uint64)
     word = get_int_dtype(_word_size(to_tensor(c0), "the counters of Philox"), False)
     key = (cast(seed, uint32), cast(seed >> 32, uint32)) if word is uint32 else (seed, constant(0, uint64))
     return philox_impl(*[bitcast(to_tensor(c), word) for c in (c0, c1, c2, c3)], *key, n_rounds)
@@ -62,7 +58,7 @@ def philox(seed: Any, c0: Any, c1: Any, c2: Any, c3: Any, n_rounds: int = N_ROUN
 @builtin
 def randint4x(seed: Any, offset: Any, n_rounds: int = N_ROUNDS_DEFAULT) -> Words:
     """Four random uint32 for each offset."""
-    offset = _integer(offset, "the offset")
+    offset = to_tensor(offset)
     zero = constant(0, uint32, offset.shape)
     high = cast(offset >> 32, uint32) if offset.dtype.primitive_bitwidth > 32 else zero
     return philox(seed, cast(offset, uint32), high, zero, zero, n_rounds)

@@ -14,8 +14,16 @@ from kathpy.frontend.builtins.reduce import argmax, argmin, cumprod, cumsum, max
 from kathpy.frontend.builtins.shapes import gather, indices, interleave, ravel, squeeze, unsqueeze, zeros, zeros_like
 from kathpy.frontend.context import builder, builtin, error, pure
 from kathpy.frontend.dtypes import int32
-from kathpy.frontend.semantics import broadcast_to, static_axis, static_flag, static_int, static_shape, to_literal
-from kathpy.frontend.semantics import to_tensor as _to_tensor
+from kathpy.frontend.semantics import (
+    broadcast_to,
+    static_axis,
+    static_flag,
+    static_int,
+    static_shape,
+    to_literal,
+    to_tensor,
+    widen_to_32_bits,
+)
 from kathpy.frontend.tensor import method, tensor
 
 TYPE_CHECKING = False
@@ -51,7 +59,7 @@ def sigmoid(x: Any) -> tensor:
 
 @method
 def softmax(x: Any, dim: int | None = None, keep_dims: bool | None = None, ieee_rounding: bool = False) -> tensor:
-    axis = static_axis(0 if dim is None else dim, len(_to_tensor(x).shape), "tl.softmax")
+    axis = static_axis(0 if dim is None else dim, len(to_tensor(x).shape), "tl.softmax")
     weights = exp(x - max(x, axis, keep_dims=True))
     return fdiv(weights, sum(weights, axis, keep_dims=True), ieee_rounding)
 
@@ -77,7 +85,7 @@ def _take(x: tensor, positions: tensor, axis: int) -> tensor:
 @method
 def flip(x: Any, dim: int | None = None) -> tensor:
     """Reverse one axis, by default the last."""
-    x = _to_tensor(x)
+    x = to_tensor(x)
     axis = _axis(x, dim, "tl.flip")
     return _take(x, x.shape[axis] - 1 - indices(x.shape, axis), axis)
 
@@ -98,7 +106,7 @@ def _merge(x: tensor, axis: int, levels: Any, descending: bool) -> tensor:
         keeps_larger = (position & distance != 0) ^ runs_down
         return [where(where(keeps_larger, _exceeds(other, mine), _exceeds(mine, other)), other, mine).handle]
 
-    return tensor(builder().loop(0, _to_tensor(levels).handle, 1, [x.handle], exchange)[0], x.dtype)
+    return tensor(builder().loop(0, to_tensor(levels).handle, 1, [x.handle], exchange)[0], x.dtype)
 
 
 def _sorted(x: tensor, axis: int, descending: Any) -> tensor:
@@ -113,23 +121,24 @@ def _sorted(x: tensor, axis: int, descending: Any) -> tensor:
 @method
 def sort(x: Any, dim: int | None = None, descending: bool = False) -> tensor:
     """Sort along one axis, by default the last."""
-    x = _to_tensor(x)
+    x = to_tensor(x)
     return _sorted(x, _axis(x, dim, "tl.sort"), descending)
 
 
 @method
 def topk(x: Any, k: int, dim: int | None = None, descending: bool = True) -> tensor:
     """The `k` largest elements along one axis, or the smallest, in order."""
-    x, (k,) = _to_tensor(x), static_shape(static_int(k, "k"), "tl.topk")
+    x, (k,) = to_tensor(x), static_shape(static_int(k, "k"), "tl.topk")
     axis = _axis(x, dim, "tl.topk")
     if k > x.shape[axis]:
         raise error(f"tl.topk cannot take {k} elements from {x.shape[axis]}")
-    return _take(_sorted(x, axis, descending), indices((k,) * len(x.shape), axis), axis)
+    first = _take(_sorted(x, axis, descending), indices((k,) * len(x.shape), axis), axis)
+    return first if k == x.shape[axis] else widen_to_32_bits(first)  # Triton drops the rest with tl.max or tl.min
 
 
 @method
 def bitonic_merge(x: Any, dim: int | None = None, descending: bool = False) -> tensor:
     """Sort an axis that rises and then falls."""
-    x = _to_tensor(x)
+    x = to_tensor(x)
     axis = _axis(x, dim, "tl.bitonic_merge")
     return _merge(x, axis, _log2(x.shape[axis]), static_flag(descending, "descending"))

@@ -180,6 +180,11 @@ def test_asserts_and_prints_follow_the_options():
     assert attrs["assert"] == "positive" and attrs["print"] == (" n: ", False, (True,))
 
 
+def test_assertion_takes_any_constant_as_its_message():
+    function = build(as_kernel("tl.device_assert(n > 0, None)\nassert n > 1, 404"), options=Options(asserts=True))
+    assert [op.attr for op in function.body.walk() if op.kind == "assert"] == ["", "404"]
+
+
 def test_static_print_shows_constants_and_types(capsys):
     build(as_kernel("tl.static_print(f'{4:03}', tl.arange(0, 2), p.dtype.element_ty)"))
     assert capsys.readouterr().out == "004 int32[2] fp32\n"

@@ -39,6 +39,8 @@ from tests.frontend.snippets import as_kernel, build, failure
     ("while n:\n    continue", 2, 5, "`continue` is not supported", "`if`"),
     ("for i in range(n / 2):\n    pass", 1, 10, "scalar integers", "tl.cdiv"),
     ("for i in range(0, n, 0):\n    pass", 1, 10, "must not be zero", ""),
+    ("for i in range(0, n, step=2):\n    pass", 1, 10, "ignore a step", "tl.range"),
+    ("x = min(n, 1, key=2)", 1, 5, "min() has no parameter 'key'", ""),
     ("for i in tl.static_range(n):\n    pass", 1, 10, "must be a constexpr", "tl.constexpr"),
     ("x = (y := n) if n else n", 1, 6, "`:=` is not supported", "statement"),
     ("b = tl.make_block_ptr(p, n, 1, 0, 8, 0)\ntl.advance(b, 8)", 2, 1, "never used", "p = tl.advance"),

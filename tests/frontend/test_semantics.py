@@ -61,7 +61,7 @@ test_division = table(
     ("i32 // 2", "int32", -3), ("i32 % 2", "int32", -1), ("-7 // 2", "int32", -4), ("-7 % 2", "int32", 1),
     ("f32 % 2", "fp32", -1.5), ("i32 / 2", "fp32", -3.5), ("f16 / f16", "fp32", 1.0), ("bf16 % 2", "fp32", 0.5),
     ("u32 // 2", "uint32", 2**31 - 1), ("tl.cdiv(i32, 4)", "int32", -1), ("tl.cdiv(9, 4)", "int32", 3),
-    ("e5 / e4", "fp32", 1.5), ("tl.fdiv(f16, f16)", "fp16", 1.0),
+    ("e5 / e4", "fp32", 1.5), ("tl.fdiv(f16, f16)", "fp16", 1.0), ("tl.div_rn(f32, 3)", "fp32", -2.5),
 )
 test_small_operators = table(
     ("-zero", "fp32", -0.0), ("i32 >> 1", "int32", -4), ("u32 >> 1", "uint32", 2**31 - 1), ("~u8", "uint8", 55),
@@ -86,6 +86,7 @@ test_reductions = table(
     ("tl.max(halves, 0, return_indices=True)[0]", "fp16", 4.0), ("tl.maximum(bf16, bf16)", "fp32", 2.5),
     ("tl.sum(bytes.reshape(2, 2), keep_dims=True)", "int32[1, 1]", [297]), ("tl.xor_sum(bytes)", "int8", 100 ^ -3),
     ("tl.cumsum(bytes.reshape(2, 2))", "int32[2, 2]", [100, 100, 97, 200]),
+    ("tl.topk(halves, 2)", "fp32[2]", [4.0, 4.0]), ("tl.topk(bytes, 4)", "int8[4]", [100, 100, 100, -3]),
     ("tl.argmin(bytes.reshape(2, 2), 1, keep_dims=True)", "int32[2, 1]", [0, 0]),
 )
 test_nan = table(
@@ -97,12 +98,14 @@ test_nan = table(
 test_loop_counters = table(
     ("for k in range(i64, i64 + 2): pass; k", "int64", 2**40 + 1), ("for k in range(i8): pass; k", "int32", 99),
     ("for k in range(2**31 - 1, u32, 2**30): pass; k", "uint32", 3 * 2**30 - 1),
+    ("for k in range(0, i8, 8, num_stages=2, warp_specialize=True): pass; k", "int32", 96),
     ("for k in tl.static_range(3): pass; i8 + k", "int8", 102),
 )
 test_memory = table(
     ("tl.load(p + tl.arange(0, 2), tl.arange(0, 2) > 0, 2.9)", "int32[2]", [2, 0]),
     ("tl.store(p, f32); tl.load(p)", "int32", -7), ("tl.store(p, 5); tl.load(p, mask=i32 > 0)", "int32", 0),
     ("tl.store(p.to(tl.pointer_type(tl.int1)) + 1, i64); tl.load(p)", "int32", 256),
+    ("tl.store(p, 5, boundary_check=False); tl.load(p, eviction_policy=False)", "int32", 5),
     ("tl.store(p, 5); tl.atomic_add(p, 2) + 10 * tl.load(p)", "int32", 75),
     ("q = p.to(tl.pointer_type(tl.float32)); tl.store(q, -9.0); tl.atomic_max(q, f32); tl.load(q)", "fp32", -7.5),
     ("q = p.to(tl.pointer_type(tl.float32)); tl.atomic_min(q, -zero); tl.load(q)", "fp32", -0.0),

@@ -76,6 +76,8 @@ def test_the_stand_in_can_be_found_as_libraries_look_for_it():
         from triton.runtime.driver import driver
         from triton.runtime import driver as same, jit
         assert tanh is libdevice.tanh and driver is same and jit.jit is triton.jit
+        from triton.compiler.errors import TritonError
+        assert TritonError is triton.TritonError and triton.knobs.amd.use_buffer_ops is False
         assert all(importlib.util.find_spec(name) for name in list(sys.modules) if name.startswith("triton"))
         assert driver.active.get_current_target().backend == "cpu" and "torch" not in sys.modules""")
 

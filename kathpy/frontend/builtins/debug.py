@@ -53,11 +53,11 @@ def device_print(prefix: str, *args: Any, hex: bool = False) -> None:
 @builtin
 def device_assert(cond: Any, msg: str = "", mask: Any = None) -> None:
     """In a debug build, fail the launch unless `cond` holds wherever `mask` does."""
-    holds, message = cast(cond, int1), _text(msg, "the message of an assertion")
+    holds = cast(cond, int1)
     if mask is not None:
         holds = holds | ~as_mask(mask)
     if current().options.asserts and not (holds.handle.kind == "const" and holds.handle.attr):
-        builder().emit("assert", VOID, (holds.handle,), message)
+        builder().emit("assert", VOID, (holds.handle,), "" if msg is None else str(msg))
 
 
 @builtin

@@ -58,8 +58,13 @@ class range:
 
 
 @builtin
-def python_range(*bounds: Any) -> Any:
-    """Python's `range`, which comprehensions can also walk if its bounds are constant."""
+def python_range(*bounds: Any, **hints: Any) -> Any:
+    """Python's `range`, which comprehensions can also walk if its bounds are constant.
+
+    As in Triton, it takes the keywords of `tl.range` and ignores them.
+    """
+    if "step" in hints:
+        raise error("range() would ignore a step given by name", "pass it third, or use tl.range")
     if not 1 <= len(bounds) <= 3:
         raise error(f"range() takes one to three arguments, not {len(bounds)}")
     loop = range(*bounds)

@@ -71,7 +71,8 @@ def fdiv(x: Any, y: Any, ieee_rounding: bool = False, approx: bool = False) -> t
 
 @builtin
 def div_rn(x: Any, y: Any) -> tensor:
-    return fdiv(*_require("div_rn", (float32,), x, y), ieee_rounding=True)
+    _require("div_rn", (float32,), *[z for z in (x, y) if isinstance(z, tensor)])
+    return fdiv(x, y, ieee_rounding=True)
 
 
 @builtin

@@ -82,7 +82,7 @@ def _resolve(pointer: Any, mask: Any, boundary_check: Any, user: str) -> tuple[t
         if mask is not None:
             raise error(f"{user} takes no mask with a {pointer.description}", "use boundary_check")
         pointer, mask = pointer._addresses(boundary_check)
-    elif boundary_check is not None and boundary_check != ():
+    elif isinstance(boundary_check, tensor) or boundary_check:
         raise error("boundary_check applies only to block pointers", "use mask")
     return as_pointer(pointer, user, writes=user == "tl.store"), mask
 

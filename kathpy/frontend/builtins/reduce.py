@@ -7,7 +7,7 @@ from kathpy.frontend.builtins.arithmetic import where
 from kathpy.frontend.builtins.shapes import arange, indices
 from kathpy.frontend.constants import as_tuple
 from kathpy.frontend.context import builder, current, error
-from kathpy.frontend.dtypes import float32, int32, uint32
+from kathpy.frontend.dtypes import int32, uint32
 from kathpy.frontend.semantics import (
     as_mask,
     broadcast_to,
@@ -20,6 +20,7 @@ from kathpy.frontend.semantics import (
     static_shape,
     to_tensor,
     widen_bfloat16,
+    widen_to_32_bits,
 )
 from kathpy.frontend.tensor import describe, method, tensor
 
@@ -154,9 +155,8 @@ def cumprod(input: Any, axis: int = 0, reverse: bool = False, dtype: Any = None)
 
 
 def _extreme(name: str, input: Any, axis: Any, with_indices: Any, keep_dims: Any, user: str) -> Any:
-    given = x = widen_bfloat16(input)
-    if x.dtype.primitive_bitwidth < 32:
-        x = cast(x, float32 if x.dtype.floating else int32)
+    given = widen_bfloat16(input)
+    x = widen_to_32_bits(given)
     kind = ("f" if x.dtype.floating else "s" if x.dtype.signed else "u") + name
     if not static_flag(with_indices, "return_indices"):
         return reduce_with(kind, x, axis, keep_dims, user)
@@ -199,6 +199,5 @@ def histogram(input: Any, num_bins: int, mask: Any = None) -> tensor:
     x, bins = to_tensor(input), static_shape(static_int(num_bins, "the number of bins"), "tl.histogram")
     if len(x.shape) != 1 or not x.dtype.integer:
         raise error(f"tl.histogram needs a vector of integers, not {describe(x)}", "flatten a tile with tl.ravel")
-    x = cast(x, int32) if x.dtype.primitive_bitwidth < 32 else x
     live = broadcast_to(as_mask(True if mask is None else mask), x.shape)
-    return tensor(builder().emit("histogram", I32.shaped(bins), (x.handle, live.handle)), int32)
+    return tensor(builder().emit("histogram", I32.shaped(bins), (widen_to_32_bits(x).handle, live.handle)), int32)
