@@ -14,7 +14,6 @@ from kathpy.frontend.arguments import Descriptor, Known, Runtime
 from kathpy.frontend.kernel import build_kernel
 from kathpy.frontend.signature import arguments as signature
 from kathpy.frontend.signature.constants import Constants, defined_value
-from kathpy.frontend.source import modules
 from kathpy.frontend.source.modules import JitFunction
 from kathpy.frontend.source.project import Project
 from kathpy.frontend.syntax import closest, walk
@@ -34,7 +33,7 @@ _SLOW_LIMITS = (limits.UNROLLED_STEPS, limits.KERNEL_OPS, limits.PYTHON_STEPS)  
 def read_kernels(request: Request) -> tuple[list[Export], list[str]]:
     """The kernels, and the files that were read for them."""
     shared = {"cdiv": cdiv, "next_power_of_2": next_power_of_2, "__version__": TRITON_VERSION}
-    project = Project(modules.triton(request.target, shared))
+    project = Project(request.target, shared)
     ordered, named = signature.parse_signature(request.signatures)
     kernels, notes = _select(project.open(request.path), request.kernels)
     if ordered:
@@ -58,9 +57,9 @@ def _constexprs(kernel: JitFunction) -> list[str]:
 
 
 def _select(file: SourceFile, wanted: list[str]) -> tuple[dict[str, JitFunction], list[str]]:
-    functions = file.jit_functions()
     if wanted:
-        return {name: functions.get(name) or _imported(file, name, functions) for name in wanted}, []
+        return {name: _named(file, name) for name in wanted}, []
+    functions = file.jit_functions()
     if not functions:
         raise CompileError(Location(file.path, 1), "this file has no @triton.jit function",
                            "import triton, and decorate a function at the top level with @triton.jit")
@@ -71,14 +70,15 @@ def _select(file: SourceFile, wanted: list[str]) -> tuple[dict[str, JitFunction]
                      for name in uncalled if name not in kernels]
 
 
-def _imported(file: SourceFile, name: str, functions: dict[str, JitFunction]) -> JitFunction:
+def _named(file: SourceFile, name: str) -> JitFunction:
+    """It may be imported. The file's other functions are not looked at, so they cannot get in the way."""
     try:
         function = file.lookup(name)
     except KeyError:
         function = None
     if not isinstance(function, JitFunction):
         raise UsageError(f"{file.path} has no @triton.jit function named {name}",
-                         f"it has {', '.join(functions) or 'none'}")
+                         f"it has {', '.join(file.jit_functions()) or 'none'}")
     return function
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 import kathpy
+import kathpy.language as tl
 from tests.support import commands
 from tests.support.commands import write
 
@@ -30,6 +31,12 @@ def test_define_beats_config_beats_default(tmp_path):
     assert "k_BLOCK 8\n" in compile_kernel(tmp_path, more=" = 8").header
     assert "k_BLOCK 32\n" in compile_kernel(tmp_path, TUNED, " = 8").header
     assert "k_BLOCK 4\n" in compile_kernel(tmp_path, TUNED, " = 8", defines={"BLOCK": 4}).header
+
+
+def test_defines_from_python_may_hold_types_anywhere(tmp_path):
+    defines = {"BLOCK": tl.constexpr(4), "T": (tl.int8, tl.pointer_type(tl.float16))}
+    value = "T[0].primitive_bitwidth + T[1].element_ty.primitive_bitwidth"
+    assert ", 24.0\n" in compile_kernel(tmp_path, "", ", T: tl.constexpr", value, defines=defines).text
 
 
 def test_the_config_gives_num_warps_unless_a_flag_does(tmp_path):

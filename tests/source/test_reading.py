@@ -5,6 +5,8 @@ import textwrap
 import pytest
 
 import kathpy
+from kathpy.frontend.source.library import known_modules
+from kathpy.target import find_target
 from tests.support.commands import write
 
 TEXT = '''\
@@ -109,6 +111,15 @@ def value_of(tmp_path, statements, name="k.py"):
     "import torch\nif torch.cuda.is_available():\n    VALUE = 7",
     "import os\nVALUE = int(os.environ.get('NOBODY_SETS_THIS', os.getenv('NOR_THIS') or '7'))",
     "FOUR = 4\nclass Sizes:\n    SMALL = 3\n    LARGE = SMALL + FOUR\nVALUE = Sizes.LARGE",
+    "class Sizes:\n    N = 1\nSizes.N = 7\nVALUE = Sizes.N\nSizes.N = 9",
+    "class A:\n    class B:\n        N = 1\nA.B.N = 7\nif __name__ == '__main__':\n    A.B.N = 2\nVALUE = A.B.N",
+    "class Sizes:\n    N = 7\nif __name__ == '__main__':\n    Sizes.N = 2\nVALUE = Sizes.N",
+    "@tl.constexpr\ndef pick(n):\n    return n + 1\nVALUE = pick(6)",
+    "from packaging import version\nVALUE = 7 if version.parse(triton.__version__) >= version.parse('3.0') else 0",
+    "from packaging.version import Version as V\nVALUE = 6 + (V('3.10') > V('3.9.1') and V('3.0') == V('3'))",
+    "import torch\nVALUE = 7 if torch.version.hip is None else 0",
+    "from torch.utils._triton import has_triton\nif has_triton():\n    VALUE = 7\nelse:\n    VALUE = 0",
+    "from lib.gpu import tldevice, math as tl_math\nVALUE = len(tldevice.tanh.__name__ + tl_math.exp.__name__)",
     "from triton.language.math import exp\n@triton.constexpr_function\ndef pick(n):\n    return n + 1\nVALUE = pick(6)",
 ])
 def test_globals_have_the_values_that_an_import_would_give(tmp_path, statements):
@@ -130,6 +141,8 @@ def test_a_default_is_the_value_at_the_def_and_a_global_the_last_value(tmp_path)
     ("import torch\nVALUE = 1\nif torch.cuda.is_available():\n    VALUE = 2", "torch.cuda is not known"),
     ("VALUE = 1\ndef change():\n    global VALUE\n    VALUE = 2\nchange()", "`global` is not supported"),
     ("import os\nVALUE = len(os.getenv('PATH', ''))", "PATH is set, and compiling does not read it"),
+    ("class Sizes:\n    N = 1\nSizes.N += 1\nVALUE = Sizes.N", "cannot change"),
+    ("from packaging.version import parse\nVALUE = parse('3.0rc1') < parse('3.0')", "only plain versions"),
     ("VALUE = VALUE + 1", "name 'VALUE' is not defined"),
     ("from missing import VALUE", "missing.VALUE is not known"),
     ("from .missing import VALUE", "no module named '.missing'"),
@@ -166,6 +179,30 @@ def test_files_beside_it_can_be_imported(tmp_path, statement):
     write(tmp_path / "top/ops/near.py", "import k\nfrom top.far import VALUE as THEIRS\nVALUE = THEIRS")
     write(tmp_path / "top/ops/deep/er.py", "VALUE = 7")
     assert value_of(tmp_path, statement, "top/ops/k.py") == 7
+
+
+def test_a_package_may_lack_its_init_files_and_a_bare_folder_hides_nothing(tmp_path):
+    write(tmp_path / "top/util/sizes.py", "import math\nVALUE = math.isqrt(49)")
+    (tmp_path / "top/ops/math").mkdir(parents=True)
+    assert value_of(tmp_path, "from top.util.sizes import VALUE", "top/ops/k.py") == 7
+
+
+def test_limits_of_types_are_torchs():
+    torch = pytest.importorskip("torch")
+    known = known_modules(find_target("x86-64"))["torch"]
+    names = [name for name in known.__all__ if isinstance(getattr(torch, name), torch.dtype)]
+    assert len(names) > 15
+    for name in names:
+        query = "finfo" if getattr(torch, name).is_floating_point else "iinfo"
+        ours, theirs = (getattr(module, query)(getattr(module, name)) for module in (known, torch))
+        assert {fact: getattr(ours, fact) for fact in ours.__all__} == {
+            fact: getattr(theirs, fact) for fact in ours.__all__}, name
+
+
+def test_a_named_kernel_is_not_held_up_by_the_others(tmp_path):
+    other = "    @triton.jit\n    def other(x):\n        pass\n"
+    source = write(tmp_path / "k.py", f"import gpu\nVALUE = 7{KERNEL}if gpu.is_new():\n{other}else:\n{other}")
+    assert list(kathpy.compile(source, ir=True, kernel="k").prototypes) == ["k"]
 
 
 def test_an_error_in_a_helper_shows_both_files(tmp_path):

@@ -130,6 +130,7 @@ class _Types:
 
     def __init__(self, uses: Uses, declared: dict[str, dtype | None]) -> None:
         pointers = {name: type.element_ty for name, type in declared.items() if type is not None and type.is_ptr()}
+        pointers.update(uses.cast_pointers)
         self.uses = uses
         self.pointers = uses.pointers | set(pointers)
         self.pointers |= {terms[0] for terms in uses.addresses if len(terms) == 1}

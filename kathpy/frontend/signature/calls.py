@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kathpy.frontend.dtypes import dtype
+from kathpy.frontend.dtypes import dtype, float32, pointer_type
 from kathpy.frontend.signature.flow import COMPUTED, DESCRIPTOR, FLOAT, INDEX, INEXACT, NOTHING, Flow, Uses, merge
 
 TYPE_CHECKING = False
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
 _RULES: dict[str, tuple[Rule, list[str]]] = {}
 _INDEX = Flow(kinds=INDEX)
-POINTER_TYPE = Flow(thing="a pointer type")
 
 
 def _rule(functions: str, parameters: str = "") -> Callable[[Rule], Rule]:
@@ -141,16 +140,20 @@ def _histogram(uses: Uses, x: Flow, bins: Flow) -> Flow:
 @_rule("pointer_type", "element_ty")
 def _pointer_type(uses: Uses, element: Flow) -> Flow:
     uses.types |= element.names
-    return POINTER_TYPE
+    return Flow(thing=pointer_type(element.thing if isinstance(element.thing, dtype) else float32))
 
 
 @_rule("to cast", "input dtype fp_downcast_rounding bitcast")
 def _cast(uses: Uses, x: Flow, type: Flow, rounding: Flow, bitcast: Flow) -> Flow:
     """Widening an index keeps it one. Truncating what may be a float makes a new one."""
     uses.types |= type.names
-    if type is POINTER_TYPE or isinstance(type.thing, dtype) and type.thing.is_ptr():
+    if isinstance(type.thing, dtype) and type.thing.is_ptr():
         uses.pointer_tables |= x.loads
-        return Flow(x.names, x.terms)
+        if x.terms:
+            return Flow(x.names, x.terms)
+        term = type.thing.name  # no parameter is the base of this address, so those added to it are offsets
+        uses.cast_pointers[term] = type.thing.element_ty
+        return Flow(x.names, frozenset([(term,)]))
     if not isinstance(type.thing, dtype):  # such as `out.dtype.element_ty`
         uses.meet(x, Flow(loads=type.loads, kinds=type.kinds))
         return x.with_kinds(type.kinds & FLOAT)

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
+    from kathpy.frontend.dtypes import dtype
+
     Terms = tuple[str, ...]  # parameters that were added together, in order; one of them may be an address
 
 # Kinds, which combine by `|`.
@@ -95,6 +97,7 @@ class Uses:
         self.integers: set[str] = set()  # reach an address, a loop bound or an integer operation
         self.indices: set[Terms] = set()  # what is loaded from these does too
         self.pointer_tables: set[Terms] = set()  # what is loaded from these is cast to a pointer
+        self.cast_pointers: dict[str, dtype] = {}  # the element of each term that stands for such a pointer
         self.meetings: set[tuple[frozenset[str], frozenset[Terms], bool]] = set()  # names, loads, whether floats
         self.comparisons: list[tuple[Flow, Flow]] = []  # a side that is an integer if its loads are, and both sides
         self.descriptors: set[str] = set()  # made on the host

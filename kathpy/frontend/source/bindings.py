@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import _ast as ast
 
-from kathpy.frontend.syntax import target_names, walk
+from kathpy.frontend.syntax import dotted_name, target_names, walk
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -66,11 +66,12 @@ def _effects(function: Any) -> tuple[list[str], bool]:
 
 
 class Bindings:
-    """`of[name]` lists in order the statements that may bind or change `name`."""
+    """`of[name]` lists in order the statements that may bind or change `name`, which may be `owner.attribute`."""
 
     def __init__(self, statements: Sequence[Any]) -> None:
         self.all: list[Binding] = []
         self.of: dict[str, list[Binding]] = {}
+        self.paths: set[str] = set()  # the names of that dotted kind
         self._functions: dict[str, Any] = {}
         self._effects: dict[Any, tuple[list[str], bool]] = {}
         self._add(statements, ())
@@ -110,6 +111,9 @@ class Bindings:
                 private.update(walk(node.target))
             elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node not in private:
                 names.append(node.id)
+            elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store) and dotted_name(node):
+                names.append(dotted_name(node))
+                self.paths.add(dotted_name(node))
             else:
                 names += self._changed_by_call(node) if isinstance(node, ast.Call) else _changed_in_place(node)
         return names

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _ast as ast
 
 from kathpy.errors import CompileError
+from kathpy.frontend.constants import constexpr
 from kathpy.frontend.context import error
 from kathpy.frontend.parameters import parameters_of_tree
 from kathpy.frontend.python import Python, PythonFunction
@@ -53,6 +54,8 @@ def _decorator_kind(decorator: Any, python: Python) -> Any:
         kind = python.evaluate(decorator) if dotted_name(decorator) else None
     except CompileError:
         return None
+    if kind is constexpr:  # on a plain function, the old way to write triton.constexpr_function
+        return unchanged
     return kind if any(kind is known for known in (jit, autotune, heuristics, unchanged)) else None
 
 

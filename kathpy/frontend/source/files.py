@@ -52,7 +52,8 @@ class SourceFile(Scope):
         """Those that this file defines, by name and in order."""
         found = {}
         for name, bindings in self.bindings.of.items():
-            if any(makes_jit_function(binding.node, self._python_before(binding.position)) for binding in bindings):
+            if name.isidentifier() and any(makes_jit_function(binding.node, self._python_before(binding.position))
+                                           for binding in bindings):
                 try:
                     value = self.lookup(name)
                 except KeyError:

@@ -1,16 +1,12 @@
-"""What a file that is never run gets from `import`: Triton's host side, a little of the library, or a refusal."""
+"""Stand-ins for modules in a file that is never run, and the one for Triton's host side."""
 
 from __future__ import annotations
 
-import itertools
-import math
-import os
-
-from kathpy import language, limits
+from kathpy import language
 from kathpy.frontend.context import error, pure
 from kathpy.frontend.function import Source
 from kathpy.frontend.python import PythonFunction
-from kathpy.frontend.safety import is_pure, too_long
+from kathpy.frontend.safety import is_pure
 from kathpy.language.target_info import describe
 
 TYPE_CHECKING = False
@@ -49,14 +45,14 @@ class Foreign(Namespace):
 
     def __init__(self, name: str, known: dict[str, Any] | None = None) -> None:
         def find(attribute: str) -> Any:
-            if known and attribute in known:
+            if known is not None and attribute in known:
                 return known[attribute]
             raise error(f"{name}.{attribute} is not known while compiling, since the file is never run",
                         "write the value as a constant or give it with -D; helpers can be imported from files beside "
                         "this one")
 
         super().__init__(name, find)
-        self.__all__ = known or {}
+        self.__all__ = {} if known is None else known
 
 
 class JitFunction(Source):
@@ -129,37 +125,6 @@ def unchanged(function: Any = None, **ignored: Any) -> Any:
     return function if callable(function) else unchanged
 
 
-@pure
-def _partial(function: Any, *first: Any, **given: Any) -> Any:
-    if not getattr(function, "__kathpy_pure__", False):
-        raise error("functools.partial works only on functions of this file while compiling")
-    return pure(lambda *rest, **keywords: function(*first, *rest, **{**given, **keywords}))
-
-
-@pure
-def _product(*sequences: Any, repeat: int = 1) -> list[tuple[Any, ...]]:
-    if not 0 <= repeat <= 64 or math.prod(max(len(each), 1) for each in sequences) ** repeat > limits.SEQUENCE_LENGTH:
-        raise too_long()
-    return list(itertools.product(*sequences, repeat=repeat))
-
-
-@pure
-def _getenv(name: str, default: Any = None) -> Any:
-    """A switch that is unset has its default. The values of others never reach the output."""
-    if name in os.environ:
-        raise error(f"the environment variable {name} is set, and compiling does not read it",
-                    "unset it to get the default, or give the value with -D")
-    return default
-
-
-_LIBRARY: dict[str, dict[str, Any]] = {
-    "functools": {"cache": unchanged, "lru_cache": unchanged, "partial": _partial},
-    "itertools": {"product": _product},
-    "os": {"getenv": _getenv, "environ": Foreign("os.environ", {"get": _getenv})},
-    "typing": {"TYPE_CHECKING": False},
-}
-
-
 def _driver(target: Target) -> Namespace:
     """It describes the target being compiled for, not this machine."""
     active = Foreign("triton.runtime.driver.active",
@@ -170,13 +135,8 @@ def _driver(target: Target) -> Namespace:
 
 
 def triton(target: Target, shared: dict[str, Any]) -> Namespace:
-    """The `triton` package. `shared` holds the names that mean the same here as in a running program."""
     names = {"jit": jit, "Config": Config, "autotune": autotune, "heuristics": heuristics,
              "constexpr_function": unchanged}
     autotuner = Foreign("triton.runtime.autotuner", names)
     runtime = Foreign("triton.runtime", {**names, "driver": _driver(target), "autotuner": autotuner})
     return Foreign("triton", {**shared, **names, "language": language, "runtime": runtime})
-
-
-def library_module(name: str) -> Any:
-    return math if name == "math" else Foreign(name, _LIBRARY.get(name))

@@ -11,12 +11,15 @@ from kathpy import limits
 from kathpy.frontend.context import error
 from kathpy.frontend.source import modules
 from kathpy.frontend.source.files import SourceFile
+from kathpy.frontend.source.library import known_modules
 from kathpy.frontend.source.modules import TRITON_PACKAGES, Foreign, Namespace, jit, unchanged
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+    from kathpy.target import Target
 
 
 class Package(Namespace):
@@ -26,10 +29,11 @@ class Package(Namespace):
 
 
 class Project:
-    """`triton` is what `import triton` gives."""
+    """`shared` holds the names of `triton` that mean the same here as in a running program."""
 
-    def __init__(self, triton: Namespace) -> None:
-        self.triton = triton
+    def __init__(self, target: Target, shared: dict[str, Any]) -> None:
+        self._triton = modules.triton(target, shared)
+        self._known = known_modules(target)
         self.files: dict[str, SourceFile] = {}  # by real path, in the order of reading
         self._search_path: list[str] = []
 
@@ -52,17 +56,29 @@ class Project:
         elif first in TRITON_PACKAGES:
             if rest[-1:] == ["jit"]:  # the module, not the function of the same name
                 return Foreign(name, {"jit": jit, "constexpr_function": unchanged})
-            module = self.triton
+            module = self._triton
         else:
-            module = next(filter(None, (self._module_in(folder, first) for folder in self._search_path)), None)
+            module = self._top_level(first, rest, importer)
             if module is None:
-                return modules.library_module(name)
+                return self._known.get(name) or Foreign(name)
         for part in rest:
             is_package = isinstance(module, Package)
             module = self._module_in(module._folder, part) if is_package else getattr(module, part, None)
             if module is None:
                 raise error(f"there is no module named '{'.' * level}{name}'")
         return module
+
+    def _top_level(self, name: str, rest: list[str], importer: str) -> Namespace | None:
+        """The user's own module or package that `import name.rest` starts from, if there is one."""
+        for folder in self._search_path:
+            path = os.path.join(folder, name)
+            is_regular = os.path.isfile(f"{path}.py") or os.path.isfile(os.path.join(path, "__init__.py"))
+            if is_regular or os.path.isdir(path) and name not in self._known:  # a bare folder hides no real module
+                return self._module_in(folder, name)
+        around = _enclosing_folder(importer, name)  # a package around the importer may lack an __init__.py
+        if around and rest and self._module_in(around, rest[0]):
+            return self._package(around, name)
+        return None
 
     def _module_in(self, folder: str, name: str) -> Namespace | None:
         path = os.path.join(folder, name)
@@ -92,3 +108,15 @@ def _search_path(path: str) -> list[str]:
     while os.path.isfile(os.path.join(root, "__init__.py")) and os.path.abspath(root) != os.sep:
         root = os.path.normpath(os.path.join(root, os.pardir))
     return [folder] if root == folder else [folder, root]
+
+
+def _enclosing_folder(path: str, name: str) -> str | None:
+    """The nearest folder above `path` that has this name. It is relative if `path` is."""
+    folder = os.path.dirname(path)
+    while True:
+        own_name = os.path.basename(os.path.abspath(folder))
+        if own_name == name:
+            return folder or os.curdir
+        if not own_name:
+            return None
+        folder = os.path.normpath(os.path.join(folder, os.pardir))

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from kathpy.frontend.source.files import SourceFile
 
 _IMPORTS = (ast.Import, ast.ImportFrom)
+# The names under which libraries pass on Triton's own modules.
+_PASSED_ON = {"triton": "triton", "tl": "triton.language", "tl_math": "triton.language.math",
+              **dict.fromkeys(("libdevice", "tldevice"), "triton.language.extra.libdevice")}
 _PLAIN_BASES = ("object", "Enum", "IntEnum", "StrEnum")  # classes that are only read for their constants
 
 
@@ -61,16 +64,31 @@ class Scope:
         named = [binding for binding in self.bindings.of.get(name, ()) if binding.position < position]
         starred = [binding for binding in self.bindings.of.get(EVERY_NAME, ()) if binding.position < position]
         # Under a condition that cannot be evaluated, a binding still counts if the others could mean nothing else.
-        is_certain = len(named) == 1 or all(_imports_triton(binding.node) for binding in named)
+        is_only_one = len(named) == 1 and "." not in name  # an attribute also has the value that it was made with
+        is_certain = is_only_one or all(_imports_triton(binding.node) for binding in named)
         for binding in sorted(named + starred, key=lambda binding: -binding.position):
             if self._is_reached(binding, is_last_resort=is_certain and binding in named[:1], may_skip=is_certain):
                 key = (binding, name) if isinstance(binding.node, _IMPORTS) else binding  # imports bind one by one
                 bound = self._once(key, binding.position, self._run, binding, name)
                 if name in bound:
-                    return bound[name]
+                    return self._as_changed(name, bound[name], position)
         if name == "__name__":
             return os.path.basename(self.file.path).removesuffix(".py")
         raise KeyError(name)
+
+    def _as_changed(self, name: str, value: Any, position: int) -> Any:
+        """A class or module that this scope assigns to, as in `Sizes.BLOCK = 64`, must not give its old values."""
+        if not isinstance(value, Namespace) or not any(path.startswith(f"{name}.") for path in self.bindings.paths):
+            return value
+
+        def find(attribute: str) -> Any:
+            path = f"{name}.{attribute}"
+            try:
+                return self._value_before(path, position)
+            except KeyError:
+                return self._as_changed(path, getattr(value, attribute), position)
+
+        return Namespace(value.__name__, find)
 
     def _once(self, key: object, position: int, work: Callable[..., Any], *args: Any) -> Any:
         if key not in self._results:
@@ -117,6 +135,8 @@ class Scope:
             return {name: python.guarded(self._define_class, node)}
         if isinstance(node, _IMPORTS):
             return python.guarded(self._import, node, name, python)
+        if "." in name and isinstance(node, ast.Assign) and [*map(dotted_name, node.targets)] == [name]:
+            return {name: python.evaluate(node.value)}
         python.execute([node])
         return python.variables
 
@@ -126,8 +146,9 @@ class Scope:
         if isinstance(node, ast.Import) and alias:
             return {name: python.origin.import_module(alias.name if alias.asname else name)}
         module = python.origin.import_module(node.module or "", node.level)
-        if alias and isinstance(module, Foreign) and alias.name in ("triton", "tl"):  # a library's own re-export
-            return {name: python.origin.import_module("triton" if alias.name == "triton" else "triton.language")}
+        passed_on = alias and (_PASSED_ON.get(alias.name) or _PASSED_ON.get(name))
+        if passed_on and isinstance(module, Foreign):
+            return {name: python.origin.import_module(passed_on)}
         if alias:
             return {name: python.attribute(module, alias.name)}
         exported = getattr(module, "__all__", None)
