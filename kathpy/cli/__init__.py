@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -21,8 +22,23 @@ _RUN_USER_CODE = ("run", "diff")  # whose exceptions are the user's to see
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
-    command = arguments[0] if arguments and arguments[0] in _COMMANDS else ""
+    """Without `arguments` this is the whole process, and takes those of `sys.argv`."""
+    if arguments is not None:
+        return _run(list(arguments))
+    if _command_in(sys.argv[1:]):
+        return _run(sys.argv[1:])
+    gc.disable()  # importing the compiler and compiling make many objects, and no garbage
+    status = _run(sys.argv[1:])
+    gc.freeze()  # nor is it worth looking for any as the process ends
+    return status
+
+
+def _command_in(arguments: list[str]) -> str:
+    return arguments[0] if arguments and arguments[0] in _COMMANDS else ""
+
+
+def _run(arguments: list[str]) -> int:
+    command = _command_in(arguments)
     try:
         module = _COMMANDS.get(command, "kathpy.cli.command")
         __import__(module)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 
 from kathpy import __version__
@@ -15,11 +14,8 @@ def main(arguments: list[str]) -> int:
     if request.wants_help or request.wants_version:
         _print((HELP if request.wants_help else f"kathpy {__version__}\n").encode())
         return 0
-    from kathpy.driver import compiling
-    with compiling():  # importing the compiler makes many objects, and no garbage
-        from kathpy.cli.build import build
-        result = build(request)
-        gc.freeze()  # nor is it worth looking for any as the process ends
+    from kathpy.cli.build import build
+    result = build(request)
     if not request.quiet:
         sys.stderr.write(result.summary)
     _print(result.printed + result.explanation.encode("utf-8", "backslashreplace"))

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
-
-from kathpy import driver, toolchain
+from kathpy import driver
 from kathpy.backends.host.export import describe_sizes, unusualness
 from kathpy.backends.host.threads import limit_threads
 from kathpy.backends.machine.assembly import source_comment
@@ -131,14 +129,7 @@ def explain(request: Request, exports: Sequence[Export]) -> str:
 
 def keep_stages(request: Request, exports: Sequence[Export]) -> str:
     """Write every stage into a new folder, and say which."""
-    import tempfile
-    try:
-        folder = tempfile.mkdtemp(prefix="kathpy-dump-")
-    except OSError as error:
-        return f"kathpy: warning: cannot keep the stages: {error}\n"
-    for export in exports:
-        texts = listings(export, request.target)
-        toolchain.write_files({os.path.join(folder, f"{export.name[:60]}-{number}-{stage}.txt"):
-                               text.encode("utf-8", "backslashreplace")
-                               for number, (stage, text) in enumerate(texts.items())})
-    return f"kathpy: the stages are in {folder}\n"
+    from kathpy.runtime.dump import keep_files
+    files = {f"{export.name[:60]}-{number}-{stage}.txt": text
+             for export in exports for number, (stage, text) in enumerate(listings(export, request.target).items())}
+    return keep_files("the stages", files)

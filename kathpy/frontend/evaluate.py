@@ -14,7 +14,7 @@ from kathpy.frontend.builtins import debug, loops, maths
 from kathpy.frontend.constants import constexpr, same_kind, unwrap
 from kathpy.frontend.context import HIDDEN_KEYWORDS, builder, current, error, pure
 from kathpy.frontend.dtypes import dtype, int1
-from kathpy.frontend.expressions import Expressions, handlers, make_room
+from kathpy.frontend.expressions import Expressions, handlers
 from kathpy.frontend.foreign import Semantic, kernel_tuple
 from kathpy.frontend.function import ConstexprFunction, Source
 from kathpy.frontend.merge import Mismatch, align, join
@@ -78,10 +78,8 @@ class KernelExpressions(Expressions):
         return value.item() if is_numpy_scalar else value
 
     def new_block(self, types: Sequence[Type] = (), is_loop: bool = False) -> Block:
-        depth = self.b.block.depth
-        if depth >= limits.NESTING:
+        if self.b.block.depth >= limits.NESTING:
             raise too_deep()
-        make_room(depth)
         return self.b.new_block(types, is_loop)
 
     def condition(self, node: Any) -> Any:

@@ -7,14 +7,13 @@ the value of a node of class X. Whatever goes wrong becomes a CompileError at th
 from __future__ import annotations
 
 import _ast as ast
-import _thread
 import operator
-import sys
 from types import ModuleType
 
 from kathpy import limits
 from kathpy.errors import CompileError, KathpyError, Location
 from kathpy.frontend import safety
+from kathpy.frontend.budget import NODES_PER_STEP, this_thread
 from kathpy.frontend.constants import constexpr
 from kathpy.frontend.context import error, pure
 from kathpy.frontend.syntax import Origin, closest, operator_chain, target_names, too_deep
@@ -38,38 +37,6 @@ OPERATORS: dict[type, Callable[..., Any]] = {
 _KEYWORDS = {"FunctionDef": "def", "AsyncFunctionDef": "async def", "ClassDef": "class", "ImportFrom": "import",
              "Delete": "del", "Starred": "*", "YieldFrom": "yield from", "TryStar": "try"}
 _READABLE_DUNDERS = ("__name__", "__version__")
-_SHALLOW = 12  # levels of calls or blocks that fit under Python's default recursion limit
-_FRAMES_NEEDED = 16 * (limits.NESTING + limits.INLINE_DEPTH)
-_NODES_PER_STEP = 4  # the limits count statements; a typical one has at least this many nodes
-
-
-class Budget:
-    """The work left to one outermost evaluation, which those inside it share."""
-
-    __slots__ = ("limit", "left", "users", "calls")
-
-    def __init__(self) -> None:
-        self.limit = self.left = self.users = self.calls = 0
-
-    def spend(self, nodes: int) -> None:
-        self.left -= nodes
-        if self.left < 0:
-            raise error(f"compiling this passes the limit of {self.limit} evaluated or unrolled steps",
-                        "unroll less: `range` makes a run-time loop where `tl.static_range` copies its body")
-
-
-class _Thread(_thread._local):
-    def __init__(self) -> None:
-        self.budget = Budget()
-
-
-_thread_state = _Thread()
-
-
-def make_room(depth: int) -> None:
-    """Let Python recurse as deep as our limits allow. This is never undone: another thread may be that deep."""
-    if depth > _SHALLOW and sys.getrecursionlimit() < _FRAMES_NEEDED:
-        sys.setrecursionlimit(_FRAMES_NEEDED)
 
 
 def handlers(evaluator: type, prefix: str) -> dict[type, Callable[..., Any]]:
@@ -98,7 +65,7 @@ class Expressions:
         self.origin = origin
         self.variables = {} if variables is None else variables
         self.enclosing = enclosing
-        self.budget = _thread_state.budget
+        self.budget = this_thread.budget
         self.caller: Location | None = None
         self.node: Any = None
 
@@ -106,12 +73,10 @@ class Expressions:
         """Say which node is about to take effect."""
         self.node = node
 
-    def guarded(self, work: Callable[..., Any], *args: Any) -> Any:
-        """Do `work`, and turn any failure into an error at the current node."""
-        budget = self.budget = _thread_state.budget
-        if not budget.users:
-            budget.limit, budget.left = self.STEPS, self.STEPS * _NODES_PER_STEP
-        budget.users += 1
+    def guarded(self, work: Callable[..., Any], *args: Any, is_call: bool = False) -> Any:
+        """Do `work` within the budget, and turn any failure into an error at the current node."""
+        budget = self.budget = this_thread.budget
+        budget.begin(self.STEPS, is_call)
         try:
             return work(*args)
         except Exception as failure:
@@ -119,20 +84,7 @@ class Expressions:
                 raise
             raise self._located(failure) from failure.__cause__
         finally:
-            budget.users -= 1
-
-    def called(self, work: Callable[..., Any], *args: Any) -> Any:
-        """`guarded`, for the body of a function."""
-        budget = _thread_state.budget
-        if budget.calls >= limits.INLINE_DEPTH:
-            raise error(f"calls pass the limit of {limits.INLINE_DEPTH} levels of inlining",
-                        "recursion must end on a constexpr condition")
-        make_room(budget.calls)
-        budget.calls += 1
-        try:
-            return self.guarded(work, *args)
-        finally:
-            budget.calls -= 1
+            budget.end(is_call)
 
     def _located(self, failure: Exception) -> CompileError:
         loc = self.origin.locate(self.node, self.caller)
@@ -146,7 +98,7 @@ class Expressions:
         return CompileError(loc, f"{type(failure).__name__}: {failure}".rstrip(": "))
 
     def value(self, node: Any) -> Any:
-        self.budget.left -= 1  # checked by the next statement, call or iteration
+        self.budget.nodes_left -= 1  # checked by the next statement, call or iteration
         return self.VALUES.get(type(node), unsupported)(self, node)
 
     def admit(self, value: Any) -> Any:
@@ -358,7 +310,7 @@ class Expressions:
             value = self.value(keyword.value)
             keywords.update({keyword.arg: value} if keyword.arg else value)
         self.at(node)
-        self.budget.spend(_NODES_PER_STEP)
+        self.budget.spend(NODES_PER_STEP)
         return self.call(function, args, keywords)
 
     def call(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:

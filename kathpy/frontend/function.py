@@ -9,14 +9,12 @@ from types import MethodType
 from kathpy.errors import CompileError, Location
 from kathpy.frontend.constants import unwrap
 from kathpy.frontend.context import bare_keywords, current
-from kathpy.frontend.parameters import NO_DEFAULT, Param, parameters_of_function, parameters_of_tree
+from kathpy.frontend.parameters import Param, parameters_of_function, parameters_of_tree
 from kathpy.frontend.syntax import Origin
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-__all__ = ["NO_DEFAULT", "ConstexprFunction", "LiveSource", "Origin", "Param", "Source"]
 
 
 class Source:

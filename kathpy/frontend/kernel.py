@@ -8,12 +8,14 @@ from kathpy.bir.ir import Block, Function, Parameter, Value
 from kathpy.bir.prune import prune
 from kathpy.errors import CompileError
 from kathpy.frontend.arguments import Descriptor, Known, Runtime
+from kathpy.frontend.budget import UNROLL_LESS
 from kathpy.frontend.builtins.blocks import tensor_descriptor
 from kathpy.frontend.constants import constexpr, same_kind
 from kathpy.frontend.context import Build, error
 from kathpy.frontend.control import Frame
 from kathpy.frontend.dtypes import pointer_type
 from kathpy.frontend.parameters import bind
+from kathpy.frontend.recursion import deep_stack
 from kathpy.frontend.tensor import static, tensor
 
 TYPE_CHECKING = False
@@ -39,8 +41,7 @@ class _CountingBuilder(Builder):
     def _append(self, block: Block, kind: str, type: Type, args: tuple[Value, ...], attr: Any) -> Value:
         self.ops_left -= 1
         if self.ops_left < 0:
-            raise error(f"the kernel passes the limit of {limits.KERNEL_OPS} unrolled operations",
-                        "unroll less: `range` makes a run-time loop where `tl.static_range` copies its body")
+            raise error(f"the kernel passes the limit of {limits.KERNEL_OPS} unrolled operations", UNROLL_LESS)
         return Builder._append(self, block, kind, type, args, attr)
 
 
@@ -56,7 +57,7 @@ def inliner(b: Builder, on_attribute: Observer | None = None, new_frame: NewFram
             value = frame.admit(variables[parameter.name])
             variables[parameter.name] = static(value) if parameter.is_constexpr else value
         frame.caller = call_site
-        result = frame.called(frame.body, callee.tree.body)
+        result = frame.guarded(frame.body, callee.tree.body, is_call=True)
         b.loc = call_site
         return result
 
@@ -86,7 +87,7 @@ def build_kernel(source: Source, arguments: Mapping[str, Any], target: Target, o
         b.finish()
 
     try:
-        with Build(b, target, options, inliner(b, on_attribute, new_frame)) as build:
+        with deep_stack, Build(b, target, options, inliner(b, on_attribute, new_frame)) as build:
             build.marks_unfilled = marks_unfilled
             outermost = new_frame(source, {}, on_attribute)
             outermost.guarded(run, outermost)

@@ -156,4 +156,4 @@ class PythonFunction:
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         frame = Python(self._origin, bind(self.__name__, self._parameters, args, keywords), self._enclosing)
         body = self._tree.body
-        return frame.called(frame.execute if isinstance(body, list) else frame.evaluate, body)
+        return frame.guarded(frame.execute if isinstance(body, list) else frame.evaluate, body, is_call=True)

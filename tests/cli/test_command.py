@@ -1,5 +1,6 @@
 """The flags, the outputs that they ask for, and the same as a function."""
 
+import gc
 import pathlib
 
 import pytest
@@ -144,6 +145,12 @@ def test_the_same_input_gives_the_same_bytes():
         assert outcome.status == 0, outcome.err
     assert [pathlib.Path(f"1.{kind}").read_bytes() for kind in ("so", "h")] == [
         pathlib.Path(f"2.{kind}").read_bytes() for kind in ("so", "h")]
+
+
+def test_a_call_leaves_the_callers_garbage_collector_alone():
+    frozen = gc.get_freeze_count()
+    succeed("--ir", "k.py")
+    assert gc.isenabled() and gc.get_freeze_count() == frozen
 
 
 def test_the_function_is_the_command_line(capsys):
