@@ -147,13 +147,13 @@ def assemble(module: Module, target: Target, options: Options) -> str:
 class Program:
     """A kernel compiled for a CPU, without the pool. The two numbers go into each job; see `backends.host.launch`."""
 
-    __slots__ = ("assembly", "symbol", "scratch_bytes", "waits")
+    __slots__ = ("assembly", "symbol", "scratch_bytes", "schedule")
 
-    def __init__(self, assembly: str, symbol: str, scratch_bytes: int, waits: bool) -> None:
+    def __init__(self, assembly: str, symbol: str, scratch_bytes: int, schedule: int) -> None:
         self.assembly = assembly
         self.symbol = symbol
         self.scratch_bytes = scratch_bytes
-        self.waits = waits
+        self.schedule = schedule
 
 
 def build_program(kernel: Function, target: Target, options: Options, observe: Observer | None = None) -> Program:
@@ -161,7 +161,7 @@ def build_program(kernel: Function, target: Target, options: Options, observe: O
     program = lower(kernel, target, options, observe)
     program.name, program.attrs["linkage"] = launch.program_symbol(kernel.name), "global"
     assembly = assemble(Module([program]), target, options)
-    return Program(assembly, program.name, program.attrs["scratch_bytes"], launch.may_wait(kernel))
+    return Program(assembly, program.name, program.attrs["scratch_bytes"], launch.schedule(kernel))
 
 
 def build_pool(target: Target, options: Options) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from kathpy.bir.ir import Block, Function, Value
 from kathpy.bir.numbers import normalise
 from kathpy.bir.ops import OPS, PURE
+from kathpy.bir.queries import ACCESSES
 from kathpy.bir.types import VOID, Type
 
 _WITH_BLOCKS = frozenset(("if", "for", "while", "reduce", "scan"))
@@ -74,7 +75,7 @@ def verify_kernel(function: Function) -> Function:
             raise InvalidBIR(function, op, f"`{op.kind}` gives no value")
         if any(length & length - 1 for value in (op, *op.args, *op.results) for length in value.type.shape):
             raise InvalidBIR(function, op, "each axis of a tile must be a power of two long")
-        if op.kind in ("load", "store", "atomic", "cas"):
+        if op.kind in ACCESSES:
             pointer, data = op.args[0].type, (op.args[1] if op.kind == "store" else op).type
             if data is not pointer.of(pointer.pointee):
                 raise InvalidBIR(function, op, f"a kernel cannot reach {data} through {pointer}")

@@ -36,17 +36,17 @@ class NativeExecutor(Executor):
             program = driver.build_program(function, self.target, options)
             library = build.shared_library(program.assembly, unloadable=True)
         return {"kernel.so": library, "kernel.asm": program.assembly.encode("utf-8", "surrogateescape"),
-                "kernel.job": f"{program.symbol} {program.scratch_bytes} {program.waits:d}".encode()}
+                "kernel.job": f"{program.symbol} {program.scratch_bytes} {program.schedule}".encode()}
 
     def load(self, kernel: CompiledKernel) -> Runner:
-        symbol, scratch_text, waits_text = kernel.files["kernel.job"].decode().rsplit(" ", 2)
+        symbol, scratch_text, schedule_text = kernel.files["kernel.job"].decode().rsplit(" ", 2)
         library = open_library(kernel.files["kernel.so"], kernel.folder and os.path.join(kernel.folder, "kernel.so"))
         program = ctypes.cast(library[symbol], ctypes.c_void_p).value or 0
-        scratch_bytes, waits, name = int(scratch_text), int(waits_text), kernel.name
+        scratch_bytes, schedule, name = int(scratch_text), int(schedule_text), kernel.name
         # Triton's users divide by these two to size their grids.
         kernel.metadata.shared = min(max(scratch_bytes, 1), CPU_SHARED_MEMORY)
         kernel.metadata.n_regs = self.target.vector_registers
-        return PackedRunner(kernel.function, (program, scratch_bytes, waits), _pool(),
+        return PackedRunner(kernel.function, (program, scratch_bytes, schedule), _pool(),
                             lambda status, grid: _failure(name, status, grid, scratch_bytes))
 
 

@@ -9,6 +9,7 @@ too wide; the lanes are then tested one by one.
 
 from __future__ import annotations
 
+from kathpy.bir.queries import VIEWS
 from kathpy.bir.types import I1, I64
 from kathpy.debug.check.companions import Unwrapped
 from kathpy.debug.check.lanes import fold
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     # The shape ops between an access and a value. Along equal paths, lanes correspond.
     Path = tuple[object, ...]
 
-_SHAPE_OPS = ("broadcast", "reshape", "trans", "split")
 _WIDEST = 62  # bits, so that one more addition cannot wrap an i64
 _DEEPEST = 40
 
@@ -61,7 +61,7 @@ class Ranges:
             if not pending:
                 return
             term, path = pending.pop()
-            if term.kind == "and" or term.kind in _SHAPE_OPS:
+            if term.kind == "and" or term.kind in VIEWS:
                 pending += [(arg, _through(term, path)) for arg in term.args]
             elif term.kind in ("slt", "sle") and not term.args[0].type.is_pointer:
                 for arg, other in term.args, term.args[::-1]:
@@ -113,7 +113,7 @@ class Ranges:
         if value.kind == "iota":
             return Range(b.const(I64, 0), b.const(I64, type.count - 1), 0)
         if type.shape and type.bits > 1:
-            if value.kind in (*_SHAPE_OPS, "splat", "hint", "trunc") or value.kind == "bitcast" and type.is_pointer:
+            if value.kind in (*VIEWS, "splat", "hint", "trunc") or value.kind == "bitcast" and type.is_pointer:
                 return self.of(value.args[0], _through(value, path))
             if value.kind in _RULES and (found := _RULES[value.kind](self, value, path)):
                 return found
@@ -144,7 +144,7 @@ class Ranges:
 
 
 def _through(op: Value, path: Path) -> Path:
-    return (*path, op.kind, op.args[0].type.shape, op.attr) if op.kind in _SHAPE_OPS else path
+    return (*path, op.kind, op.args[0].type.shape, op.attr) if op.kind in VIEWS else path
 
 
 def _sum(ranges: Ranges, op: Value, path: Path) -> Range:

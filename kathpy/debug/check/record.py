@@ -11,6 +11,7 @@ A record is `i64` slots, which the host zeroes up to the evidence:
 from __future__ import annotations
 
 from kathpy.backends.host.launch import QUIET
+from kathpy.bir.queries import ACCESSES, mask_of
 from kathpy.bir.rules import is_const
 from kathpy.bir.types import I1, I32, I64, VOID
 from kathpy.debug.check.lanes import fold, lane_numbers
@@ -36,7 +37,7 @@ class Site:
 
     def __init__(self, op: Value, number: int) -> None:
         self.op, self.number, self.pointer = op, number, op.args[0]
-        self.mask = op.args[1 if op.kind == "load" else 2] if len(op.args) > 2 and op.kind != "cas" else None
+        self.mask = mask_of(op)
         self.data = None if op.kind == "load" else op.args[2 if op.kind == "cas" else 1]
         self.shape, self.size = self.pointer.type.shape, (self.data or op).type.size
 
@@ -47,7 +48,7 @@ class Site:
 
 def find_sites(function: Function) -> dict[Value, Site]:
     """Numbered from 1."""
-    accesses = [op for op in function.body.walk() if op.kind in ("load", "store", "atomic", "cas")]
+    accesses = [op for op in function.body.walk() if op.kind in ACCESSES]
     return {op: Site(op, number) for number, op in enumerate(accesses, 1)}
 
 
