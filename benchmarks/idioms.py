@@ -60,9 +60,12 @@ def transposed_b(n):
 
 
 def narrow_matmul(n, dtype):
-    """Where the CPU has no instructions for the type, torch's fastest way is through fp32."""
+    """Where the CPU has no instructions for the type, torch is very slow unless it goes through fp32."""
     a, b, out = (randn(1, n, n, dtype=dtype) for _ in range(3))
-    return matmul_case(a, b, out, (lambda: a @ b) if bench.GPU else lambda: (a.float() @ b.float()).to(dtype))
+    case = matmul_case(a, b, out, lambda: (a.float() @ b.float()).to(dtype))
+    if bench.GPU or torch.backends.cpu.get_cpu_capability() == "AVX512":
+        case.peers["narrow"] = lambda: a @ b
+    return case
 
 
 @idiom((768,), quick=(70,), gpu_scale=4)

@@ -39,6 +39,7 @@ OPTIMISATIONS = {
     "reuse": "update a carried tile in its own buffer",
     "accumulators": "reduce inside a loop instead of carrying a tile to a reduction after it",
     "prefetch": "fetch the next tile while computing on this one",
+    "quotients": "divide a row by one float through its reciprocal and an exact correction",
     "interleave": "alternate the instructions of independent vectors",
     "locks": "add floats atomically by vectors under a lock, instead of one compare-and-swap each",
     "panel-cache": "keep a dot's packed operand for the next programs on the same core",

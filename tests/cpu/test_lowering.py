@@ -325,3 +325,33 @@ def test_a_long_unrolled_chain_compiles():
     for k in range(600):
         expected = [(value * 3 + k) % 2**32 for value in expected]
     assert x.tolist() == expected
+
+
+@pytest.mark.parametrize("K", [0, 3, 4, 17, 32])
+def test_a_dot_cut_short_still_adds_its_zeros(K):
+    """Products of -0.0 leave an accumulator of -0.0 as it is, until a masked element adds 0.0."""
+    @kathpy.jit
+    def kernel(a, b, c, K):
+        i = tl.arange(0, 32)
+        cells = i[:, None] * 32 + i[None, :]
+        left = tl.load(a + cells, mask=i[None, :] < K, other=0.0)
+        right = tl.load(b + cells, mask=i[:, None] < K, other=0.0)
+        tl.store(c + cells, tl.dot(left, right, tl.load(c + cells)))
+
+    c = array("f", [-0.0]) * 1024
+    kernel[(1,)](array("f", [-1]) * 1024, array("f", [0]) * 1024, c, K)
+    assert set(map(str, c)) == {"-0.0" if K == 32 else "0.0"}
+
+
+def test_zeros_in_one_operand_alone_do_not_cut_a_dot_short():
+    @kathpy.jit
+    def kernel(a, b, c):
+        i = tl.arange(0, 32)
+        cells = i[:, None] * 32 + i[None, :]
+        left = tl.load(a + cells, mask=i[None, :] < 3, other=0.0)
+        tl.store(c + cells, tl.dot(left, tl.load(b + cells, mask=i[:, None] < 30, other=0.0)))
+
+    b, c = array("f", [1]) * 1024, array("f", [0]) * 1024
+    b[29 * 32] = math.inf
+    kernel[(1,)](array("f", [1]) * 1024, b, c)
+    assert str(c[:2].tolist()) == "[nan, 3.0]"

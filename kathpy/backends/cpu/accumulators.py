@@ -8,9 +8,10 @@ vector, and hides from `demand` that masked elements add nothing. A sum may come
 
 from __future__ import annotations
 
-from kathpy.backends.cpu.combiners import identity, reduce_axis, simple_combiner
+from kathpy.backends.cpu.combiners import identity, reduce_axis
 from kathpy.bir.ir import Function, Value, count_uses
 from kathpy.bir.prune import prune
+from kathpy.bir.queries import simple_combiner
 from kathpy.bir.rewrite import Rewriter
 
 _SHORTEST_ROW = 128  # folding a vector on every trip costs more than carrying a shorter row

@@ -7,6 +7,7 @@ import math
 from kathpy.backends.cpu.axes import is_elementwise
 from kathpy.backends.cpu.views import spread
 from kathpy.bir.ops.tiles import without_axis
+from kathpy.bir.queries import simple_combiner
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,14 +19,6 @@ if TYPE_CHECKING:
     from kathpy.bir.types import Type
 
     State = Sequence[Value]  # one value for each tile being combined
-
-
-def simple_combiner(op: Value) -> str | None:
-    """The one op that a reduction or scan applies to its two elements, if that is all it does."""
-    (combiner,) = op.blocks
-    step = combiner.ops[0]
-    is_simple = len(combiner.ops) == 2 and combiner.yielded == (step,) and set(step.args) == set(combiner.params)
-    return step.kind if is_simple and len(step.args) == 2 else None
 
 
 def identity(kind: str | None, element: Type) -> float | None:

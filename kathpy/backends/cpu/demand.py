@@ -11,9 +11,9 @@ Elements past a limit hold rubbish and are never read. Loops stop at the limit r
 from __future__ import annotations
 
 from kathpy.backends.cpu.axes import NO_AXIS, follow, inner_axis, is_elementwise, is_uniform, replaced, source_axes
-from kathpy.backends.cpu.combiners import simple_combiner
 from kathpy.bir.ir import Block, Value
 from kathpy.bir.ops import OPS, PURE
+from kathpy.bir.queries import mask_of, simple_combiner
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -161,7 +161,7 @@ class Demand:
     def _operand_needs(self, op: Value) -> list[Need | None]:
         shape = op.args[0].type.shape
         if op.kind == "store" or op.kind == "atomic" and op not in self.needs:
-            limits = dict(self.limits_in(op.args[2])) if len(op.args) > 2 else {}
+            limits = dict(self.limits_in(mask)) if (mask := mask_of(op)) else {}
             self._record(op, tuple(limits.get(axis) for axis in range(len(shape))), shape)
             return [self.needs[op]] * 3
         if op.kind == "reduce":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from kathpy.backends.cpu.axes import NO_AXIS, follow, replaced, source_axes
+from kathpy.backends.cpu.quotients import Quotients, shares_divisor
 from kathpy.backends.cpu.views import split_constant, spread
 from kathpy.bir.types import I1, I32, I64
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 
     from kathpy.backends.cpu.context import Context
     from kathpy.backends.cpu.views import Index, View
-    from kathpy.bir.ir import Value
+    from kathpy.bir.ir import Block, Value
 
 
 class Elements:
@@ -25,7 +26,14 @@ class Elements:
         self.floor = context.b.block  # loads are hoisted as far as here
         self.spans: dict[View, View] = {}  # the span in hand, of each view that has two
         self.true_in_vectors: Container[Value] = ()  # comparisons, in the part of a row that is within their limits
+        self.quotients: Quotients | None = None  # if the reader will check them
         self._known: dict[tuple[Value, Index, int], Value] = {}
+
+    def afresh(self, floor: Block) -> Elements:
+        """Another reader of the same span, which remembers no values."""
+        other = Elements(self.context, self.lanes, self.scalar)
+        other.floor, other.spans, other.true_in_vectors = floor, self.spans, self.true_in_vectors
+        return other
 
     def vector(self, tile: Value, index: Index, axis: int) -> Value:
         return spread(self.context.b, self.at(tile, index, axis), self.lanes)
@@ -61,7 +69,10 @@ class Elements:
             return self.at(source, replaced(index, op.attr, b.resize(pick, I64, signed=False)), axis)
         args = [self.at(arg, index, axis) for arg in op.args]
         outer, b.loc = b.loc, op.loc
-        value = context.apply(op, args)
+        if self.quotients and shares_divisor(op) and args[0].type.shape and not args[1].type.shape:
+            value = self.quotients.divide(*args)
+        else:
+            value = context.apply(op, args)
         b.loc = outer
         return value
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 from kathpy.backends.cpu.axes import NO_AXIS, inner_axis, is_turn, long_axes, replaced
 from kathpy.backends.cpu.context import MOST_VECTORS
 from kathpy.backends.cpu.elements import Elements
+from kathpy.backends.cpu.quotients import Quotients
 from kathpy.backends.cpu.views import Panels, View
 from kathpy.bir.types import I1, I64
 
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     Trip = Callable[..., Sequence[Value] | None]  # (the index of each vector, *carried) -> carried
 
 _LIGHT = 32  # instructions for each vector, below which a comparison and a select are worth saving
+_DIVIDER_BOUND = 8  # a nest that costs more has other work to do while it divides
 INDEPENDENT = "elementwise"  # the attr of a loop in whose trips no load reads what a store wrote
 
 
@@ -57,12 +59,13 @@ class Nest:
         self.shape = shape
         self.axis = inner_axis(shape)
         self.extents = context.extents(shape, need)
-        self.cost, bits = 0, 32
+        self.cost, self.shares_divisor, bits = 0, False, 32
         self.views = [output] if output else []
         self.bounds: dict[Value, Limit] = {}
         for tile in dict.fromkeys(tiles):
             recipe = self._recipe(tile)
             self.cost, bits = self.cost + recipe.cost, max(bits, recipe.bits)
+            self.shares_divisor |= recipe.shares_divisor
             self.bounds.update({compare: limit for compare, limit in recipe.bounds.items()
                                 if compare.type.shape[-1:] == shape[self.axis:]})
             self.views += [context.views[leaf] for leaf in recipe.leaves if leaf in context.views]
@@ -163,7 +166,30 @@ def write_tile(context: Context, tile: Value, need: Need, view: View, most_lanes
     if isinstance(view, Panels):
         nest.vectors = min(nest.vectors, max(1, view.width // nest.lanes))
         view = view.aligned_to(nest.lanes * nest.vectors)
-    nest.each(lambda index: nest.put(view, index, nest.get(tile, index)))
+    if _waits_for_divider(nest):
+        nest.rows(lambda row: nest.along(row, (), lambda indices: _write_quotients(nest, tile, view, indices)))
+    else:
+        nest.each(lambda index: nest.put(view, index, nest.get(tile, index)))
+
+
+def _waits_for_divider(nest: Nest) -> bool:
+    context = nest.context
+    is_possible = context.target.fused_multiply_add and context.options.enabled("quotients")
+    is_long = nest.lanes > 1 and nest.shape[nest.axis] >= 4 * context.chunk
+    return is_possible and nest.shares_divisor and is_long and nest.cost <= _DIVIDER_BOUND
+
+
+def _write_quotients(nest: Nest, tile: Value, view: View, indices: list[Index]) -> None:
+    def compute(elements: Elements) -> list[Value]:
+        return [elements.vector(tile, index, nest.axis) for index in indices]
+
+    b, hasty = nest.context.b, nest.elements.afresh(nest.elements.floor)
+    hasty.quotients = Quotients(b)
+    vectors = compute(hasty)
+    checked = b.branch(hasty.quotients.may_be_wrong(), lambda: compute(nest.elements.afresh(b.block)),
+                       lambda: vectors, "unlikely")
+    for index, vector in zip(indices, checked):
+        nest.put(view, index, vector)
 
 
 def copy_tile(context: Context, type: Type, need: Need, source: View, target: View) -> None:

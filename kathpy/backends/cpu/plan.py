@@ -15,6 +15,7 @@ from kathpy.backends.cpu.demand import Demand, Limit
 from kathpy.backends.cpu.linear import may_be_linear
 from kathpy.backends.cpu.order import Order
 from kathpy.backends.cpu.prepare import SOURCES
+from kathpy.backends.cpu.quotients import shares_divisor
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.ops.maths import FUNCTIONS
 
@@ -37,7 +38,7 @@ def _own_cost(op: Value) -> int:
 
 
 class Recipe:
-    __slots__ = ("leaves", "cost", "bits", "widest", "bounds")
+    __slots__ = ("leaves", "cost", "bits", "widest", "bounds", "shares_divisor")
 
     def __init__(self, tile: Value, leaves: dict[Value, bool], cost: int = 0) -> None:
         self.leaves = leaves  # the stored tiles under it, and whether each is read only at the tile's own index
@@ -45,6 +46,7 @@ class Recipe:
         self.bits = tile.type.bits  # the widest element that is computed in vectors
         self.widest = tile.type.bits  # the widest of all
         self.bounds: dict[Value, Limit] = {}  # the comparisons in it that are true up to a limit
+        self.shares_divisor = False  # whether it has a division that `quotients` can speed up
 
 
 class Plan:
@@ -88,13 +90,14 @@ class Plan:
         """What computing `op` from its operands takes."""
         if op not in self._recipes:
             recipe = self._recipes[op] = Recipe(op, {}, _own_cost(op))
-            aligned = is_elementwise(op)
+            aligned, recipe.shares_divisor = is_elementwise(op), shares_divisor(op)
             if op.kind in ("slt", "sle"):
                 recipe.bounds.update((op, limit) for _, limit in self.demand.limits_in(op))
             for arg in op.args:
                 part = self.recipe(arg)
                 recipe.cost = min(recipe.cost + part.cost, 1000)
                 recipe.bounds.update(part.bounds)
+                recipe.shares_divisor |= part.shares_divisor
                 recipe.widest = max(recipe.widest, part.widest)
                 if op.kind != "broadcast" or arg.type.shape[-1] == op.type.shape[-1]:
                     recipe.bits = max(recipe.bits, part.widest if is_turn(op) else part.bits)

@@ -20,10 +20,11 @@ from kathpy.backends.cpu.axes import (
     source_axes,
     static_step,
 )
-from kathpy.backends.cpu.combiners import reduce_axis, simple_combiner
+from kathpy.backends.cpu.combiners import reduce_axis
 from kathpy.bir.fuse import fuse_sums
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.prune import prune
+from kathpy.bir.queries import simple_combiner
 from kathpy.bir.rewrite import Rewriter
 from kathpy.bir.types import F32, I8, I32, VOID, Type
 

@@ -101,22 +101,36 @@ class _Reduction:
     def states(self, flat: Sequence[Value]) -> list[State]:
         return [flat[k:k + len(self.start)] for k in range(0, len(flat), len(self.start))]
 
+    def read(self, index: Index) -> State:
+        """The operands at `index`, which is also the time to write the tiles that they are made from."""
+        for tile, view in self.side_outputs.items():
+            self.nest.put(view, index, self.nest.get(tile, index))
+        return [self.nest.get(arg, index) for arg in self.op.args]
+
     def accumulate(self, indices: Sequence[Index], flat: Sequence[Value]) -> list[Value]:
-        nest, is_first = self.nest, self.context.b.eq(indices[0][self.axis], 0)
+        is_first = self.context.b.eq(indices[0][self.axis], 0)
         updated: list[Value] = []
         for index, state in zip(indices, self.states(flat)):
-            for tile, view in self.side_outputs.items():
-                nest.put(view, index, nest.get(tile, index))
-            updated += self.accumulator.add(state, [nest.get(arg, index) for arg in self.op.args], is_first)
+            updated += self.accumulator.add(state, self.read(index), is_first)
         return updated
 
     def reduce_row(self, row: Index) -> None:
         b, nest, merge = self.context.b, self.nest, self.accumulator.merge
-        states = self.states(nest.along(row, [*self.start] * nest.vectors,
-                                        lambda indices, *flat: self.accumulate(indices, flat)))
-        while len(states) > 1:
-            states = [merge(x, y) for x, y in zip(states[::2], states[1::2])]
-        state, distance = self.accumulator.finish(states[0]), nest.lanes // 2
+
+        def merge_all(states: list[State]) -> State:
+            while len(states) > 1:
+                states = [merge(x, y) for x, y in zip(states[::2], states[1::2])]
+            return states[0]
+
+        def add_trip(indices: Sequence[Index], *total: Value) -> State:
+            return merge(total, merge_all([self.read(index) for index in indices]))
+
+        if self.combiner.kind == "add" and self.combiner.identity is not None:
+            state = nest.along(row, self.start, add_trip)  # one register, so that `interleave` has the others
+        else:
+            state = merge_all(self.states(nest.along(row, [*self.start] * nest.vectors,
+                                                     lambda indices, *flat: self.accumulate(indices, flat))))
+        state, distance = self.accumulator.finish(state), nest.lanes // 2
         while distance:
             partners = [lane ^ distance for lane in range(nest.lanes)]
             state = self.combiner(state, [b.permute(x, x, partners) for x in state])

@@ -13,10 +13,10 @@ from __future__ import annotations
 
 from kathpy.bir.ir import Function, Parameter, Value
 from kathpy.bir.prune import prune
+from kathpy.bir.queries import ACCESSES
 from kathpy.bir.rewrite import Rewriter
 from kathpy.bir.types import I32
 
-_ACCESSES = ("load", "store", "atomic", "cas")
 _EXCHANGES = ("reduce", "scan", "gather", "histogram", "dot", "join", "split")
 
 
@@ -27,7 +27,7 @@ class Threads:
 
     def __init__(self, kernel: Function) -> None:
         ops = list(kernel.body.walk())
-        shapes = {op.args[0].type.shape for op in ops if op.kind in _ACCESSES} - {()}
+        shapes = {op.args[0].type.shape for op in ops if op.kind in ACCESSES} - {()}
         is_linear = all(len(shape) == 1 for shape in shapes)
         self.per_program = max(shapes, default=(1,))[0] if is_linear else 1
         self.reads_other_axes = any(op.kind in ("program_id", "num_programs") and op.attr for op in ops)
@@ -66,7 +66,7 @@ class _MaskDeadThreads(Rewriter):
         self.is_live = b.slt(self.thread, b.splat(b.select(is_last, new.params[-1], width), (width,)))
 
     def visit(self, op: Value) -> None:
-        if op.kind not in (*_ACCESSES, "assert") or op.args[0].type.count == 1:
+        if op.kind not in (*ACCESSES, "assert") or op.args[0].type.count == 1:
             return super().visit(op)
         b, args = self.b, [self.get(arg) for arg in op.args]
         if op.kind == "assert":
