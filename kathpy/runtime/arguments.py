@@ -193,6 +193,8 @@ class Checker:
                 self.check(f"{name}.{position}", item)
         elif isinstance(thing, TensorDescriptor):
             self.check(name, thing.base)
+            if not all(hasattr(number, "__index__") for number in (*thing.shape, *thing.strides)):
+                raise self.refuse(name, f"the shape and strides of {thing} must be integers")
         elif isinstance(thing, (int, float)):
             if isinstance(thing, float) and declared is not None and not declared.bir.is_float:
                 raise self.refuse(name, f"it is declared {declared}, and cannot be the float {thing}")

@@ -104,6 +104,8 @@ class Autotuner(Decorated):
                  cache_results: bool = False) -> None:
         super().__init__(fn, arg_names)
         self.configs = list(configs or ()) or [Config({})]
+        if any(isinstance(config, dict) for config in self.configs):
+            raise ArgumentError(f"autotune: a config of {self.base_fn.__name__} is a dict", hint="write Config({...})")
         self.keys = key
         self.cache: dict[Hashable, Config] = {}
         self.cache_results = cache_results

@@ -165,7 +165,15 @@ class CompiledKernel:
         fixed = [thing for position, thing in enumerate(objects) if position not in taken]
         if len(objects) - len(fixed) != len(self.function.params) or any(thing != 1 for thing in fixed):
             raise ArgumentError(f"{self.name} was compiled for other arguments", hint="launch the jit function itself")
-        checker.check_writes(self.function, [objects[position] for position in taken])
+        objects = [objects[position] for position in taken]
+        arrays = {id(thing) for _, thing, _ in checker.arrays}
+        for param, parameter, thing in zip(self.function.params, self.function.parameters, objects):
+            # An integer may stand for an address, as in Triton.
+            fits = param.type.is_pointer if id(thing) in arrays else param.type.is_float or not isinstance(thing, float)
+            if not fits:
+                raise checker.refuse(parameter.name, f"the code takes {parameter.spelling}, not {type(thing).__name__}",
+                                     "launch the jit function itself")
+        checker.check_writes(self.function, objects)
 
     # Triton's launcher protocol, which torch's Inductor calls.
 

@@ -213,6 +213,9 @@ def test_constants_that_python_finds_equal_get_their_own_code():
     (lambda x: add[(1,)](x, x, x, 4, BLOCKS=4), KeyError, "'BLOCKS'"),
     (lambda x: add[(1,)](x, [1.0], x, 4), TypeError, "'y': a kernel cannot take a list"),
     (lambda x: add[(1,)](x, (x, {}), x, 4), TypeError, "'y.1'"),
+    (lambda x: add[(1,)](x, kathpy.TensorDescriptor(x, [4.0], [1], [4]), x, 4), TypeError, "'y': the shape and"),
+    (lambda x: add.warmup(x, x, x, 4, grid=(1,))[(1,)](x, x, x, x), TypeError, "'n': the code takes i32, not array"),
+    (lambda x: add.warmup(x, x, x, 4, grid=(1,))[(1,)](x, 2.5, x, 4), TypeError, "'y': the code takes .fp32, not"),
     (lambda x: add[(1,)](x, x, x, 2**64), ValueError, "'n'"),
     (lambda x: add[(1,)](x, x, x, 4, num_warps=3), ValueError, "num_warps"),
     *[(lambda x, grid=grid: add[grid](x, x, x, 4), kathpy.ArgumentError, "grid")

@@ -155,6 +155,8 @@ def test_mistakes_are_named():
         kathpy.autotune(SIZES, key=[], reset_to_zero=["total"])(increment)[(-1,)](x, x)
     with pytest.raises(kathpy.ArgumentError, match="no parameter 'ouput'"):
         kathpy.autotune(SIZES, key=[], restore_value=["ouput"])(add)
+    with pytest.raises(kathpy.ArgumentError, match="is a dict"):
+        kathpy.autotune([{"BLOCK": 16}], key=[])(add)
     with pytest.raises(kathpy.ArgumentError, match="put @jit between"):
         kathpy.autotune(SIZES, key=[])(add.fn)
     assert x[0] == 1
