@@ -105,9 +105,10 @@ def near_the_end(out, start, stop, step):
     tl.store(out, count)
 
 
-def test_a_last_step_past_the_largest_integer_ends_the_loop(arch):
-    out = np.zeros(1, "i4")
-    near_the_end[(1,)](out, 2**31 - 250, 2**31 - 2, 100)
+@pytest.mark.parametrize("end, step", [(2**31, 100), (2**63, 100), (-2**63, tl.constexpr(-100))])
+def test_a_last_step_past_the_largest_integer_ends_the_loop(arch, end, step):
+    out, sign = np.zeros(1, "i4"), 1 if end > 0 else -1
+    assert_llvm_agrees(unit_of(near_the_end[(1,)](out, end - 250 * sign, end - 2 * sign, step)))
     assert out[0] == 3
 
 

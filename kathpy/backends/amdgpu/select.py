@@ -47,10 +47,10 @@ def selects(kinds: str, families: str = "") -> Callable[[Handler], Handler]:
 
 
 def _may_overflow(stop: Value, step: Value) -> bool:
-    """Whether the last step of an `i32` loop may take its counter past the largest integer."""
+    """Whether the last step of a loop may take its counter past the largest integer."""
     if step.kind != "const":
         return True
-    return abs(step.attr) != 1 and (stop.kind != "const" or abs(stop.attr + step.attr) >= 2**31)
+    return abs(step.attr) != 1 and (stop.kind != "const" or abs(stop.attr + step.attr) >= 1 << stop.type.bits - 1)
 
 
 class Selector(MachineBuilder):
@@ -249,12 +249,18 @@ class Selector(MachineBuilder):
         def made_up(kind: str, *args: Value) -> Value:
             return self.select(Value(kind, I1 if kind == "slt" else type, args))
 
+        def clamped() -> Value:
+            largest = (1 << type.bits - 1) - 1
+            last = made_up("sub", Value("const", type, (), -largest - 1 if counts_down else largest), step)
+            if type is I32:
+                return made_up("smax" if counts_down else "smin", counter, last)
+            is_safe = made_up("slt", last, counter) if counts_down else made_up("slt", counter, last)
+            return made_up("select", is_safe, counter, last)
+
         def run_body() -> list[Temp]:
             self._walk(body)
-            self.loc, safe = op.loc, counter
-            if type is I32 and _may_overflow(stop, step):
-                last = made_up("sub", Value("const", I32, (), -2**31 if counts_down else 2**31 - 1), step)
-                safe = made_up("smax" if counts_down else "smin", counter, last)
+            self.loc = op.loc
+            safe = clamped() if _may_overflow(stop, step) else counter
             return self._pass((*body.yielded, made_up("add", safe, step)), carried)
 
         low, high = (stop, counter) if counts_down else (counter, stop)
