@@ -1,10 +1,15 @@
 """`--nvidia-ptx -o k.o`: the host object against a stand-in for the driver, and against the real one."""
 
 import pathlib
+from types import SimpleNamespace
 
 import pytest
 
-from tests.gpu.support import HAS_GPU, assemble
+from kathpy.bir.parse import parse_function
+from kathpy.errors import CompileError
+from kathpy.options import Options
+from kathpy.target import TARGETS
+from tests.gpu.support import HAS_GPU, assemble, ptx_of
 from tests.support.commands import ADD, ROOT, check, link, run, succeed, write
 from tests.support.tools import need
 
@@ -61,3 +66,12 @@ def test_the_text_states_how_to_launch_each_kernel(arch, tmp_path):
 def test_the_example_multiplies(tmp_path):
     succeed("--nvidia-ptx", ROOT / "examples/matmul.py", "-o", tmp_path / "m.o")
     assert "OK" in check(link(tmp_path / "m", ROOT / "examples/matmul_cuda_driver.c", tmp_path / "m.o")).out
+
+
+def test_an_atomic_that_would_touch_its_neighbours_is_refused():
+    function = parse_function("""
+        func @bump(%p: ptr<i8>, %one: i8) {
+          %old = atomic[add, relaxed, gpu] %p, %one : i8
+        }""")
+    with pytest.raises(CompileError, match="no atomics on i8"):
+        ptx_of(SimpleNamespace(function=function, target=TARGETS["sm_80"], options=Options()))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from kathpy.backends.ptx.forms import PAIRS
 from kathpy.bir.rules import is_const
-from kathpy.bir.types import I32
+from kathpy.bir.types import ELEMENTS, I32
 from kathpy.errors import CompileError
 
 TYPE_CHECKING = False
@@ -97,6 +97,8 @@ def _add_shared(p: Printer, op: Value) -> None:
 @_prints("atomic_global")
 def _atomic(p: Printer, op: Value) -> None:
     operation, element, sem, scope = op.attr
+    if ELEMENTS[element].bits < 32 and element not in ("f16", "bf16"):
+        raise CompileError(op.loc, f"NVIDIA GPUs have no atomics on {element}", hint="use a 32- or 64-bit type")
     address, words, guard = p.address(op.args[0]), p.registers(op.args[1]), p.guard(op.args[2])
     is_half, space = element in ("f16", "bf16") and not op.type.shape, f"global.{scope}.{sem}"
     olds = p.define(op)
