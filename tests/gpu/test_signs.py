@@ -143,3 +143,21 @@ def test_no_test_where_the_sign_is_proved_or_does_not_matter(arch):
     kernel = needs_no_test[(1,)](x, out, 32, 16, num_warps=1)
     np.testing.assert_array_equal(out, x % 32 + x)
     assert [text.partition(": ")[2] for text in notes_of(kernel)] == ["16 bytes a thread at a time"] * 3
+
+
+@kathpy.jit
+def hinted(x, out, n, stride, ROWS_ARE_RUNS: tl.constexpr):
+    wrapped, at = tl.multiple_of((tl.program_id(0) * 32 + tl.arange(0, 32)) % n, 32), tl.arange(0, 32)
+    if ROWS_ARE_RUNS:
+        place = at[:, None] * 64 + tl.max_contiguous(wrapped, 32)[None, :]
+    else:
+        place = wrapped[:, None] * stride + at[None, :]
+    tl.store(out + at[:, None] * 32 + at[None, :], tl.load(x + place))
+
+
+@pytest.mark.parametrize("rows_are_runs, stride, width", [(False, 33, 4), (True, 64, 16)])
+def test_multiple_of_speaks_only_for_the_start_of_each_run(arch, rows_are_runs, stride, width):
+    x, out = np.arange(2048, dtype="f4"), np.zeros((32, 32), "f4")
+    kernel = hinted[(1,)](x, out, 64, stride, rows_are_runs)
+    np.testing.assert_array_equal(out, np.arange(32)[:, None] * stride + np.arange(32))
+    assert any(text.startswith(f"load: {width} bytes") for text in notes_of(kernel)) and not count_tested(kernel)

@@ -170,10 +170,17 @@ def _either(x: Facts, y: Facts, choice: Steps | None = None) -> Facts:
     return facts
 
 
+def _multiple_of(x: Facts, numbers: Sequence[int]) -> Facts:
+    """The hint speaks for the first element of each run, and what looks like a run may be one that we cannot prove."""
+    unproved = [_lowest_bit(guess) for step, guess in zip(x.steps, x.guesses) if step is None and guess]
+    promised = max(map(_lowest_bit, numbers), default=1)
+    return Facts(x.steps, max(x.divisor, min([promised, *unproved])), x.guesses)
+
+
 def _hinted(op: Value, x: Facts) -> Facts:
     promise, numbers = op.attr
     if promise == "multiple_of":
-        return Facts(x.steps, max([x.divisor, *map(_lowest_bit, numbers)]), x.guesses)
+        return _multiple_of(x, numbers)
     size = op.type.pointee.size if op.type.is_pointer else 1
     unit = 0 if promise == "max_constancy" else size
     steps, guesses = list(x.steps), list(x.guesses)
@@ -182,7 +189,9 @@ def _hinted(op: Value, x: Facts) -> Facts:
         for power, bit in enumerate(axis_bits(op.type.shape, axis)[:believed]):
             if steps[log2(bit)] is None:
                 steps[log2(bit)] = guesses[log2(bit)] = unit << power
-    facts = Facts(steps, x.divisor, guesses)
+    facts, inner = Facts(steps, x.divisor, guesses), op.args[0]
+    if inner.kind == "hint" and inner.attr[0] == "multiple_of":  # it says more, now that the runs are known
+        facts = _multiple_of(facts, inner.attr[1])
     facts.is_promised = facts.steps != x.steps
     return facts
 
