@@ -79,7 +79,7 @@ def expert_matmul(x_ptr, w_ptr, tokens_ptr, experts_ptr, out_ptr, count, N, K,
 @triton.jit
 def split_matmul(a_ptr, b_ptr, c_ptr, M, N, K, SPLITS: tl.constexpr,
                  BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr):
-    """Several programs share a tile's depth, and add their parts with atomics."""
+    """Several programs may share a tile's depth, and add their parts with atomics."""
     rows = tl.program_id(0) * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
     cols = tl.program_id(1) * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
     acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
@@ -87,7 +87,10 @@ def split_matmul(a_ptr, b_ptr, c_ptr, M, N, K, SPLITS: tl.constexpr,
         k = start + tl.arange(0, BLOCK_K)
         acc += tl.dot(tl.load(a_ptr + rows * K + k[None, :], mask=(rows < M) & (k[None, :] < K), other=0.0),
                       tl.load(b_ptr + k[:, None] * N + cols, mask=(k[:, None] < K) & (cols < N), other=0.0))
-    tl.atomic_add(c_ptr + rows * N + cols, acc, mask=(rows < M) & (cols < N))
+    if SPLITS == 1:
+        tl.store(c_ptr + rows * N + cols, acc, mask=(rows < M) & (cols < N))
+    else:
+        tl.atomic_add(c_ptr + rows * N + cols, acc, mask=(rows < M) & (cols < N))
 
 
 @triton.jit

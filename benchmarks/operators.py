@@ -1,5 +1,6 @@
 """Whole operators beside torch's, measured as the workloads are and with the same flags. See docs/performance.md."""
 import sys
+import warnings
 from functools import partial
 
 from idioms import ONE_ROW, TILES, flat_case, randint, sized  # first: it sets the thread counts before torch loads
@@ -12,6 +13,7 @@ import torch.nn.functional as F
 from bench import ARGS, Case, configs, nbytes, randn
 from triton import cdiv, next_power_of_2
 
+warnings.filterwarnings("ignore", "Sparse")
 OPERATORS = {}
 operator = partial(sized, OPERATORS)
 single = partial(randn, dtype=torch.float32)
@@ -108,12 +110,12 @@ def expert_matmul(experts, each, N, K):
                       multiply, (x, w), out, flops=2 * count * N * K)
 
 
-@operator((128, 128, 8192), (2048, 16, 1024), (2048, 2048, 16), (100, 100, 100), quick=(70, 50, 300))
+@operator((128, 128, 8192), (512, 512, 2048), (2048, 16, 1024), (2048, 2048, 16), (100, 100, 100), quick=(70, 50, 300))
 def split_matmul(M, N, K):
     a, b, out = randn(M, K), randn(K, N), single(M, N)
     splits = min(4, cdiv(K, 1024))
     return like_torch(lambda **c: kernels.split_matmul[cdiv(M, c["BLOCK_M"]), cdiv(N, c["BLOCK_N"]), splits](
-        a, b, out.zero_(), M, N, K, splits, **c), torch.mm, (a, b), out, TILES, 2 * M * N * K)
+        a, b, out.zero_() if splits > 1 else out, M, N, K, splits, **c), torch.mm, (a, b), out, TILES, 2 * M * N * K)
 
 
 @operator((2048, 2048), quick=(70, 300))

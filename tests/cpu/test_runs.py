@@ -90,6 +90,18 @@ def test_a_rectangle_of_three_axes(bounds):
     assert whole.tolist() == cut.tolist() == expected
 
 
+@pytest.mark.parametrize("n", [0, 1, 5, 64])
+def test_one_address_for_all_is_read_only_under_the_mask(n):
+    @kathpy.jit
+    def kernel(x, out, n):
+        i = tl.arange(0, 64)
+        tl.store(out + i, tl.load(x + i * 0, mask=i < n, other=-1))
+
+    out = positions(64)
+    kernel[(1,)](array("i", [7]), out, n)
+    assert out.tolist() == [7] * n + [-1] * (64 - n)
+
+
 def test_a_bound_on_an_index_that_wraps_is_no_rectangle():
     @kathpy.jit
     def kernel(x, out, first, n):

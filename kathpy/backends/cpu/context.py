@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 CACHE_LINE = 64
 MOST_VECTORS = 4  # in one trip of a nest
+NARROW_BLOCK = 2  # vectors across the narrowest register block of a dot
 
 
 class Arena:
@@ -77,10 +78,6 @@ class Context:
     def chunk(self) -> int:
         """The most elements that one trip of a nest covers."""
         return MOST_VECTORS * self.lanes(32)
-
-    def panel_vectors(self, bits: int) -> int:
-        """Vectors across a dot's register block, which has up to six rows."""
-        return 4 if self.target.vector_registers >= 32 else 2
 
     # Values
 
@@ -173,7 +170,7 @@ class Context:
         """What a limit is rounded up to, so that every loop which stops there has only whole trips."""
         if not limit.on_vectors:
             return 4
-        return max(4, self.panel_vectors(32) * self.lanes(32)) if limit.on_dot else self.chunk
+        return max(4, NARROW_BLOCK * self.lanes(32)) if limit.on_dot else self.chunk
 
     def extents(self, shape: Shape, need: Need) -> tuple[Value, ...]:
         return tuple([self._extent(limit) if limit and length > self.granule(limit) else self.b.const(I64, length)

@@ -9,6 +9,7 @@ end in zeros that a mask put there, the loop over K stops early.
 from __future__ import annotations
 
 from kathpy.backends.cpu.axes import NO_AXIS
+from kathpy.backends.cpu.context import NARROW_BLOCK
 from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.nests import for_each
 from kathpy.backends.cpu.views import Panels, View
@@ -31,7 +32,8 @@ _KEEP_ZERO = ("hint", "fcast", "sitofp", "sext")
 def _block_width(context: Context, type: Type) -> tuple[int, int]:
     """Lanes in a vector, and columns in a register block."""
     lanes = min(context.lanes(type.bits), type.shape[-1])
-    return lanes, min(lanes * context.panel_vectors(type.bits), type.shape[-1])
+    vectors = 2 * NARROW_BLOCK if context.target.vector_registers >= 32 else NARROW_BLOCK
+    return lanes, min(lanes * vectors, type.shape[-1])
 
 
 def panels_for(context: Context, tile: Value) -> View:
@@ -72,7 +74,11 @@ class _Dot:
         self.lanes, self.width = _block_width(context, op.type)
         self.axis = len(shape) - 1 if self.lanes > 1 else NO_AXIS
         self.depth = _depth(context, self.left, self.right)
-        self.extents = context.extents(shape, context.plan.demand.of(op, len(shape)))
+        need = context.plan.demand.of(op, len(shape))
+        self.extents = context.extents(shape, need)
+        self.granule = min(context.granule(need[-1]), self.width) if need[-1] else self.width
+        is_ragged = self.granule < self.width
+        self.wide_columns = self.b.and_(self.extents[-1], -self.width) if is_ragged else self.extents[-1]
         self.height = shape[-2]
         self.output = context.buffer(op)
         self.ahead = {stream: stream.corner(context) for stream in context.streams}
@@ -80,6 +86,8 @@ class _Dot:
 
     def multiply(self, batch: Index) -> None:
         b, rows = self.b, self.extents[-2]
+        if self.granule < self.width:
+            b.branch(b.ne(self.wide_columns, self.extents[-1]), lambda: self.margin(batch), None, "unlikely")
         if self.height <= _LEFTOVER_ROWS:
             return self.strip(batch, self.context.zero, self.height)
         # Rows come in fours, so 0, 4 or 2 are left over by the sixes; in the last case a six makes way.
@@ -89,12 +97,18 @@ class _Dot:
         b.loop(seam, rows, _LEFTOVER_ROWS, (), lambda row: self.strip(batch, row, _LEFTOVER_ROWS))
 
     def strip(self, batch: Index, top: Value, height: int) -> None:
-        rows = [self.b.add(top, k) for k in range(height)]
-        self.b.loop(0, self.extents[-1], self.width, (), lambda left: self.block(batch, rows, left))
+        self.b.loop(0, self.wide_columns, self.width, (), lambda left: self.block(batch, top, height, left, self.width))
 
-    def block(self, batch: Index, rows: list[Value], left: Value) -> None:
+    def margin(self, batch: Index) -> None:
+        """The columns of a trimmed tile that are too few for a whole block."""
+        height = min(self.height, _LEFTOVER_ROWS)
+        self.b.loop(0, self.extents[-2], height, (),
+                    lambda top: self.block(batch, top, height, self.wide_columns, self.granule))
+
+    def block(self, batch: Index, top: Value, height: int, left: Value, width: int) -> None:
         b, elements = self.b, Elements(self.context, self.lanes)
-        columns = [b.add(left, k) for k in range(0, self.width, self.lanes)]
+        rows = [b.add(top, k) for k in range(height)]
+        columns = [b.add(left, k) for k in range(0, width, self.lanes)]
         cells = [(*batch, row, column) for row in rows for column in columns]
         turn = b.add(b.mul(b.binary("udiv", rows[0], _ROWS), self.blocks_across), b.binary("udiv", left, self.width))
         for stream, corner in self.ahead.items():

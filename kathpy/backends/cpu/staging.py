@@ -52,6 +52,8 @@ def copy_rectangle(access: Access, memory: View, counts: list[Value], buffer: Vi
         if access.other is not None:
             _pad_plane(access, buffer, corner, down, height, counts[axis])
         first = replaced(corner, axis, start)
+        if is_const(memory.strides[axis], 0):  # a fill would read even for an empty run
+            height = b.select(b.slt(start, counts[axis]), height, 0)
         _copy_run(access, Run(buffer.address(b, first), memory.address(b, first), memory.strides[axis],
                               b.sub(counts[axis], start), height, buffer.strides[down],
                               context.zero if down == NO_AXIS else memory.strides[down], b.const(I1, 0)))
