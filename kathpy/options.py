@@ -42,6 +42,7 @@ OPTIMISATIONS = {
     "quotients": "divide a row by one float through its reciprocal and an exact correction",
     "interleave": "alternate the instructions of independent vectors",
     "locks": "add floats atomically by vectors under a lock, instead of one compare-and-swap each",
+    "look-first": "skip an atomic minimum or maximum that a load shows to change nothing",
     "panel-cache": "keep a dot's packed operand for the next programs on the same core",
     "panels": "copy a dot's right operand into strips one register block wide",
 }

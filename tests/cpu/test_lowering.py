@@ -300,6 +300,20 @@ def test_each_element_under_a_ragged_mask_is_added_once(width):
     assert total.tolist() == [col < width and col <= row + 9 for row in range(32) for col in range(64)]
 
 
+def test_racing_maxima_all_count_and_give_what_they_met():
+    @kathpy.jit
+    def kernel(peaks, olds):
+        cols = tl.arange(0, 16)
+        old = tl.atomic_max(peaks + cols, (tl.program_id(0) * 7919 + cols) % 50_000 - 9)
+        tl.store(olds + cols, old, mask=tl.num_programs(0) == 1)
+
+    peaks, olds = array("i", range(-16, 16, 2)), array("i", [0]) * 16
+    kernel[(1,)](peaks, olds)
+    assert (olds.tolist(), peaks.tolist()) == ([*range(-16, 16, 2)], [max(k - 9, 2 * k - 16) for k in range(16)])
+    kernel[(50_000,)](peaks, olds)
+    assert peaks.tolist() == [49_990] * 16
+
+
 def test_float_adds_stay_atomic_beside_other_atomics():
     @kathpy.jit
     def kernel(cell, taken):

@@ -16,8 +16,9 @@ from kathpy.backends.cpu.linear import NotLinear
 from kathpy.backends.cpu.nests import each_element, write_tile
 from kathpy.backends.cpu.runs import Run, Runs
 from kathpy.backends.cpu.views import lane_type
+from kathpy.bir.queries import mask_of
 from kathpy.bir.rules import is_const
-from kathpy.bir.types import I64, VOID
+from kathpy.bir.types import I32, I64, VOID
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from kathpy.bir.ir import Value
     from kathpy.bir.types import Type
 
+_EXTREMES = ("smin", "smax", "umin", "umax")
 _SHORTEST_ROW = 16  # that is worth a lock of its own
 _WORTH_ALL_LOCKS = 32  # elements
 _ROWS_AHEAD, _MOST_LINES_AHEAD = 4, 8
@@ -107,6 +109,14 @@ def _add_runs(context: Context, op: Value) -> bool:
     return True
 
 
+def _unless_beaten(context: Context, op: Value, pointer: Value, data: Value) -> Sequence[Value]:
+    """A minimum or maximum that changes nothing, as most soon do, needs only a load."""
+    b, operation = context.b, op.attr[0]
+    old = b.emit("load", data.type, (pointer,), "volatile")
+    return b.branch(b.eq(b.binary(operation, old, data), old), lambda: [old],
+                    lambda: [b.emit("atomic", data.type, (pointer, data), op.attr)])
+
+
 def lower_atomic(context: Context, op: Value) -> View | Value | None:
     """`atomic` and `cas`, of tiles and scalars."""
     b, element = context.b, lane_type(op.type.element)
@@ -118,27 +128,35 @@ def lower_atomic(context: Context, op: Value) -> View | Value | None:
         context.note(op, "atomic: by vectors, under a lock")
         return None
     takes_all_locks = lock_is_enough and op.type.count >= _WORTH_ALL_LOCKS
+    looks_first = (op.kind == "atomic" and op.attr[0] in _EXTREMES and op.type.count > 1
+                   and context.target.orders_accesses and context.options.enabled("look-first"))
     olds: list[Value] = []
 
+    def change(pointer: Value, *operands: Value) -> Sequence[Value]:
+        if looks_first:
+            return _unless_beaten(context, op, pointer, *operands)
+        if not lock_is_enough:
+            return [b.emit(op.kind, element, (pointer, *operands), op.attr)]
+        old = b.load(element, pointer)
+        b.store(pointer, b.add(old, *operands))
+        return [old]
+
+    def perform(args: Sequence[Value]) -> Sequence[Value]:
+        if is_locked and not takes_all_locks:
+            return locks.holding_one(context, args[0], lambda: change(*args))
+        return change(*args)
+
     def update(index: Index, *args: Value) -> None:
-        def change() -> list[Value]:
-            if not lock_is_enough:
-                return [b.emit(op.kind, element, args[:2] if op.kind == "atomic" else args, op.attr)]
-            old = b.load(element, args[0])
-            b.store(args[0], b.add(old, args[1]))
-            return [old]
-
-        def perform() -> Sequence[Value]:
-            return locks.holding_one(context, args[0], change) if is_locked and not takes_all_locks else change()
-
-        is_masked = op.kind == "atomic" and len(args) == 3
-        olds.extend(b.branch(args[2], perform, lambda: [b.const(element, 0)]) if is_masked else perform())
+        olds.extend(b.branch(args[2], lambda: perform(args[:2]), lambda: [b.const(element, 0)]) if mask_of(op)
+                    else perform(args))
         if output is not None:
             output.write(b, index, olds[-1])
 
     def update_all() -> None:
         each_element(context, op.args, update, context.plan.demand.of(op, len(op.type.shape)))
 
+    if looks_first:  # one fence releases the program's earlier stores, as each atomic would have
+        b.emit("atomic", I32, (context.reserve(4), b.const(I32, 0)), ("add", "acq_rel", "sys"))
     if takes_all_locks:
         locks.holding_all(context, update_all)
     else:
