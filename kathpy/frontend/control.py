@@ -19,7 +19,7 @@ from kathpy.frontend.expressions import OPERATORS, handlers, unsupported
 from kathpy.frontend.merge import UNUSED, Mismatch, align, join
 from kathpy.frontend.parameters import annotation_of
 from kathpy.frontend.semantics import cast, to_literal, to_tensor
-from kathpy.frontend.syntax import assigned_names, target_names
+from kathpy.frontend.syntax import assigned_names, dotted_name, target_names
 from kathpy.frontend.tensor import describe, static, tensor
 from kathpy.frontend.variables import UNDEFINED, Carried, OldCounter, align_arms
 
@@ -114,7 +114,8 @@ class Frame(KernelExpressions):
         pass
 
     def run_Expr(self, node: Any) -> None:
-        if isinstance(self.value(node.value), blocks.block_pointer) and hasattr(node.value, "func"):
+        is_block_pointer = isinstance(self.value(node.value), blocks.block_pointer)
+        if is_block_pointer and dotted_name(getattr(node.value, "func", None)).rpartition(".")[2] == "advance":
             self.node = node
             raise error("this block pointer is never used", "tl.advance returns a new one: `p = tl.advance(p, ...)`")
 

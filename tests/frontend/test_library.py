@@ -121,6 +121,11 @@ keep(tl.load(p + 4 + tl.arange(0, 4)))
     assert values(body, n=(tl.int32, 2)) == [[0, 0, 1, 2], [7, 0, 11, 0], [5, 6, -1, 8]]
 
 
+def test_block_pointer_that_a_helper_returns_may_be_dropped():
+    helper = "def put(block):\n    tl.store(block, 3)\n    return tl.advance(block, 1)"
+    assert values("put(tl.make_block_ptr(p, 1, 1, 0, 1, 0))\nkeep(tl.load(p))", helper) == [3]
+
+
 def test_descriptor_pads_drops_gathers_and_reduces():
     body = FILL + """
 rows = tl.make_tensor_descriptor(p, [3, 3], [4, 1], [1, 4])

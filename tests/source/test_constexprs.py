@@ -91,6 +91,12 @@ def configs():
     assert f"k_BLOCK {block}\n" in compile_kernel(tmp_path, builder, march=arch, stage="tile").header
 
 
+def test_autotune_as_a_call_also_needs_only_its_configs(tmp_path):
+    call = "import tuner\ntuned = triton.autotune([triton.Config({'BLOCK': 32})], key=tuner.KEYS, **tuner.OPTIONS)(k)"
+    source = write(tmp_path / "k.py", KERNEL.format("", "1.0") + call)
+    assert "tuned_BLOCK 32\n" in kathpy.compile(source, ir=True).header
+
+
 def test_other_open_constexprs_show_the_flags_to_add(tmp_path):
     message = failure(tmp_path, "", ", A: tl.constexpr, B: tl.constexpr, UNUSED: tl.constexpr", "A + B")
     assert "k.py:5:34: error: k needs a value for the constexprs A, B" in message

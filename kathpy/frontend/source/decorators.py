@@ -9,7 +9,7 @@ from kathpy.frontend.constants import constexpr
 from kathpy.frontend.context import error
 from kathpy.frontend.parameters import parameters_of_tree
 from kathpy.frontend.python import Python, PythonFunction
-from kathpy.frontend.source.modules import JitFunction, autotune, heuristics, jit, unchanged
+from kathpy.frontend.source.modules import JitFunction, autotune, decorated, heuristics, jit, unchanged
 from kathpy.frontend.syntax import Origin, dotted_name
 
 TYPE_CHECKING = False
@@ -39,11 +39,28 @@ def makes_jit_function(statement: Any, python: Python) -> bool:
     """Whether this is a `def` under `@triton.jit`, `k = triton.jit(f)` or `k = triton.autotune(...)(f)`."""
     if isinstance(statement, ast.FunctionDef):
         return any(_decorator_kind(decorator, python) is jit for decorator in statement.decorator_list)
+    call = _assigned_call(statement)
+    return call is not None and (_decorator_kind(call, python) is jit or decorates_by_call(statement, python))
+
+
+def decorates_by_call(statement: Any, python: Python) -> bool:
+    """Whether this is `k = triton.autotune(...)(f)`, or the same with `triton.heuristics`."""
+    call = _assigned_call(statement)
+    return call is not None and isinstance(call.func, ast.Call) and (
+        _decorator_kind(call, python) in (autotune, heuristics))
+
+
+def decorate_by_call(call: Any, python: Python) -> JitFunction:
+    """As with `@`, the decorator is evaluated only when a kernel needs it, and only in part."""
+    kernel, kind = python.evaluate(call.args[0]), _decorator_kind(call, python)
+    python.at(call)
+    return decorated(kernel, _deferred(call.func, kind, python), kind.__name__)
+
+
+def _assigned_call(statement: Any) -> Any:
+    """The call in `name = ...(f)`, where `f` could be a function."""
     call = statement.value if isinstance(statement, ast.Assign) else None
-    if not isinstance(call, ast.Call) or not call.args or not isinstance(call.args[0], (ast.Name, ast.Call)):
-        return False
-    kind = _decorator_kind(call, python)
-    return kind is jit or isinstance(call.func, ast.Call) and kind in (autotune, heuristics)
+    return call if isinstance(call, ast.Call) and call.args and isinstance(call.args[0], (ast.Name, ast.Call)) else None
 
 
 def _decorator_kind(decorator: Any, python: Python) -> Any:

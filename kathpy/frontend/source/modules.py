@@ -93,12 +93,16 @@ class Config:
         return {**self.kwargs, "num_warps": self.num_warps, "num_stages": self.num_stages, "num_ctas": self.num_ctas}
 
 
+def decorated(kernel: Any, decorator: Callable[[], Any], name: str) -> JitFunction:
+    """`kernel` under one more decorator, which is triton.`name`."""
+    if not isinstance(kernel, JitFunction):
+        raise error(f"triton.{name} must be applied to a jit function")
+    return JitFunction(kernel.tree, kernel.origin, [decorator, *kernel.decorators], kernel.debug, kernel.parameters)
+
+
 class _Decorator:
     def __call__(self, kernel: Any) -> JitFunction:
-        if not isinstance(kernel, JitFunction):
-            raise error(f"triton.{type(self).__name__} must be applied to a jit function")
-        return JitFunction(kernel.tree, kernel.origin, [lambda: self, *kernel.decorators], kernel.debug,
-                           kernel.parameters)
+        return decorated(kernel, lambda: self, type(self).__name__)
 
 
 @pure

@@ -14,7 +14,7 @@ from kathpy.errors import CompileError
 from kathpy.frontend.context import error
 from kathpy.frontend.python import Python
 from kathpy.frontend.source.bindings import EVERY_NAME, Binding, Bindings, Guard, imported_name
-from kathpy.frontend.source.decorators import define_function
+from kathpy.frontend.source.decorators import decorate_by_call, decorates_by_call, define_function
 from kathpy.frontend.source.modules import TRITON_PACKAGES, Foreign, Namespace
 from kathpy.frontend.syntax import dotted_name
 
@@ -135,8 +135,11 @@ class Scope:
             return {name: python.guarded(self._define_class, node)}
         if isinstance(node, _IMPORTS):
             return python.guarded(self._import, node, name, python)
-        if "." in name and isinstance(node, ast.Assign) and [*map(dotted_name, node.targets)] == [name]:
-            return {name: python.evaluate(node.value)}
+        if isinstance(node, ast.Assign) and [dotted_name(target) for target in node.targets] == [name]:
+            if decorates_by_call(node, python):
+                return {name: python.guarded(decorate_by_call, node.value, python)}
+            if "." in name:
+                return {name: python.evaluate(node.value)}
         python.execute([node])
         return python.variables
 
