@@ -84,6 +84,20 @@ def matmul_int8(n):
     return matmul_case(a, b, randn(1, n, n, dtype=torch.float32), lambda: torch._int_mm(a[0], b[0]))
 
 
+@idiom((4, 1024, 64), quick=(1, 150, 32))
+def attention_bf16(heads, length, dim):
+    q, k, v, out = (randn(1, heads, length, dim, dtype=torch.bfloat16) for _ in range(4))
+
+    def attend(dtype):
+        return F.scaled_dot_product_attention(q.to(dtype), k.to(dtype), v.to(dtype), is_causal=True)
+
+    return Case(lambda **c: bench.kernels.attention[cdiv(length, c["BLOCK_M"]), heads](
+        q, k, v, out, q.stride(1), dim, length, dim**-0.5, DIM=dim, **c),
+        configs("BLOCK_M BLOCK_N", cpu=[(64, 64), (128, 64)], cuda=[(64, 64, 4, 3), (128, 64, 8, 3)]), [out],
+        lambda: [attend(torch.float64)], {"torch": lambda: attend(torch.float32), "narrow": lambda: attend(q.dtype)},
+        flops=2 * heads * length * length * dim)
+
+
 @idiom((1000, 768, 768), quick=(70, 48, 40))
 def linear(M, N, K):
     x, w, bias, out = randn(M, K), randn(N, K), randn(N), randn(M, N)

@@ -43,6 +43,7 @@ OPTIMISATIONS = {
     "interleave": "alternate the instructions of independent vectors",
     "locks": "add floats atomically by vectors under a lock, instead of one compare-and-swap each",
     "look-first": "skip an atomic minimum or maximum that a load shows to change nothing",
+    "matrix-unit": "multiply bf16 and int8 tiles on the CPU's matrix unit",
     "panel-cache": "keep a dot's packed operand for the next programs on the same core",
     "panels": "copy a dot's right operand into strips one register block wide",
 }

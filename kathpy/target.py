@@ -10,15 +10,17 @@ from kathpy.errors import UsageError
 class Target:
     """What the shared lowerings need to know about a machine. Instructions live in its back end."""
 
-    __slots__ = ("arch", "family", "vector_bytes", "vector_registers", "fused_multiply_add", "warp_size")
+    __slots__ = ("arch", "family", "vector_bytes", "vector_registers", "fused_multiply_add", "has_matrix_unit",
+                 "warp_size")
 
     def __init__(self, arch: str, family: str, *, vector_bytes: int = 0, vector_registers: int = 0,
-                 fused_multiply_add: bool = True, warp_size: int = 0) -> None:
+                 fused_multiply_add: bool = True, has_matrix_unit: bool = False, warp_size: int = 0) -> None:
         self.arch = arch
         self.family = family  # the package under kathpy.backends
         self.vector_bytes = vector_bytes  # 0 on a scalar CPU
         self.vector_registers = vector_registers  # that hold floats, vectors or not
         self.fused_multiply_add = fused_multiply_add
+        self.has_matrix_unit = has_matrix_unit  # Intel's AMX; code that uses it also runs where it is missing
         self.warp_size = warp_size  # 0 on a CPU
 
     @property
@@ -34,8 +36,12 @@ class Target:
         """Elements in a vector register. Narrow elements are computed in 32 bits."""
         return max(1, self.vector_bytes * 8 // max(bits, 32))
 
+    def with_matrix_unit(self) -> Target:
+        return Target(self.arch, self.family, vector_bytes=self.vector_bytes, vector_registers=self.vector_registers,
+                      has_matrix_unit=True)
+
     def __repr__(self) -> str:
-        return f"Target({self.arch!r})"
+        return f"Target({self.arch!r}){'.with_matrix_unit()' * self.has_matrix_unit}"
 
 
 TARGETS = {target.arch: target for target in (
@@ -55,15 +61,21 @@ TARGETS = {target.arch: target for target in (
 
 _X86_V3 = {"avx2", "fma", "f16c", "bmi1", "bmi2", "abm", "popcnt", "movbe"}
 _X86_V4 = _X86_V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+_AMX = {"amx_tile", "amx_bf16", "amx_int8"}
+_V4_WITH_AMX = TARGETS["x86-64-v4"].with_matrix_unit()
 _host_archs: list[str] | None = None
+_flags: set[str] | None = None
 
 
 def _cpu_flags() -> set[str]:
-    try:
-        with open("/proc/cpuinfo") as lines:
-            return next((set(line.split()) for line in lines if line.startswith(("flags", "isa"))), set())
-    except OSError:
-        return set()
+    global _flags
+    if _flags is None:
+        try:
+            with open("/proc/cpuinfo") as lines:
+                _flags = next((set(line.split()) for line in lines if line.startswith(("flags", "isa"))), set())
+        except OSError:
+            _flags = set()
+    return _flags
 
 
 def host_archs() -> list[str]:
@@ -88,6 +100,8 @@ def find_target(arch: str) -> Target:
     """The record for a `--march` value. Where no target runs natively, `native` is baseline x86-64."""
     if arch == "native":
         arch = (host_archs() or ["x86-64"])[-1]
+        if arch == _V4_WITH_AMX.arch and _AMX <= _cpu_flags():
+            return _V4_WITH_AMX
     if arch not in TARGETS:
         raise UsageError(f"unknown architecture {arch!r}", hint=f"choose from native, {', '.join(TARGETS)}")
     return TARGETS[arch]

@@ -37,10 +37,11 @@ def check(rows, divisors):
 
 def near_ties(divisor):
     """Dividends whose quotients lie as near as any can to half way between two floats."""
-    inverse = pow(divisor, -1, 1 << 25)
-    found = [(halves * divisor + miss) >> bits for miss in range(-301, 302, 2) for bits in (24, 25)
-             if (halves := -miss * inverse % (1 << bits) | 1 << 24 * (bits == 24)) >> 24]
-    return sorted(found, key=lambda x: x >> 24)[:ROW]
+    found, inverse = [], pow(divisor, -1, 1 << 25)
+    for miss in sorted(range(-ROW + 1, ROW, 2), key=abs):
+        tie = -miss * inverse % (1 << 24) + (1 << 24)  # an odd number of 25 bits
+        found.append((tie * divisor + miss) >> 24)
+    return found
 
 
 def test_quotients_next_to_a_tie():

@@ -86,6 +86,8 @@ def is_turn(op: Value) -> bool:
 
 def is_regrouping(op: Value) -> bool:
     """Whether `op` is its operand's memory under other strides."""
+    if op.kind == "words":
+        return bool(op.attr == len(op.type.shape) - 1)
     return op.kind == "split" or op.kind == "reshape" and source_axes(op) is None
 
 

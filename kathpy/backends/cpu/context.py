@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 CACHE_LINE = 64
 MOST_VECTORS = 4  # in one trip of a nest
+_MATRIX_BLOCK = 32  # rows and columns
 NARROW_BLOCK = 2  # vectors across the narrowest register block of a dot
 
 
@@ -138,6 +139,8 @@ class Context:
             return found
         b, source = self.b, self.view(tile.args[0])
         assert source is not None
+        if tile.kind == "words":
+            return View(I32, source.base, [*source.strides[:-1], b.const(I64, I32.size)])
         if tile.kind == "split":
             *strides, between_halves = source.strides
             return View(source.element, b.ptradd(source.base, b.mul(between_halves, tile.attr)), strides)
@@ -168,6 +171,8 @@ class Context:
 
     def granule(self, limit: Limit) -> int:
         """What a limit is rounded up to, so that every loop which stops there has only whole trips."""
+        if limit.on_matrix_unit:
+            return _MATRIX_BLOCK
         if not limit.on_vectors:
             return 4
         return max(4, NARROW_BLOCK * self.lanes(32)) if limit.on_dot else self.chunk

@@ -11,6 +11,7 @@ Elements past a limit hold rubbish and are never read. Loops stop at the limit r
 from __future__ import annotations
 
 from kathpy.backends.cpu.axes import NO_AXIS, follow, inner_axis, is_elementwise, is_uniform, replaced, source_axes
+from kathpy.backends.cpu.prepare import is_packed
 from kathpy.bir.ir import Block, Value
 from kathpy.bir.ops import OPS, PURE
 from kathpy.bir.queries import mask_of, simple_combiner
@@ -37,6 +38,7 @@ class Limit:
         self.ready = ready  # the position after which it can be computed
         self.on_vectors = False  # it ends the inner axis of some tile
         self.on_dot = False
+        self.on_matrix_unit = False
 
 
 class Demand:
@@ -172,7 +174,10 @@ class Demand:
         if op.kind == "dot":
             for limit in filter(None, need):
                 limit.on_dot = True
+                limit.on_matrix_unit |= is_packed(op)
             return [replaced(need, len(need) - 1, None), replaced(need, len(need) - 2, None), need]
+        if op.kind == "words":
+            return [replaced(need, op.attr, None)]
         if is_elementwise(op) or op.kind == "load":
             return [need] * len(op.args)
         axes = source_axes(op)

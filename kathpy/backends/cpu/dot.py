@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from kathpy.backends.cpu.context import Context
     from kathpy.backends.cpu.demand import Limit
     from kathpy.backends.cpu.views import Index
+    from kathpy.bir.builder import Builder
     from kathpy.bir.ir import Value
     from kathpy.bir.types import Type
 
@@ -66,7 +67,7 @@ def _depth(context: Context, left: Value, right: Value) -> Value:
     return b.smin(b.add(b.or_(b.smax(count, 0), _UNROLL - 1), 1), whole)
 
 
-class _Dot:
+class Dot:
     def __init__(self, context: Context, op: Value) -> None:
         self.context, self.b = context, context.b
         self.left, self.right, self.start = op.args
@@ -77,53 +78,67 @@ class _Dot:
         need = context.plan.demand.of(op, len(shape))
         self.extents = context.extents(shape, need)
         self.granule = min(context.granule(need[-1]), self.width) if need[-1] else self.width
-        is_ragged = self.granule < self.width
-        self.wide_columns = self.b.and_(self.extents[-1], -self.width) if is_ragged else self.extents[-1]
         self.height = shape[-2]
         self.output = context.buffer(op)
         self.ahead = {stream: stream.corner(context) for stream in context.streams}
         self.blocks_across = shape[-1] // self.width
 
+    def run(self) -> View:
+        for_each(self.context, self.extents[:-2], [1] * len(self.extents), self.multiply)
+        return self.output
+
+    def factors(self, operand: Value) -> list[Value]:
+        """The numbers along K that one element of an operand holds."""
+        return [operand]
+
+    def prefetch(self, turn: Value, turns: int) -> None:
+        for stream, corner in self.ahead.items():
+            stream.fetch_share(self.context, corner, turn, turns)
+
     def multiply(self, batch: Index) -> None:
-        b, rows = self.b, self.extents[-2]
-        if self.granule < self.width:
-            b.branch(b.ne(self.wide_columns, self.extents[-1]), lambda: self.margin(batch), None, "unlikely")
+        b, (rows, columns) = self.b, self.extents[-2:]
+        wide_columns = b.and_(columns, -self.width) if self.granule < self.width else columns
+
+        def strip(top: Value, height: int) -> None:
+            b.loop(0, wide_columns, self.width, (), lambda left: self.block(batch, top, height, left, self.width))
+
+        b.branch(b.ne(wide_columns, columns), lambda: self.narrow_blocks(batch, wide_columns), None, "unlikely")
         if self.height <= _LEFTOVER_ROWS:
-            return self.strip(batch, self.context.zero, self.height)
+            return strip(self.context.zero, self.height)
         # Rows come in fours, so 0, 4 or 2 are left over by the sixes; in the last case a six makes way.
         leftover = b.mul(b.binary("urem", b.lshr(rows, 2), 3), _LEFTOVER_ROWS)
         seam = b.sub(rows, leftover)
-        b.loop(0, seam, _ROWS, (), lambda row: self.strip(batch, row, _ROWS))
-        b.loop(seam, rows, _LEFTOVER_ROWS, (), lambda row: self.strip(batch, row, _LEFTOVER_ROWS))
+        b.loop(0, seam, _ROWS, (), lambda top: strip(top, _ROWS))
+        b.loop(seam, rows, _LEFTOVER_ROWS, (), lambda top: strip(top, _LEFTOVER_ROWS))
 
-    def strip(self, batch: Index, top: Value, height: int) -> None:
-        self.b.loop(0, self.wide_columns, self.width, (), lambda left: self.block(batch, top, height, left, self.width))
-
-    def margin(self, batch: Index) -> None:
-        """The columns of a trimmed tile that are too few for a whole block."""
-        height = min(self.height, _LEFTOVER_ROWS)
-        self.b.loop(0, self.extents[-2], height, (),
-                    lambda top: self.block(batch, top, height, self.wide_columns, self.granule))
+    def narrow_blocks(self, batch: Index, first: Value) -> None:
+        """The columns from `first` on, in blocks so small that they fit any trimmed tile."""
+        b, height, width = self.b, min(self.height, _LEFTOVER_ROWS), min(self.width, NARROW_BLOCK * self.lanes)
+        b.loop(first, self.extents[-1], width, (), lambda left: b.loop(
+            0, self.extents[-2], height, (), lambda top: self.block(batch, top, height, left, width)))
 
     def block(self, batch: Index, top: Value, height: int, left: Value, width: int) -> None:
         b, elements = self.b, Elements(self.context, self.lanes)
         rows = [b.add(top, k) for k in range(height)]
         columns = [b.add(left, k) for k in range(0, width, self.lanes)]
         cells = [(*batch, row, column) for row in rows for column in columns]
-        turn = b.add(b.mul(b.binary("udiv", rows[0], _ROWS), self.blocks_across), b.binary("udiv", left, self.width))
-        for stream, corner in self.ahead.items():
-            stream.fetch_share(self.context, corner, turn, max(1, self.height // _ROWS) * self.blocks_across)
-        unroll = min(_UNROLL if len(rows) == _ROWS else _UNROLL // 2, self.left.type.shape[-1])
+        turn = b.add(b.mul(b.binary("udiv", top, _ROWS), self.blocks_across), b.binary("udiv", left, self.width))
+        self.prefetch(turn, max(1, self.height // _ROWS) * self.blocks_across)
+        unroll = min(_UNROLL if height == _ROWS else _UNROLL // 2, self.left.type.shape[-1])
+        panels = self.context.views.get(self.right)
+        if isinstance(panels, Panels):
+            elements.spans[panels] = panels.aligned_to(width)
 
         def trip(first: Value, *carried: Value) -> list[Value]:
             sums = list(carried)
             for k in [b.add(first, step) for step in range(unroll)]:
-                rights = [elements.vector(self.right, (*batch, k, column), self.axis) for column in columns]
+                rights = [self.factors(elements.vector(self.right, (*batch, k, column), self.axis))
+                          for column in columns]
                 for r, row in enumerate(rows):
-                    factor = elements.vector(self.left, (*batch, row, k), NO_AXIS)
-                    for cell, right in enumerate(rights, r * len(rights)):
-                        sums[cell] = (b.emit("muladd", right.type, (factor, right, sums[cell])) if right.type.is_float
-                                      else b.add(b.mul(factor, right), sums[cell]))
+                    lefts = self.factors(elements.vector(self.left, (*batch, row, k), NO_AXIS))
+                    for cell, parts in enumerate(rights, r * len(rights)):
+                        for x, y in zip(lefts, parts):
+                            sums[cell] = _multiply_add(b, x, y, sums[cell])
             return sums
 
         sums = b.loop(0, self.depth, unroll, [elements.vector(self.start, cell, self.axis) for cell in cells], trip)
@@ -131,10 +146,13 @@ class _Dot:
             self.output.write(b, cell, total)
 
 
+def _multiply_add(b: Builder, x: Value, y: Value, total: Value) -> Value:
+    return b.emit("muladd", x.type, (x, y, total)) if x.type.is_float else b.add(b.mul(x, y), total)
+
+
 def lower_dot(context: Context, op: Value) -> View:
-    dot = _Dot(context, op)
-    for_each(context, dot.extents[:-2], [1] * len(dot.extents), dot.multiply)
+    dot = Dot(context, op)
     layout = "in panels" if isinstance(context.views.get(dot.right), Panels) else "row by row"
     context.note(op, f"dot: in {op.type.element}, by register blocks of {min(dot.height, _ROWS)} rows and {dot.width} "
                      f"columns, with the right operand {layout}")
-    return dot.output
+    return dot.run()

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from kathpy.backends.cpu.axes import NO_AXIS, follow, replaced, source_axes
 from kathpy.backends.cpu.quotients import Quotients, shares_divisor
-from kathpy.backends.cpu.views import split_constant, spread
-from kathpy.bir.types import I1, I32, I64
+from kathpy.backends.cpu.views import lane_type, split_constant, spread
+from kathpy.bir.types import I1, I32, I64, INTS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,6 +67,8 @@ class Elements:
             source, picks = op.args
             pick = b.and_(self.at(picks, index), source.type.shape[op.attr] - 1)
             return self.at(source, replaced(index, op.attr, b.resize(pick, I64, signed=False)), axis)
+        if op.kind == "words":
+            return self._words(op.args[0], op.attr, index, axis)
         args = [self.at(arg, index, axis) for arg in op.args]
         outer, b.loc = b.loc, op.loc
         if self.quotients and shares_divisor(op) and args[0].type.shape and not args[1].type.shape:
@@ -75,6 +77,15 @@ class Elements:
             value = context.apply(op, args)
         b.loc = outer
         return value
+
+    def _words(self, source: Value, packed_axis: int, index: Index, axis: int) -> Value:
+        b, bits = self.context.b, source.type.bits
+        first, lanes = b.mul(index[packed_axis], 32 // bits), 1 if axis == NO_AXIS else self.lanes
+        word = b.const(lane_type(I32, lanes), 0)
+        for k in range(32 // bits):
+            part = spread(b, self.at(source, replaced(index, packed_axis, b.add(first, k)), axis), lanes)
+            word = b.or_(word, b.shl(b.cast("zext", b.cast("bitcast", part, INTS[bits]), I32), k * bits))
+        return word
 
     def _iota(self, position: Value, axis: int) -> Value:
         b = self.context.b

@@ -16,7 +16,7 @@ from kathpy.backends.cpu.memory import lower_load, lower_store
 from kathpy.backends.cpu.nests import copy_tile, write_tile
 from kathpy.backends.cpu.panel_cache import Memo, find_memos
 from kathpy.backends.cpu.plan import Plan
-from kathpy.backends.cpu.prepare import PANELS, prepare
+from kathpy.backends.cpu.prepare import PANELS, is_packed, prepare
 from kathpy.backends.cpu.reduce import lower_reduce
 from kathpy.backends.cpu.scan import lower_scan
 from kathpy.backends.cpu.views import View, lane_type
@@ -172,13 +172,20 @@ class _Lowering:
             copy_tile(context, result.type, need, view, views[result])
 
 
+def _lower_any_dot(context: Context, op: Value) -> View:
+    if not is_packed(op):
+        return lower_dot(context, op)
+    from kathpy.backends.cpu.matrix_unit import lower_packed_dot
+    return lower_packed_dot(context, op)
+
+
 def _refuse_assembly(context: Context, op: Value) -> None:
     raise CompileError(op.loc, f"inline assembly cannot be compiled for {context.target.arch}",
                        hint="write the operation with tl functions")
 
 
 _LOWERINGS: dict[str, Callable[[Context, Value], View | Value | None]] = {
-    "load": lower_load, "store": lower_store, "dot": lower_dot, "reduce": lower_reduce, "scan": lower_scan,
+    "load": lower_load, "store": lower_store, "dot": _lower_any_dot, "reduce": lower_reduce, "scan": lower_scan,
     "join": irregular.lower_join, "gather": irregular.lower_gather, "histogram": irregular.lower_histogram,
     "atomic": lower_atomic, "cas": lower_atomic, "print": irregular.lower_print,
     "assert": irregular.lower_assert, "asm": _refuse_assembly,

@@ -23,7 +23,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kathpy.options import Options
 
-_SHAPE_OPS = ("splat", "iota", "broadcast", "reshape", "trans", "split")
+_SHAPE_OPS = ("splat", "iota", "broadcast", "reshape", "trans", "split", "words")
 _COSTS = {**dict.fromkeys(_SHAPE_OPS, 0), "hint": 0, "bitcast": 0, "div": 6, "sqrt": 6, "frem": 16, "fptosi": 3,
           **dict.fromkeys(("sdiv", "udiv", "srem", "urem"), 8), **dict.fromkeys(FUNCTIONS, 16)}
 _ADDRESS_OPERANDS = {"load": (0, 1), "store": (0, 2), "atomic": (0, 2)}

@@ -2,6 +2,7 @@
 
     a load or store that is contiguous along an outer axis   ->  a transposed one, and a `trans`
     any dot                                                   ->  one on operands of its accumulator's type
+    a dot of bf16 or int8, where there is a matrix unit       ->  one on operands packed into words
     a reduction of a flattened tile                           ->  one for each axis
 
 The user's hints are dropped, since a wrong one must not give wrong code here. In their place two
@@ -17,6 +18,7 @@ from kathpy.backends.cpu.axes import (
     is_uniform,
     long_axes,
     merges_axes,
+    replaced,
     source_axes,
     static_step,
 )
@@ -26,7 +28,7 @@ from kathpy.bir.ir import Function, Value
 from kathpy.bir.prune import prune
 from kathpy.bir.queries import simple_combiner
 from kathpy.bir.rewrite import Rewriter
-from kathpy.bir.types import F32, I8, I32, VOID, Type
+from kathpy.bir.types import BF16, F32, I8, I32, VOID, Type
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,18 +42,26 @@ DENSE, PANELS = ("dense", ()), ("panels", ())
 SOURCES = frozenset(("load", "dot", "result", "param", "gather", "histogram", "join", "atomic", "cas", "hint"))
 
 _EXACT_INT8_DEPTH = 1024  # this many products of int8 sum exactly in f32
+_WORTH_MATRIX_UNIT = 32**3  # products in a dot
+
+
+def is_packed(dot: Value) -> bool:
+    """Whether its operands are words. Its attr is then the type that is packed in them."""
+    return isinstance(dot.attr, Type)
 
 
 def prepare(function: Function, target: Target, options: Options) -> Function:
     if options.enabled("accumulators"):
         function = reduce_early(function)
     function = fuse_sums(function, options.fuse_multiply_add and target.fused_multiply_add)
-    return prune(_Prepare(function, options).run())
+    return prune(_Prepare(function, target, options).run())
 
 
 class _Prepare(Rewriter):
-    def __init__(self, old: Function, options: Options) -> None:
+    def __init__(self, old: Function, target: Target, options: Options) -> None:
         super().__init__(old)
+        self.has_matrix_unit = (target.has_matrix_unit and not options.freestanding
+                                and options.enabled("matrix-unit") and options.enabled("vectors"))
         self.options = options
 
     def visit(self, op: Value) -> None:
@@ -73,6 +83,8 @@ class _Prepare(Rewriter):
 
     def dot(self, op: Value, left: Value, right: Value, acc: Value) -> Value:
         b, result = self.b, op.type.element
+        if self.suits_matrix_unit(left, right, acc):
+            return self.packed_dot(left, right, acc)
         through_floats = left.type.element is right.type.element is I8 and left.type.shape[-1] <= _EXACT_INT8_DEPTH
         element = F32 if through_floats else result if result.bits >= 32 else F32 if result.is_float else I32
         start = b.const(acc.type.of(F32), 0) if through_floats else self.widen(acc, element)
@@ -84,6 +96,29 @@ class _Prepare(Rewriter):
         if through_floats:
             return b.add(acc, b.resize(b.cast("fptosi", product, I32), result))
         return b.cast("fcast" if result.is_float else "trunc", product, result)
+
+    def suits_matrix_unit(self, left: Value, right: Value, acc: Value) -> bool:
+        (rows, depth), columns = left.type.shape[-2:], right.type.shape[-1]
+        elements = [tile.type.element for tile in (left, right, acc)]
+        return (self.has_matrix_unit and elements in ([BF16, BF16, F32], [I8, I8, I32])
+                and min(rows, depth, columns) >= 16 and rows * depth * columns >= _WORTH_MATRIX_UNIT
+                and not is_uniform(left) and not is_uniform(right))
+
+    def packed_dot(self, left: Value, right: Value, acc: Value) -> Value:
+        b, rank, narrow = self.b, len(acc.type.shape), left.type.element
+        left, right = self.words(left, rank - 1), self.words(right, rank - 2)
+        left = left if is_regrouping(left) else b.emit("hint", left.type, (left,), DENSE)
+        right = b.emit("hint", right.type, (right,), PANELS if self.options.enabled("panels") else DENSE)
+        return b.emit("dot", acc.type, (left, right, acc), narrow)
+
+    def words(self, tile: Value, axis: int) -> Value:
+        """Along the last axis, the words are the tile's own memory."""
+        b, shape = self.b, tile.type.shape
+        if tile.kind == "trans":
+            return b.trans(self.words(tile.args[0], tile.attr[axis]), tile.attr)
+        if axis == len(shape) - 1 and tile.kind not in SOURCES:
+            tile = b.emit("hint", tile.type, (tile,), DENSE)
+        return b.emit("words", I32.shaped(replaced(shape, axis, shape[axis] * tile.type.bits // 32)), (tile,), axis)
 
     def widen(self, tile: Value, element: Type) -> Value:
         """The cast goes under any transpose, so that the copy which turns the tile also converts it."""

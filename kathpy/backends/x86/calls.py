@@ -5,6 +5,7 @@ from __future__ import annotations
 from kathpy.backends.machine.assembly import quoted
 from kathpy.backends.machine.code import Form, Temp
 from kathpy.backends.machine.select import boundary
+from kathpy.backends.x86.amx import matrix_form
 from kathpy.backends.x86.forms import handles
 from kathpy.backends.x86.registers import CALLER_SAVED, R8, R9, R11, RAX, RBX, RCX, RDI, RDX, RSI, XMM0
 from kathpy.backends.x86.selector import X86Selector
@@ -77,7 +78,7 @@ def _call(s: X86Selector, op: Value) -> Temp | None:
 
 @handles("intrinsic")
 def _intrinsic(s: X86Selector, op: Value) -> None:
-    s.emit_intrinsic(op, _INTRINSICS.get(op.attr))
+    s.emit_intrinsic(op, _INTRINSICS.get(op.attr) or matrix_form(op.attr))
 
 
 @handles("symbol")

@@ -66,6 +66,8 @@ op("trans", _rearranges(lambda v, old, new: sorted(v.attr) == list(range(len(old
 op("join", lambda v: types_of(v.args) == [v.type.shaped(v.type.shape[:-1])] * 2 and v.type.shape[-1] == 2)
 op("split", _rearranges(lambda v, old, new: old == (*new, 2) and v.attr in (0, 1)))  # attr: which half
 op("gather", _check_gather)  # source, indices; attr: axis. An index wraps around the axis.
+# Narrow neighbours along the axis `attr` as one `i32`, the first lowest. It exists only inside CPU lowering.
+op("words", lambda v: False)
 
 # a, b, acc. Operands are widened (integers by sign) and summed in at least 32 bits, in any order.
 op("dot", _check_dot)  # attr: the least precision allowed for f32 operands
