@@ -66,7 +66,7 @@ class CompiledKernel:
         if not target.is_gpu:
             self.options = Options(**vars(options))
             self.options.num_warps, self.options.num_stages = Options().num_warps, Options().num_stages
-        self.hash = cache.digest(cache.compiler_hash(), executor.name, target.arch, self.options.key(), self.text)
+        self.hash = cache.digest(cache.compiler_hash(), executor.name, repr(target), self.options.key(), self.text)
         self.metadata = SimpleNamespace(
             name=self.name, hash=self.hash, target=select.describe_target(target), num_warps=options.num_warps,
             num_stages=options.num_stages, num_ctas=1, cluster_dims=(1, 1, 1), shared=0, n_regs=0, n_spills=0,

@@ -9,8 +9,10 @@ import pytest
 
 import kathpy
 import kathpy.language as tl
-from kathpy.options import OPTIMISATIONS
-from tests.cpu.support import kinds, lowered, notes, whole_numbers
+from kathpy.backends.cpu.plan import Plan
+from kathpy.backends.cpu.prepare import prepare
+from kathpy.options import OPTIMISATIONS, Options
+from tests.cpu.support import AVX2, kinds, lowered, notes, whole_numbers
 
 
 @kathpy.jit
@@ -40,6 +42,13 @@ def check_matmul(M, N, K, tile, transposed=False, seed=0):
 @pytest.mark.parametrize("transposed", [False, True])
 def test_dot_at_every_edge(M, N, K, transposed):
     check_matmul(M, N, K, (32, 128, 16), transposed)
+
+
+def test_a_dot_of_few_rows_rounds_them_up_to_four_only():
+    kernel = prepare(check_matmul(2, 2, 2, (64, 64, 16)).function, AVX2, Options())
+    (dot,) = [op for op in kernel.body.walk() if op.kind == "dot"]
+    rows, columns = Plan(kernel, Options()).demand.of(dot, 2)
+    assert (rows.on_vectors, columns.on_vectors) == (False, True)
 
 
 @pytest.mark.parametrize("tile", [(1, 1, 1), (4, 4, 2), (2, 32, 1), (8, 1, 8)])

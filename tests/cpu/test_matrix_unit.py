@@ -76,8 +76,7 @@ class Model:
     def products(self):
         return sum(unit.products for unit in self.units.values())
 
-    def emit(self, dot, instruction, *operands):
-        b = dot.b
+    def emit(self, b, instruction, *operands):
         self.names.append(instruction.split())
         callee = b.cast("bitcast", b.const(I64, ctypes.cast(self.entry, ctypes.c_void_p).value), PTR)
         b.emit("call", VOID, (callee, b.const(I64, len(self.names) - 1), *operands))
@@ -98,7 +97,7 @@ def model(request, monkeypatch, tmp_path):
         yield None
         return
     model = Model()
-    monkeypatch.setattr(matrix_unit._PackedDot, "_do", lambda *arguments: model.emit(*arguments))
+    monkeypatch.setattr(matrix_unit, "_do", model.emit)
     monkeypatch.setattr(matrix_unit._PackedDot, "_is_granted", lambda dot: dot.b.const(I1, 1))
     yield model
     assert model.errors == [] and not any(unit.shapes for unit in model.units.values())
@@ -156,6 +155,13 @@ def test_tiny_and_special_numbers_survive(model, x, y, k):
     product = multiply(lambda i, j: x if (i, j) == (31, k) else 0, lambda i, j: y if i == k else 0, 0, (32, 32, 32),
                        (32, 32, 32), "bf16")
     assert str(product) == str([0.0] * (31 * 32) + [x * y] * 32)
+
+
+@pytest.mark.parametrize("column", [0, 20, 40, 63, 100, 127])
+def test_one_denormal_is_found_in_any_panel(model, column):
+    product = multiply(lambda i, j: 2.0**100, lambda i, j: 2.0**-130 * ((i, j) == (31, column)), 0, (16, 128, 32),
+                       (16, 128, 32), "bf16")
+    assert product == [2.0**-30 * (j == column) for j in range(128)] * 16
 
 
 def test_a_denormal_accumulator_survives(model):

@@ -10,7 +10,16 @@ Elements past a limit hold rubbish and are never read. Loops stop at the limit r
 
 from __future__ import annotations
 
-from kathpy.backends.cpu.axes import NO_AXIS, follow, inner_axis, is_elementwise, is_uniform, replaced, source_axes
+from kathpy.backends.cpu.axes import (
+    NO_AXIS,
+    follow,
+    inner_axis,
+    is_elementwise,
+    is_uniform,
+    long_axes,
+    replaced,
+    source_axes,
+)
 from kathpy.backends.cpu.prepare import is_packed
 from kathpy.bir.ir import Block, Value
 from kathpy.bir.ops import OPS, PURE
@@ -36,9 +45,15 @@ class Limit:
         self.bound = bound
         self.inclusive = inclusive
         self.ready = ready  # the position after which it can be computed
-        self.on_vectors = False  # it ends the inner axis of some tile
+        self.ends_rows = False  # of some tile with several long axes
+        self.ends_flat_tile = False
         self.on_dot = False
         self.on_matrix_unit = False
+
+    @property
+    def on_vectors(self) -> bool:
+        """Whether to round it up to whole trips of vectors. A dot's rows are too dear to round up for a flat tile."""
+        return self.ends_rows or self.ends_flat_tile and not self.on_dot
 
 
 class Demand:
@@ -124,41 +139,53 @@ class Demand:
     def _record(self, value: Value, need: Need, shape: tuple[int, ...]) -> None:
         self.needs[value] = need
         inner = need[inner_axis(shape)]
-        if inner:
-            inner.on_vectors = True
+        if inner and (len(long_axes(shape)) > 1 or value.kind == "dot" and shape[-1] > 1):
+            inner.ends_rows = True
+        elif inner:
+            inner.ends_flat_tile = True
 
     def _visit_block(self, block: Block) -> None:
         for op in reversed(block.ops[:-1]):
-            if op.kind in ("if", "for", "while"):
-                self._visit_control(op)
+            if op.kind == "if":
+                self._visit_branch(op)
+            elif op.kind in ("for", "while"):
+                self._visit_loop(op)
             elif any(arg.type.shape for arg in op.args):
                 for arg, need in zip(op.args, self._operand_needs(op)):
                     self._ask(arg, need)
 
-    def _visit_control(self, op: Value) -> None:
-        if op.kind == "if":
-            for arm in op.blocks:
-                for result, value in zip(op.results, arm.yielded):
-                    self._ask(value, self.needs.get(result))
-                self._visit_block(arm)
-            return
-        # A carried tile is needed as far as its result is, and as far as the loop itself reads it.
-        count, settled = len(op.results), None
-        while settled != (settled := [self.needs.get(result) for result in op.results]):
-            for need, value in zip(settled, op.blocks[-1].yielded):
-                if need:
-                    self._ask(value, need)
-            for block in op.blocks[::-1]:
-                self._visit_block(block)
-                for result, param in zip(op.results, block.params[len(block.params) - count:]):
-                    if param in self.needs:
-                        self._ask(result, self.needs[param])
-            if settled == [self.needs.get(result) for result in op.results]:
+    def _visit_branch(self, op: Value) -> None:
+        for arm in op.blocks:
+            for result, value in zip(op.results, arm.yielded):
+                self._ask(value, self.needs.get(result))
+            self._visit_block(arm)
+
+    def _visit_loop(self, op: Value) -> None:
+        """A carried tile is needed as far as its result is, and as far as the loop itself reads it."""
+        def carried_needs() -> list[Need | None]:
+            return [self.needs.get(result) for result in op.results]
+
+        while True:
+            before = carried_needs()
+            self._visit_trip(op)
+            if carried_needs() == before:
                 for result in op.results:
-                    if result not in self.needs:
+                    if result not in self.needs:  # nobody reads it, but it is still written
                         self._ask(result)
+            if carried_needs() == before:
+                break
         for result, initial in zip(op.results, op.initial):
             self._ask(initial, self.needs.get(result))
+
+    def _visit_trip(self, loop: Value) -> None:
+        for result, value in zip(loop.results, loop.blocks[-1].yielded):
+            if result in self.needs:
+                self._ask(value, self.needs[result])
+        for block in loop.blocks[::-1]:
+            self._visit_block(block)
+            for result, param in zip(loop.results, block.params[loop.kind == "for":]):
+                if param in self.needs:
+                    self._ask(result, self.needs[param])
 
     def _operand_needs(self, op: Value) -> list[Need | None]:
         shape = op.args[0].type.shape

@@ -45,7 +45,7 @@ def panels_for(context: Context, tile: Value) -> View:
         return dense
     size, b = tile.type.size, context.b
     strides = *dense.strides[:-2], b.const(I64, width * size), b.const(I64, tile.type.shape[-2] * size)
-    return Panels(dense.element, dense.base, strides, width, alignment=width)
+    return Panels(dense.element, dense.base, strides, width, alignment=1)
 
 
 def _zeros_from(context: Context, tile: Value, axis: int) -> Limit | None:
@@ -125,9 +125,7 @@ class Dot:
         turn = b.add(b.mul(b.binary("udiv", top, _ROWS), self.blocks_across), b.binary("udiv", left, self.width))
         self.prefetch(turn, max(1, self.height // _ROWS) * self.blocks_across)
         unroll = min(_UNROLL if height == _ROWS else _UNROLL // 2, self.left.type.shape[-1])
-        panels = self.context.views.get(self.right)
-        if isinstance(panels, Panels):
-            elements.spans[panels] = panels.aligned_to(width)
+        elements.align_panels(self.right, width)
 
         def trip(first: Value, *carried: Value) -> list[Value]:
             sums = list(carried)

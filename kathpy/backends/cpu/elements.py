@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from kathpy.backends.cpu.axes import NO_AXIS, follow, replaced, source_axes
 from kathpy.backends.cpu.quotients import Quotients, shares_divisor
-from kathpy.backends.cpu.views import lane_type, split_constant, spread
+from kathpy.backends.cpu.views import Panels, lane_type, split_constant, spread
 from kathpy.bir.types import I1, I32, I64, INTS
 
 TYPE_CHECKING = False
@@ -34,6 +34,12 @@ class Elements:
         other = Elements(self.context, self.lanes, self.scalar)
         other.floor, other.spans, other.true_in_vectors = floor, self.spans, self.true_in_vectors
         return other
+
+    def align_panels(self, tile: Value, alignment: int) -> None:
+        """Promise that the variable part of each column read from `tile` is a multiple of `alignment`."""
+        view = self.context.views.get(tile)
+        if isinstance(view, Panels):
+            self.spans[view] = view.aligned_to(alignment)
 
     def vector(self, tile: Value, index: Index, axis: int) -> Value:
         return spread(self.context.b, self.at(tile, index, axis), self.lanes)

@@ -57,6 +57,9 @@ class _Lowering:
                 context.scalars[op] = launch.load_grid(b, context.launch, op.attr)
         self.inline(self.kernel.body, [launch.load_parameter(b, context.launch, index, lane_type(param.type))
                                        for index, param in enumerate(self.kernel.params)])
+        if any(op.kind == "dot" and is_packed(op) for op in self.plan.order.ops):
+            from kathpy.backends.cpu.matrix_unit import release
+            release(context)
         b.finish()
         context.function.attrs.update(scratch_bytes=context.arena.size, notes=tuple(dict.fromkeys(context.notes)))
         return context.function

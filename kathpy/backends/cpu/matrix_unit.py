@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     from kathpy.backends.cpu.context import Context
     from kathpy.backends.cpu.views import Index
+    from kathpy.bir.builder import Builder
     from kathpy.bir.ir import Value
 
 _SIDE = 16  # rows in a register, and words in a row
@@ -32,6 +33,25 @@ _ARCH_PRCTL, _REQUEST_STATE, _TILE_DATA = 158, 0x1023, 18
 _UNASKED, _GRANTED, _REFUSED = range(3)
 _HALVES = 0x00010001
 _LEAST_SAFE = (127 - 56) << 7  # the bits of a bf16
+
+
+def _do(b: Builder, instruction: str, *operands: Value) -> None:
+    b.emit_many("intrinsic", (), operands, f"matrix {instruction}")
+
+
+def _configured(context: Context) -> Value:
+    """Where a program notes how many words deep its registers are, or 0. Changing that takes hundreds of cycles."""
+    return context.b.ptradd(context.scratch, launch.MATRIX_UNIT + 4)
+
+
+def release(context: Context) -> None:
+    """At the end of a program, so that Linux need not save the registers."""
+    def give_up() -> None:
+        _do(b, "release")
+        b.store(_configured(context), b.const(I32, 0))
+
+    b = context.b
+    b.branch(b.ne(b.load(I32, _configured(context)), 0), give_up)
 
 
 class _PackedDot(Dot):
@@ -76,6 +96,7 @@ class _PackedDot(Dot):
         b, length = self.b, tile.type.shape[-1]
         elements = Elements(self.context, min(self.context.lanes(32), length))
         step = min(length, 2 * elements.lanes)
+        elements.align_panels(tile, step)
 
         def trip(row: Value, column: Value, found: Value) -> list[Value]:
             for k in range(0, step, elements.lanes):
@@ -88,12 +109,9 @@ class _PackedDot(Dot):
                           lambda row, found: b.loop(0, columns, step, [found], lambda *state: trip(row, *state)))
         return b.emit("any", I1, (b.ne(b.and_(found, 0x8000 * _HALVES), 0),))
 
-    def _do(self, instruction: str, *operands: Value) -> None:
-        self.b.emit_many("intrinsic", (), operands, f"matrix {instruction}")
-
     def _move(self, verb: str, register: int, view: View, index: Index) -> None:
         view = view.aligned_to(self.block_shape[1]) if isinstance(view, Panels) else view
-        self._do(f"{verb} {register}", view.address(self.b, index), view.strides[-2])
+        _do(self.b, f"{verb} {register}", view.address(self.b, index), view.strides[-2])
 
     def _configuration(self) -> bytes:
         """The first palette, then each register's bytes in a row, then its rows."""
@@ -112,9 +130,12 @@ class _PackedDot(Dot):
             self.prefetch(turn, self.height // height * across)
             self._block(batch, top, left, sums)
 
-        self._do("configure", b.emit("string", PTR, (), self._configuration()))
+        def configure() -> None:
+            _do(b, "configure", b.emit("string", PTR, (), self._configuration()))
+            b.store(_configured(context), b.const(I32, self.words))
+
+        b.branch(b.ne(b.load(I32, _configured(context)), self.words), configure, None, "unlikely")
         for_each(context, self.extents[-2:], self.block_shape, block)
-        self._do("release")
 
     def _block(self, batch: Index, top: Value, left: Value, sums: View) -> None:
         context, b, (height, width) = self.context, self.b, self.block_shape
@@ -132,13 +153,16 @@ class _PackedDot(Dot):
             for i, row in enumerate(rows):
                 self._move("load", _LEFT + i, lefts, (*batch, b.add(top, row), k))
                 for j in range(len(columns)):
-                    self._do(f"multiply_{self.narrow} {2 * i + j} {_LEFT + i} {_RIGHT + j}")
+                    _do(b, f"multiply_{self.narrow} {2 * i + j} {_LEFT + i} {_RIGHT + j}")
 
         # Integers have no denormals, so an accumulator in memory goes straight in.
         if self.narrow is BF16 or start is None or not start.is_consecutive(self.axis):
             start = None
         for register, cell in cells.items():
-            self._do(f"zero {register}") if start is None else self._move("load", register, start, place(*cell))
+            if start is None:
+                _do(b, f"zero {register}")
+            else:
+                self._move("load", register, start, place(*cell))
         b.loop(0, self.depth, self.words, (), trip)
         is_complete = start is not None or is_const(self.start, 0)
         for register, cell in cells.items():

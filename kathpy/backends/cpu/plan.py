@@ -1,8 +1,4 @@
-"""Decide which tiles live in memory, where, and until when.
-
-Loads, dots, reductions and carried tiles always do. Any other tile is recomputed by each nest that
-needs it, unless that would repeat real work. Addresses and masks are always recomputed, so that
-`linear` can see how they are made.
+"""Decide where the tiles that `storage` puts in memory live, who writes them, and until when.
 
 A load may stay in the user's memory only if nothing can write memory before its last reader. When
 that reader is a store, the store tests for overlap at run time.
@@ -12,29 +8,15 @@ from __future__ import annotations
 
 from kathpy.backends.cpu.axes import is_elementwise, is_regrouping, is_turn, is_uniform, long_axes
 from kathpy.backends.cpu.demand import Demand, Limit
-from kathpy.backends.cpu.linear import may_be_linear
 from kathpy.backends.cpu.order import Order
 from kathpy.backends.cpu.prepare import SOURCES
 from kathpy.backends.cpu.quotients import shares_divisor
+from kathpy.backends.cpu.storage import MOST_COST, choose_stored, own_cost
 from kathpy.bir.ir import Function, Value
-from kathpy.bir.ops.maths import FUNCTIONS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from kathpy.options import Options
-
-_SHAPE_OPS = ("splat", "iota", "broadcast", "reshape", "trans", "split", "words")
-_COSTS = {**dict.fromkeys(_SHAPE_OPS, 0), "hint": 0, "bitcast": 0, "div": 6, "sqrt": 6, "frem": 16, "fptosi": 3,
-          **dict.fromkeys(("sdiv", "udiv", "srem", "urem"), 8), **dict.fromkeys(FUNCTIONS, 16)}
-_ADDRESS_OPERANDS = {"load": (0, 1), "store": (0, 2), "atomic": (0, 2)}
-_WORTH_SHARING = 5  # the cost from which two nests read a tile instead of both computing it
-_WORTH_HOISTING = 2  # the same, for a tile that a broadcast or an inner loop would compute many times
-_DEEPEST_EXPRESSION = 64  # bounds recursion, and the registers that one nest needs
-
-
-def _own_cost(op: Value) -> int:
-    rounds = op.type.is_float and op.type.bits < 32 and op.kind not in _SHAPE_OPS
-    return _COSTS.get(op.kind, 1) + 3 * rounds
 
 
 class Recipe:
@@ -53,7 +35,6 @@ class Plan:
     def __init__(self, function: Function, options: Options) -> None:
         self.order = Order(function)
         self.demand = Demand(self.order, function.body, options.enabled("trim"))
-        self.stored: set[Value] = set()  # besides the SOURCES
         self.written_by: dict[Value, Value] = {}  # a stored tile that this reduction writes as it goes
         self.side_outputs: dict[Value, list[Value]] = {}  # the other way round
         self.home: dict[Value, Value] = {}  # a tile that is built in the buffer of this carried parameter
@@ -64,7 +45,7 @@ class Plan:
         self.atomics = [op for op in self.order.ops if op.kind in ("atomic", "cas")]
         self._recipes: dict[Value, Recipe] = {}
         self._readers: dict[Value, list[tuple[int, Value, bool]]] = {}
-        self._choose_stored()
+        self.stored = choose_stored(self.order)  # besides the SOURCES
         for op in self.order.ops:
             if op.kind == "reduce" and options.enabled("fuse"):
                 self._fuse_into(op)
@@ -89,13 +70,13 @@ class Plan:
     def own_recipe(self, op: Value) -> Recipe:
         """What computing `op` from its operands takes."""
         if op not in self._recipes:
-            recipe = self._recipes[op] = Recipe(op, {}, _own_cost(op))
+            recipe = self._recipes[op] = Recipe(op, {}, own_cost(op))
             aligned, recipe.shares_divisor = is_elementwise(op), shares_divisor(op)
             if op.kind in ("slt", "sle"):
                 recipe.bounds.update((op, limit) for _, limit in self.demand.limits_in(op))
             for arg in op.args:
                 part = self.recipe(arg)
-                recipe.cost = min(recipe.cost + part.cost, 1000)
+                recipe.cost = min(recipe.cost + part.cost, MOST_COST)
                 recipe.bounds.update(part.bounds)
                 recipe.shares_divisor |= part.shares_divisor
                 recipe.widest = max(recipe.widest, part.widest)
@@ -104,55 +85,6 @@ class Plan:
                 for leaf, same in part.leaves.items():
                     recipe.leaves[leaf] = aligned and same and recipe.leaves.get(leaf, True)
         return self._recipes[op]
-
-    def _estimate(self) -> tuple[dict[Value, int], set[Value]]:
-        """Each tile's cost if nothing more is stored, and which tiles read memory."""
-        costs: dict[Value, int] = {}
-        depths: dict[Value, int] = {}
-        from_memory: set[Value] = set()
-        for op in self.order.ops:
-            if not op.type.shape or op.kind in SOURCES:
-                continue
-            depth = 1 + max([depths.get(arg, 0) for arg in op.args], default=0)
-            if any(arg in from_memory or arg.type.shape and self.is_stored(arg) for arg in op.args):
-                from_memory.add(op)
-            if depth > _DEEPEST_EXPRESSION:
-                self.stored.add(op)
-            else:
-                cost = min(_own_cost(op) + sum([costs.get(arg, 0) for arg in op.args]), 1000)
-                costs[op], depths[op] = min(cost, 1) if op.kind == "broadcast" else cost, depth
-        return costs, from_memory
-
-    def _choose_stored(self) -> None:
-        costs, from_memory = self._estimate()
-        nests: dict[Value, set[object]] = {}  # that would compute each tile
-        repeated: set[Value] = set()
-        addressing: set[Value] = set()
-        turned_by_reader: dict[Value, bool] = {}
-        for op in reversed(self.order.ops):
-            is_lazy = bool(op.type.shape) and not self.is_stored(op)
-            is_address = is_lazy and op in addressing and may_be_linear(op)
-            if is_lazy and not is_address:
-                cost = costs[op] if op.kind not in _SHAPE_OPS else 0
-                if (cost >= _WORTH_HOISTING and (op in repeated or op in addressing)
-                        or cost >= _WORTH_SHARING and len(nests.get(op, ())) > 1
-                        or is_turn(op) and op in from_memory and not turned_by_reader.get(op)):
-                    self.stored.add(op)
-                    is_lazy = False
-            for place, arg in enumerate(op.args):
-                if not arg.type.shape:
-                    continue
-                mine = nests.setdefault(arg, set())
-                if len(mine) < 2:
-                    mine.update(nests.get(op, ()) if is_lazy else [(op, place) if op.kind == "yield" else op])
-                if (op.kind == "broadcast" or is_lazy and op in repeated or self.order.repeats(op, arg)
-                        or is_turn(op) or op.kind == "dot" and costs.get(arg, 0) > _WORTH_HOISTING):
-                    repeated.add(arg)
-                if is_address or place in _ADDRESS_OPERANDS.get(op.kind, ()):
-                    addressing.add(arg)
-                if is_turn(arg):
-                    turns = op.kind == "hint" or (op.kind, place) in (("dot", 0), ("store", 1))
-                    turned_by_reader[arg] = turns and turned_by_reader.get(arg, True)
 
     def _fuse_into(self, reduction: Value) -> None:
         """Let a reduction write the tiles that it is the first to read, instead of reading them back."""

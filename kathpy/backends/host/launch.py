@@ -48,7 +48,7 @@ LOCK_TABLE = 0
 LOCKS, LOCK_BYTES = 256, 64
 LOCK_TABLE_BYTES = (LOCKS + 1) * LOCK_BYTES
 
-MATRIX_UNIT = 56  # where in scratch a program notes whether it may use one
+MATRIX_UNIT = 56  # two words of scratch: whether the thread may use one, and how it is set up
 
 # `i64 RUN_JOB(ptr job)` runs a whole grid. It returns 0, one of the codes below, or the status that a
 # failed assert left, which is the address of its message. Objects share the pool by this name, so any

@@ -1,0 +1,100 @@
+"""Choose the tiles that live in memory.
+
+Loads, dots, reductions and carried tiles always do. Any other tile is recomputed by each nest that
+needs it, unless that would repeat real work. Addresses and masks are always recomputed, so that
+`linear` can see how they are made.
+"""
+
+from __future__ import annotations
+
+from kathpy.backends.cpu.axes import is_turn
+from kathpy.backends.cpu.linear import may_be_linear
+from kathpy.backends.cpu.prepare import SOURCES
+from kathpy.bir.ops.maths import FUNCTIONS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from kathpy.backends.cpu.order import Order
+    from kathpy.bir.ir import Value
+
+MOST_COST = 1000
+_SHAPE_OPS = ("splat", "iota", "broadcast", "reshape", "trans", "split", "words")
+_COSTS = {**dict.fromkeys(_SHAPE_OPS, 0), "hint": 0, "bitcast": 0, "div": 6, "sqrt": 6, "frem": 16, "fptosi": 3,
+          **dict.fromkeys(("sdiv", "udiv", "srem", "urem"), 8), **dict.fromkeys(FUNCTIONS, 16)}
+_ADDRESS_OPERANDS = {"load": (0, 1), "store": (0, 2), "atomic": (0, 2)}
+_WORTH_SHARING = 5  # the cost from which two nests read a tile instead of both computing it
+_WORTH_HOISTING = 2  # the same, for a tile that a broadcast or an inner loop would compute many times
+_DEEPEST_EXPRESSION = 64  # bounds recursion, and the registers that one nest needs
+
+
+def own_cost(op: Value) -> int:
+    """Roughly how many instructions a vector of it takes."""
+    rounds = op.type.is_float and op.type.bits < 32 and op.kind not in _SHAPE_OPS
+    return _COSTS.get(op.kind, 1) + 3 * rounds
+
+
+def choose_stored(order: Order) -> set[Value]:
+    """Besides the SOURCES. One walk forward prices the tiles, and one backward meets each after all its readers."""
+    choice = _Choice(order)
+    for op in order.ops:
+        if choice.is_lazy(op):
+            choice.estimate(op)
+    for op in reversed(order.ops):
+        choice.decide(op)
+    return choice.stored
+
+
+class _Choice:
+    def __init__(self, order: Order) -> None:
+        self.order = order
+        self.stored: set[Value] = set()
+        self.costs: dict[Value, int] = {}  # if nothing more is stored
+        self.depths: dict[Value, int] = {}
+        self.from_memory: set[Value] = set()
+        # What the readers so far ask of each tile
+        self.nests: dict[Value, set[object]] = {}  # that would compute it, as far as the first two
+        self.repeated: set[Value] = set()  # one nest would compute each element many times
+        self.addressing: set[Value] = set()
+        self.read_unturned: set[Value] = set()  # a transpose that some reader cannot turn by itself
+
+    def is_lazy(self, op: Value) -> bool:
+        return bool(op.type.shape) and op.kind not in SOURCES and op not in self.stored
+
+    def estimate(self, op: Value) -> None:
+        if any(arg in self.from_memory or arg.type.shape and not self.is_lazy(arg) for arg in op.args):
+            self.from_memory.add(op)
+        depth = 1 + max([self.depths.get(arg, 0) for arg in op.args], default=0)
+        if depth > _DEEPEST_EXPRESSION:
+            self.stored.add(op)
+            return
+        cost = own_cost(op) + sum([self.costs.get(arg, 0) for arg in op.args])
+        self.costs[op], self.depths[op] = min(cost, 1 if op.kind == "broadcast" else MOST_COST), depth
+
+    def decide(self, op: Value) -> None:
+        is_address = self.is_lazy(op) and op in self.addressing and may_be_linear(op)
+        if self.is_lazy(op) and not is_address and self.is_worth_storing(op):
+            self.stored.add(op)
+        for place, arg in enumerate(op.args):
+            if arg.type.shape:
+                self.note_reader(arg, op, place)
+                if is_address or place in _ADDRESS_OPERANDS.get(op.kind, ()):
+                    self.addressing.add(arg)
+
+    def is_worth_storing(self, op: Value) -> bool:
+        if op.kind in _SHAPE_OPS:
+            return op in self.read_unturned and op in self.from_memory
+        if op in self.repeated or op in self.addressing:
+            return self.costs[op] >= _WORTH_HOISTING
+        return self.costs[op] >= _WORTH_SHARING and len(self.nests.get(op, ())) > 1
+
+    def note_reader(self, tile: Value, reader: Value, place: int) -> None:
+        nests, is_lazy = self.nests.setdefault(tile, set()), self.is_lazy(reader)
+        if len(nests) < 2:
+            own_nest = (reader, place) if reader.kind == "yield" else reader
+            nests.update(self.nests.get(reader, ()) if is_lazy else [own_nest])
+        rereads = (reader.kind == "broadcast" or is_turn(reader)
+                   or reader.kind == "dot" and self.costs.get(tile, 0) > _WORTH_HOISTING)
+        if rereads or is_lazy and reader in self.repeated or self.order.repeats(reader, tile):
+            self.repeated.add(tile)
+        if is_turn(tile) and reader.kind != "hint" and (reader.kind, place) not in (("dot", 0), ("store", 1)):
+            self.read_unturned.add(tile)
