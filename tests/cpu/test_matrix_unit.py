@@ -5,7 +5,6 @@ import ctypes
 import math
 import random
 import struct
-import subprocess
 import threading
 from array import array
 
@@ -189,12 +188,9 @@ def test_chained_and_batched_dots_of_computed_operands(model):
     assert model is None or model.products == 16
 
 
-def test_the_bytes_are_what_the_assembler_makes_of_their_comments(tmp_path):
-    names = ["configure", "release", *(f"{verb} {tile}" for verb in ("zero", "load", "store") for tile in range(8)),
-             *(f"multiply_{type} {tiles}" for type in ("bf16", "i8") for tiles in ("0 4 6", "3 5 7", "2 5 6"))]
-    codes = []
-    for lines in zip(*[matrix_form(f"matrix {name}").template.split("#") for name in names]):
-        subprocess.run(["as", "-o", tmp_path / "code.o"], input="\n".join(lines) + "\n", text=True, check=True)
-        codes.append((tmp_path / "code.o").read_bytes())
-    assert codes[0] == codes[1]
-    assert matrix_form("matrix load 8") is matrix_form("matrix; ud2") is None
+@pytest.mark.parametrize("name, text", [
+    ("matrix multiply_i8 0 4 6", "tdpbssd %tmm6, %tmm4, %tmm0"), ("matrix store 3", "tilestored %tmm3, ({a.q},{b.q})"),
+    ("matrix load 8", None), ("matrix zero", None), ("matrix; ud2", None)])
+def test_instructions_by_name(name, text):
+    form = matrix_form(name)
+    assert (form and form.template) == text

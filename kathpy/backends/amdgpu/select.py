@@ -10,7 +10,7 @@ from __future__ import annotations
 from kathpy.backends.amdgpu.build import EFFECT, Body, MachineBuilder, is_vector, words_of
 from kathpy.backends.amdgpu.kernel import BLOCK_COUNTS, Arguments
 from kathpy.backends.amdgpu.lines import ALL_ONES, TRAP_REGISTERS, VECTORS, Line, Register
-from kathpy.backends.machine.code import Bank, Block, Branch, Form, Instruction, Loop, Temp
+from kathpy.backends.machine.code import COLD_ARM, Bank, Block, Branch, Form, Instruction, Loop, Temp
 from kathpy.bir.ir import Value
 from kathpy.bir.numbers import to_bits
 from kathpy.bir.types import F32, I1, I32, Type
@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 HANDLERS: dict[tuple[str, str], Handler] = {}  # by kind and the family of the first operand, or "" for any
 SCALAR_COMPARISONS = {"eq": "s_cmp_eq_u32", "ne": "s_cmp_lg_u32", "slt": "s_cmp_lt_i32", "sle": "s_cmp_le_i32",
                       "ult": "s_cmp_lt_u32", "ule": "s_cmp_le_u32"}
-_COLD_ARM = {"unlikely": 0, "likely": 1}
 _SCALAR_LOADS = {8: "s_load_b256", 4: "s_load_b128", 2: "s_load_b64", 1: "s_load_b32"}
 
 
@@ -224,7 +223,7 @@ class Selector(MachineBuilder):
         test = self._branch_test(op.args[0])
         arms = [Block(*self.nested(False, (), lambda arm=arm: self._run_block(arm, op.results)))  # type: ignore[misc]
                 for arm in op.blocks]
-        self.append(Branch(test, arms, [result.temp for result in self._bind(op.results)], _COLD_ARM.get(op.attr)))
+        self.append(Branch(test, arms, [result.temp for result in self._bind(op.results)], COLD_ARM.get(op.attr)))
 
     def select_while(self, op: Value) -> None:
         condition, body = op.blocks

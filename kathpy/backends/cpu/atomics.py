@@ -13,9 +13,10 @@ from kathpy.backends.cpu.access import Access
 from kathpy.backends.cpu.axes import NO_AXIS, pointer_root, static_step
 from kathpy.backends.cpu.context import CACHE_LINE
 from kathpy.backends.cpu.linear import NotLinear
-from kathpy.backends.cpu.nests import each_element, write_tile
+from kathpy.backends.cpu.nests import each_element
 from kathpy.backends.cpu.runs import Run, Runs
 from kathpy.backends.cpu.views import lane_type
+from kathpy.backends.cpu.writing import write_tile
 from kathpy.bir.queries import mask_of
 from kathpy.bir.rules import is_const
 from kathpy.bir.types import I32, I64, VOID

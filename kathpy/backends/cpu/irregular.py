@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from kathpy.backends.cpu.axes import inner_axis
-from kathpy.backends.cpu.nests import Nest, each_element, write_tile
+from kathpy.backends.cpu.nests import Nest, each_element
+from kathpy.backends.cpu.writing import write_tile
 from kathpy.backends.host import report
 from kathpy.bir.types import I32, I64
 

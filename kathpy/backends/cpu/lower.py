@@ -13,13 +13,13 @@ from kathpy.backends.cpu.dot import lower_dot, panels_for
 from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.lookahead import find_streams
 from kathpy.backends.cpu.memory import lower_load, lower_store
-from kathpy.backends.cpu.nests import copy_tile, write_tile
 from kathpy.backends.cpu.panel_cache import Memo, find_memos
 from kathpy.backends.cpu.plan import Plan
 from kathpy.backends.cpu.prepare import PANELS, is_packed, prepare
 from kathpy.backends.cpu.reduce import lower_reduce
 from kathpy.backends.cpu.scan import lower_scan
 from kathpy.backends.cpu.views import View, lane_type
+from kathpy.backends.cpu.writing import copy_tile, write_tile
 from kathpy.backends.host import launch
 from kathpy.bir.ir import Block, Function, Value
 from kathpy.errors import CompileError

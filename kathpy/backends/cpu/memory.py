@@ -10,11 +10,11 @@ from __future__ import annotations
 from kathpy.backends.cpu.access import Access
 from kathpy.backends.cpu.axes import long_axes, replaced
 from kathpy.backends.cpu.linear import NotLinear
-from kathpy.backends.cpu.nests import copy_tile, write_tile
 from kathpy.backends.cpu.runs import Runs
 from kathpy.backends.cpu.scatter import copy_elements, copy_rarely
 from kathpy.backends.cpu.staging import copy_rectangle, copy_runs
 from kathpy.backends.cpu.views import View
+from kathpy.backends.cpu.writing import copy_tile, write_tile
 from kathpy.bir.rules import is_const
 from kathpy.bir.types import I1, I64
 
@@ -31,8 +31,14 @@ _UNSPLIT_CHUNKS = 2  # a ragged tile this short is quicker to stage whole than t
 class _Route:
     """How an access reaches memory. Raises NotLinear unless rows can at least be copied in runs.
 
-    If there is a `block` and it is `usable`, it is right for the first `limit` elements of every row.
+    The rest is known only if rows have steps too. If there is a `block` and it is `usable`, it is right for
+    the first `limit` elements of every row.
     """
+
+    memory: View  # with the user's own strides
+    holds: Value  # whether those and `counts` are right, as they are unless an index overflows
+    usable: Value
+    limit: Value
 
     def __init__(self, access: Access) -> None:
         self.access = access

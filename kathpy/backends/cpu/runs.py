@@ -20,13 +20,15 @@ from kathpy.bir.types import I1, I32, I64
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
     from kathpy.backends.cpu.access import Access
     from kathpy.backends.cpu.linear import Steps
     from kathpy.backends.cpu.views import Index, View
     from kathpy.bir.builder import Builder
     from kathpy.bir.ir import Value
+
+    Action = Callable[["Run"], None]
 
 _SHORTEST_RUN = 8  # an analysis for fewer elements costs more than computing each address
 _SMALLEST_FOLD = 24  # the same, for the dearer analysis of folded rows
@@ -102,7 +104,6 @@ class Runs:
 
     def __init__(self, access: Access, box: Box) -> None:
         self.access, self.b = access, access.context.b
-        self.length = access.extents[access.axis]
         self.down = long_axes(access.shape)[-2] if len(box.extents) > 1 else NO_AXIS
         self.width: Value | None = None
         self.are_short = self.b.const(I1, 0)  # whether it is quicker to compute each address
@@ -143,73 +144,88 @@ class Runs:
         self.width = width
         return True
 
-    def each(self, buffer: View, start: Value, if_set: Callable[[Run], None], if_masked: Callable[[Run], None],
-             may_repeat: bool = True) -> None:
+    def each(self, buffer: View, start: Value, if_set: Action, if_masked: Action, may_repeat: bool = True) -> None:
         """Act on the runs of every row from column `start` on. With `may_repeat`, some may come twice."""
-        access, b, axis = self.access, self.b, self.access.axis
-        one, always = b.const(I64, 1), b.const(I1, 1)
-
-        def act(box: Box, is_alone: Value, may_overshoot: Value = always) -> tuple[Value, Value]:
-            """Gives the count and height of the run at the box's origin. It has one row if `is_alone` and cut short."""
-            steps, is_set = access.analyse(box)
-            height, stride, staged_stride = one, access.context.zero, access.context.zero
-            if isinstance(box, _Stack):
-                height, stride = box.finish(), steps.get(box.down, stride)
-                stands = b.and_(box.holds, b.or_(b.not_(is_alone), b.eq(box.limit, box.extents[axis])))
-                height = b.select(stands, height, 1)
-                staged_stride = buffer.strides[box.down] if box.width is None else b.mul(box.width, access.type.size)
-            run = Run(buffer.address(b, box.origin), box.first(access.pointer, box.whole()),
-                      steps.get(axis, access.context.zero), b.select(box.holds, box.limit, 1), height,
-                      staged_stride, stride, may_overshoot)
-            b.branch(is_set, lambda: if_set(run), lambda: if_masked(run))
-            return run.count, height
-
-        def by_rows(row: Index) -> None:
-            def step(column: Value) -> list[Value]:
-                box = Box(access.context, access.shape, replaced(row, axis, column), {axis: b.sub(self.length, column)})
-                return [b.add(column, act(box, always)[0])]
-
-            fetch_gathered_row(access, row)
-            b.repeat([start], lambda column: b.slt(column, self.length), step)
-
-        def by_stacks(corner: Index) -> None:
-            def step(row: Value, column: Value, tallest: Value) -> list[Value]:
-                origin = replaced(replaced(corner, self.down, row), axis, column)
-                count, height = act(_Stack(access, origin, b.sub(self.length, column), self.down, tallest),
-                                    b.const(I1, not may_repeat))
-                is_done, below = b.eq(b.add(column, count), self.length), b.add(row, height)
-                tallest = b.smin(b.sub(rows, below), b.select(b.eq(column, start), rows, b.mul(height, _REGROWTH)))
-                return _either(b, is_done, [below, start, tallest], [row, b.add(column, count), height])
-
-            rows = access.extents[self.down]
-            b.repeat([access.context.zero, start, rows], lambda row, *_: b.slt(row, rows), step)
-
-        def by_folds(corner: Index) -> None:
-            def step(first: Value, column: Value, tallest: Value) -> list[Value]:
-                # The first run stands alone if it ends early, so that the rows after it begin where periods do.
-                is_head, is_left = b.eq(b.add(first, column), start), b.eq(column, 0)
-                row_length = b.smin(width, b.sub(self.length, first))
-                box = _Stack(access, replaced(corner, axis, b.add(first, column)), b.sub(row_length, column), FOLD,
-                             tallest, width)
-                count, height = act(box, b.or_(is_head, b.const(I1, not may_repeat)), is_left)
-                column = b.add(column, count)
-                return list(b.branch(b.or_(is_head, b.eq(column, row_length)),
-                                     lambda: stack_at(b.add(b.add(first, column), b.mul(b.add(height, -1), width)),
-                                                      b.select(is_left, self.length, b.mul(height, _REGROWTH))),
-                                     lambda: [first, column, height]))
-
-            def stack_at(first: Value, tallest: Value) -> list[Value]:
-                rows = b.binary("udiv", b.resize(b.sub(self.length, first), I32), b.resize(width, I32))
-                return [first, access.context.zero, b.smax(b.smin(b.resize(rows, I64), tallest), 1)]
-
-            assert self.width is not None
-            width = self.width
-            b.repeat(stack_at(start, self.length), lambda first, *_: b.slt(first, self.length), step)
-
-        walk = by_folds if self.width is not None else by_rows if self.down == NO_AXIS else by_stacks
-        for_each(access.context, access.extents, [int(k not in (axis, self.down)) for k in range(len(access.shape))],
-                 walk)
+        access, walk = self.access, _Walk(self, buffer, start, if_set, if_masked, may_repeat)
+        plane = walk.by_folds if self.width is not None else walk.by_rows if self.down == NO_AXIS else walk.by_stacks
+        steps = [int(axis not in (access.axis, self.down)) for axis in range(len(access.shape))]
+        for_each(access.context, access.extents, steps, plane)
 
 
-def _either(b: Builder, condition: Value, xs: list[Value], ys: list[Value]) -> list[Value]:
-    return [b.select(condition, x, y) for x, y in zip(xs, ys)]
+class _Walk:
+    """The loops that find one run after another, from a corner of the tile."""
+
+    def __init__(self, runs: Runs, buffer: View, start: Value, if_set: Action, if_masked: Action,
+                 may_repeat: bool) -> None:
+        self.runs, self.access, self.b = runs, runs.access, runs.b
+        self.axis, self.zero = runs.access.axis, runs.access.context.zero
+        self.length = runs.access.extents[self.axis]
+        self.buffer, self.start = buffer, start
+        self.if_set, self.if_masked = if_set, if_masked
+        self.never_repeats = runs.b.const(I1, not may_repeat)
+
+    def act(self, box: Box, is_alone: Value, may_overshoot: Value | None = None) -> Run:
+        """On the run at the box's origin. If that ends before its row does and `is_alone`, it is one row high."""
+        access, b = self.access, self.b
+        steps, is_set = access.analyse(box)
+        height, stride, staged_stride = b.const(I64, 1), self.zero, self.zero
+        if isinstance(box, _Stack):
+            tallest, stride = box.finish(), steps.get(box.down, self.zero)
+            stands = b.and_(box.holds, b.or_(b.not_(is_alone), b.eq(box.limit, box.extents[self.axis])))
+            height = b.select(stands, tallest, 1)
+            staged_stride = self.buffer.strides[box.down] if box.width is None else b.mul(box.width, access.type.size)
+        run = Run(self.buffer.address(b, box.origin), box.first(access.pointer, box.whole()),
+                  steps.get(self.axis, self.zero), b.select(box.holds, box.limit, 1), height, staged_stride, stride,
+                  may_overshoot or b.const(I1, 1))
+        b.branch(is_set, lambda: self.if_set(run), lambda: self.if_masked(run))
+        return run
+
+    def by_rows(self, row: Index) -> None:
+        access, b = self.access, self.b
+
+        def step(column: Value) -> list[Value]:
+            extents = {self.axis: b.sub(self.length, column)}
+            box = Box(access.context, access.shape, replaced(row, self.axis, column), extents)
+            return [b.add(column, self.act(box, self.never_repeats).count)]
+
+        fetch_gathered_row(access, row)
+        b.repeat([self.start], lambda column: b.slt(column, self.length), step)
+
+    def by_stacks(self, corner: Index) -> None:
+        b, down, start = self.b, self.runs.down, self.start
+        rows = self.access.extents[down]
+
+        def step(row: Value, column: Value, tallest: Value) -> list[Value]:
+            origin = replaced(replaced(corner, down, row), self.axis, column)
+            run = self.act(_Stack(self.access, origin, b.sub(self.length, column), down, tallest), self.never_repeats)
+            beyond, below = b.add(column, run.count), b.add(row, run.height)
+            tallest = b.smin(b.sub(rows, below), b.select(b.eq(column, start), rows, b.mul(run.height, _REGROWTH)))
+            return [b.select(b.eq(beyond, self.length), next_stack, next_run)
+                    for next_stack, next_run in ((below, row), (start, beyond), (tallest, run.height))]
+
+        b.repeat([self.zero, start, rows], lambda row, *_: b.slt(row, rows), step)
+
+    def by_folds(self, corner: Index) -> None:
+        b, width = self.b, self.runs.width
+        assert width is not None
+
+        def stack_at(first: Value, tallest: Value) -> list[Value]:
+            rows = b.binary("udiv", b.resize(b.sub(self.length, first), I32), b.resize(width, I32))
+            return [first, self.zero, b.smax(b.smin(b.resize(rows, I64), tallest), 1)]
+
+        def step(first: Value, column: Value, tallest: Value) -> Sequence[Value]:
+            # The first run stands alone if it ends early, so that the rows after it begin where periods do.
+            is_head, is_left = b.eq(b.add(first, column), self.start), b.eq(column, 0)
+            row_length = b.smin(width, b.sub(self.length, first))
+            origin = replaced(corner, self.axis, b.add(first, column))
+            box = _Stack(self.access, origin, b.sub(row_length, column), FOLD, tallest, width)
+            run = self.act(box, b.or_(is_head, self.never_repeats), may_overshoot=is_left)
+            beyond = b.add(column, run.count)
+
+            def next_stack() -> list[Value]:
+                return stack_at(b.add(b.add(first, beyond), b.mul(b.add(run.height, -1), width)),
+                                b.select(is_left, self.length, b.mul(run.height, _REGROWTH)))
+
+            return b.branch(b.or_(is_head, b.eq(beyond, row_length)), next_stack, lambda: [first, beyond, run.height])
+
+        b.repeat(stack_at(self.start, self.length), lambda first, *_: b.slt(first, self.length), step)

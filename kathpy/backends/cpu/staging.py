@@ -8,10 +8,11 @@ accesses, gathers or vectors of pointers.
 from __future__ import annotations
 
 from kathpy.backends.cpu.axes import NO_AXIS, long_axes, replaced
-from kathpy.backends.cpu.nests import for_each, transpose
+from kathpy.backends.cpu.nests import for_each
 from kathpy.backends.cpu.runs import Run
 from kathpy.backends.cpu.scatter import copy_elements
 from kathpy.backends.cpu.views import View, lane_type, spread
+from kathpy.backends.cpu.writing import transpose
 from kathpy.bir.rules import is_const
 from kathpy.bir.types import I1, I32, I64, INTS
 

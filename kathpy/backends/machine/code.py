@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     Place: TypeAlias = "int | Slot | Constant"
     Node: TypeAlias = "Instruction | Move | Branch | Loop"
 
+COLD_ARM = {"unlikely": 0, "likely": 1}  # by the attr of an `if`
 OUTPUTS = ("out", "out2", "out3", "out4")
 INPUTS = ("a", "b", "c", "d", "base", "index")
 

@@ -8,7 +8,7 @@ only if some reader asks for it in a register.
 
 from __future__ import annotations
 
-from kathpy.backends.machine.code import Bank, Block, Branch, Form, Instruction, Loop, Temp
+from kathpy.backends.machine.code import COLD_ARM, Bank, Block, Branch, Form, Instruction, Loop, Temp
 from kathpy.bir import ir
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.ops import OPS, WRITES
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     Result = TypeVar("Result")
 
 _LONGEST_DEFERRAL = 12  # filling a place recurses along a chain of deferred ops
-_COLD_ARM = {"unlikely": 0, "likely": 1}
 
 
 def memoized(function: Callable[..., Result]) -> Callable[..., Result]:
@@ -266,7 +265,7 @@ class Selector:
     def _if(self, op: Value) -> None:
         test = self.test(op.args[0])
         arms = [self._block(arm) for arm in op.blocks]
-        self.code.append(Branch(test, arms, self._bind(op.results), _COLD_ARM.get(op.attr)))
+        self.code.append(Branch(test, arms, self._bind(op.results), COLD_ARM.get(op.attr)))
 
     def _widened(self, value: Value) -> Value:
         if value.type is I64:
@@ -326,6 +325,12 @@ def _extremes(value: Value, depth: int = 6) -> tuple[int, int]:
 def is_negation(op: Value) -> bool:
     """Whether this is the `not` of a flag or a mask."""
     return op.kind == "xor" and op.type.bits == 1 and op.args[1].kind == "const" and op.args[1].attr == 1
+
+
+def without_negations(op: Value) -> tuple[list[Value], bool, bool]:
+    """The operands of a multiply-add, and whether the product and the addend are negated."""
+    a, b, c = (arg.kind == "neg" for arg in op.args)
+    return [arg.args[0] if arg.kind == "neg" else arg for arg in op.args], a != b, c
 
 
 def split_offset(value: Value) -> tuple[Value, int]:

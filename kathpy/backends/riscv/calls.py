@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from kathpy.backends.machine.assembly import quoted
 from kathpy.backends.machine.code import Form, Temp
+from kathpy.backends.machine.convention import Convention
 from kathpy.backends.machine.select import boundary
 from kathpy.backends.riscv.registers import A0, CALLER_SAVED, FA0, GENERAL, T1
 from kathpy.backends.riscv.selector import RiscvSelector, fits, form, handles
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 SAVE_AREA = 208  # bytes below s0 that are kept for ra, s0 and the other registers that a callee saves
 
+_C = Convention(range(A0, A0 + 8), range(FA0, FA0 + 8), A0, floats_borrow=True)
 _INTRINSICS = {"pause": Form(".4byte 0x0100000f"), "leave": boundary("leave")}
 
 
@@ -32,29 +34,8 @@ def sum_of(destination: str, base: str, offset: int) -> str:
     return f"li t6, {offset}; add {destination}, {base}, t6"
 
 
-def _assign(values: Sequence[Value], fixed: int | None) -> tuple[dict[int, Value], list[Value]]:
-    """The arguments that go in registers, and in order those that go on the stack.
-
-    A float goes where an integer would if it is variadic, or once the float registers have run out.
-    """
-    general, floats = iter(range(A0, A0 + 8)), iter(range(FA0, FA0 + 8))
-    in_registers, on_stack = {}, []
-    for index, value in enumerate(values):
-        register = next(floats, None) if value.type.is_float and (fixed is None or index < fixed) else None
-        register = next(general, None) if register is None else register
-        if register is None:
-            on_stack.append(value)
-        else:
-            in_registers[register] = value
-    return in_registers, on_stack
-
-
 def _as_passed(type: Type, register: int) -> Type:
     return INTS[type.bits] if type.is_float and register < FA0 else type
-
-
-def _result_register(value: Value) -> int:
-    return FA0 if value.type.is_float else A0
 
 
 def _stack_access(verb: str, type: Type) -> str:
@@ -63,7 +44,7 @@ def _stack_access(verb: str, type: Type) -> str:
 
 class LP64DSelector(RiscvSelector):
     def receive(self, params: Sequence[Value]) -> None:
-        in_registers, on_stack = _assign(params, None)
+        in_registers, on_stack = _C.assign(params)
         passed = {param: Value("param", _as_passed(param.type, register)) for register, param in in_registers.items()}
         self.temps.update((value, self.new(value.type)) for value in passed.values())
         self.emit_many(boundary("entry", (), tuple(in_registers)), [*map(self.get, passed.values())], ())
@@ -74,12 +55,12 @@ class LP64DSelector(RiscvSelector):
             self.temps[param] = self.emit(load, self.new(param.type))
 
     def finish(self, values: Sequence[Value]) -> None:
-        self.emit_many(boundary("return", tuple(map(_result_register, values))), (), [*map(self.get, values)])
+        self.emit_many(boundary("return", tuple(map(_C.result_register, values))), (), [*map(self.get, values)])
 
 
 @handles("call")
 def _call(s: RiscvSelector, op: Value) -> Temp | None:
-    callee, (in_registers, on_stack) = op.args[0], _assign(op.args[1:], op.attr)
+    callee, (in_registers, on_stack) = op.args[0], _C.assign(op.args[1:], op.attr)
     for index, value in enumerate(on_stack):
         s.emit_many(form(at_offset(_stack_access("s", value.type) + " {a}", 8 * index, "sp")), (), (s.get(value),))
     s.outgoing_bytes = max(s.outgoing_bytes, 8 * len(on_stack))
@@ -90,7 +71,7 @@ def _call(s: RiscvSelector, op: Value) -> Temp | None:
     else:
         instruction, ins[T1] = "jalr t1", s.get(callee)
     outs = [] if op.type is VOID else [s.new(op.type)]
-    s.emit_many(boundary("call", tuple(ins), (_result_register(op),) * len(outs), CALLER_SAVED), outs,
+    s.emit_many(boundary("call", tuple(ins), (_C.result_register(op),) * len(outs), CALLER_SAVED), outs,
                 list(ins.values()), instruction)
     return outs[0] if outs else None
 

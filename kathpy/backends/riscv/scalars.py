@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kathpy.backends.machine.code import Form, Temp
-from kathpy.backends.machine.select import InstructionSet, memoized
+from kathpy.backends.machine.select import InstructionSet, memoized, without_negations
 from kathpy.backends.riscv.registers import FLOATS, GENERAL, VECTORS
 from kathpy.backends.riscv.selector import RiscvSelector, fits, form, handles, is_zero, opposite
 from kathpy.bir.ir import Value
@@ -95,12 +95,6 @@ def _offset_pointer(s: RiscvSelector, op: Value) -> Temp:
 @handles("bitcast", where=lambda isa, result, operand: result.shape or result.is_float == operand.is_float)
 def _same_register(s: RiscvSelector, op: Value) -> Temp:
     return s.get(op.args[0])
-
-
-def without_negations(op: Value) -> tuple[list[Value], bool, bool]:
-    """The operands of a multiply-add, and whether the product and the addend are negated."""
-    a, b, c = (arg.kind == "neg" for arg in op.args)
-    return [arg.args[0] if arg.kind == "neg" else arg for arg in op.args], a != b, c
 
 
 @handles("fma", "muladd", where=is_scalar)

@@ -6,9 +6,9 @@ A splat or a constant that is an operand stays in a scalar register wherever an 
 from __future__ import annotations
 
 from kathpy.backends.machine.code import Form, Temp
-from kathpy.backends.machine.select import is_negation, memoized, split_offset
+from kathpy.backends.machine.select import is_negation, memoized, split_offset, without_negations
 from kathpy.backends.riscv.registers import VECTORS
-from kathpy.backends.riscv.scalars import Scalars, store_scalar, without_negations
+from kathpy.backends.riscv.scalars import Scalars, store_scalar
 from kathpy.backends.riscv.selector import RiscvSelector, fits, form, handles
 from kathpy.bir.ir import Value
 from kathpy.bir.types import I1, I64, Type

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from kathpy.backends.machine.assembly import quoted
 from kathpy.backends.machine.code import Form, Temp
+from kathpy.backends.machine.convention import Convention
 from kathpy.backends.machine.select import boundary
 from kathpy.backends.x86.amx import matrix_form
 from kathpy.backends.x86.forms import handles
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 SAVE_AREA = 48  # bytes below rbp that are kept for the registers that a callee saves
 
+_C = Convention((RDI, RSI, RDX, RCX, R8, R9), range(XMM0, XMM0 + 8), RAX, floats_borrow=False)
 _INTRINSICS = {
     "cpuid": Form("cpuid", fixed_ins=[RAX, RCX], fixed_outs=[RAX, RBX, RCX, RDX]),
     "xgetbv": Form("xgetbv", fixed_ins=[RCX], fixed_outs=[RAX, RDX]),
@@ -26,26 +28,9 @@ _INTRINSICS = {
 }
 
 
-def _assign(values: Sequence[Value]) -> tuple[dict[int, Value], list[Value]]:
-    """The arguments that go in registers, and in order those that go on the stack."""
-    general, vector = iter((RDI, RSI, RDX, RCX, R8, R9)), iter(range(XMM0, XMM0 + 8))
-    in_registers, on_stack = {}, []
-    for value in values:
-        register = next(vector if value.type.is_float else general, None)
-        if register is None:
-            on_stack.append(value)
-        else:
-            in_registers[register] = value
-    return in_registers, on_stack
-
-
-def _result_register(value: Value) -> int:
-    return XMM0 if value.type.is_float else RAX
-
-
 class SystemVSelector(X86Selector):
     def receive(self, params: Sequence[Value]) -> None:
-        in_registers, on_stack = _assign(params)
+        in_registers, on_stack = _C.assign(params)
         self.temps.update((param, self.new(param.type)) for param in params)
         self.emit_many(boundary("entry", (), tuple(in_registers)), [*map(self.get, in_registers.values())], ())
         for index, param in enumerate(on_stack):
@@ -53,12 +38,12 @@ class SystemVSelector(X86Selector):
             self.emit(Form(template), self.get(param), imm=16 + 8 * index)
 
     def finish(self, values: Sequence[Value]) -> None:
-        self.emit_many(boundary("return", tuple(map(_result_register, values))), (), [*map(self.get, values)])
+        self.emit_many(boundary("return", tuple(map(_C.result_register, values))), (), [*map(self.get, values)])
 
 
 @handles("call")
 def _call(s: X86Selector, op: Value) -> Temp | None:
-    callee, (in_registers, on_stack) = op.args[0], _assign(op.args[1:])
+    callee, (in_registers, on_stack) = op.args[0], _C.assign(op.args[1:])
     for index, value in enumerate(on_stack):
         template = s.isa.v + "movsd {a.x}, {imm}(%rsp)" if value.type.is_float else "movq {a.q}, {imm}(%rsp)"
         s.emit_many(Form(template), (), (s.get(value),), 8 * index)
@@ -71,7 +56,7 @@ def _call(s: X86Selector, op: Value) -> Temp | None:
     else:
         destination, ins[R11] = "*%r11", s.get(callee)
     outs = [] if op.type is VOID else [s.new(op.type)]
-    form = boundary("call", tuple(ins), (_result_register(op),) * len(outs), CALLER_SAVED)
+    form = boundary("call", tuple(ins), (_C.result_register(op),) * len(outs), CALLER_SAVED)
     s.emit_many(form, outs, list(ins.values()), f"call {destination}")
     return outs[0] if outs else None
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kathpy.backends.machine.code import Form, Temp
-from kathpy.backends.machine.select import is_negation, memoized
+from kathpy.backends.machine.select import is_negation, memoized, without_negations
 from kathpy.backends.x86.forms import AVX2, AVX512, float_suffix, fused, handles, register_size, sized
 from kathpy.backends.x86.registers import MASKS
 from kathpy.backends.x86.scalars import to_vector
@@ -36,11 +36,8 @@ def _change_sign(s: X86Selector, op: Value) -> Temp:
 
 @handles("fma", "muladd", where=lambda level, result, operand: level.vector_bytes >= AVX2)
 def _multiply_add(s: X86Selector, op: Value) -> Temp:
-    a, b, c = args = op.args
-    name = "fmadd"
-    if a.kind == "neg" or b.kind == "neg" or c.kind == "neg":
-        name = f"f{'n' if (a.kind == 'neg') != (b.kind == 'neg') else ''}m{'sub' if c.kind == 'neg' else 'add'}"
-        args = tuple(arg.args[0] if arg.kind == "neg" else arg for arg in args)
+    args, product, addend = without_negations(op)
+    name = f"f{'n' * product}m{'sub' if addend else 'add'}"
     return s.compute(fused(name, float_suffix(op.type), register_size(op.type)), s.new(op.type), args)
 
 

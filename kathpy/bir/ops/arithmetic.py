@@ -155,7 +155,7 @@ op("ashr", uniform(2, is_int), with_width(lambda n, a, b: a >> min(unsigned(b, n
 op("clz", uniform(1, is_int), with_width(lambda n, a: n - unsigned(a, n).bit_length()))
 op("popcount", uniform(1, is_int), with_width(lambda n, a: unsigned(a, n).bit_count()))
 
-# attr: None lets a GPU be one ulp off where the remainder underflows; "exact" does not
+# attr: None lets NVIDIA's be one ulp off where the remainder underflows; "exact" does not
 op("div", uniform(2, is_float), rounded(_divide))
 op("frem", uniform(2, is_float), rounded(lambda a, b: math.fmod(a, b) if b and math.isfinite(a) else math.nan))
 op("sqrt", uniform(1, is_float), rounded(lambda x: math.sqrt(x) if x >= 0 else math.nan))

@@ -1,0 +1,70 @@
+"""Ops that only `expand` makes: the hardware's inexact ones, and those that some targets have a short way to do."""
+
+from __future__ import annotations
+
+import math
+
+from kathpy.bir.numbers import normalise, round_exact, round_float, split_float, to_bits, unsigned, wrap
+from kathpy.bir.ops.arithmetic import conversion, is_float, is_int, uniform
+from kathpy.bir.ops.table import OPS, WRITES, op, types_of
+from kathpy.bir.types import BF16, F32, I1, I32, Type
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from kathpy.bir.ops.table import Check, Scalar
+
+
+# A `raw_` op is its namesake wherever `is_plain`. Elsewhere a target may give any result, so the
+# meaning gives a conspicuous one. `expand` never hands a raw division operands that could trap.
+
+def _raw(name: str, check: Check, is_plain: Callable[..., bool]) -> None:
+    def meaning(out: Type, source: Type, attr: None) -> Scalar:
+        exact = OPS[name].meaning
+        assert exact is not None
+        scalar = exact(out, source, attr)
+        return lambda *xs: scalar(*xs) if is_plain(out.bits, *xs) else wrap(0x5A5A5A5A5A5A5A5A, out.bits)
+
+    op(f"raw_{name}", check, meaning)
+
+
+for _name in ("udiv", "urem"):
+    _raw(_name, uniform(2, is_int), lambda bits, x, y: y != 0)
+for _name in ("sdiv", "srem"):
+    _raw(_name, uniform(2, is_int), lambda bits, x, y: y != 0 and (x, y) != (-1 << bits - 1, -1))
+for _name in ("shl", "lshr", "ashr"):
+    _raw(_name, uniform(2, is_int), lambda bits, x, count: 0 <= count < bits)
+_raw("fptosi", conversion(is_float, is_int), lambda bits, x: -(1 << bits - 1) - 1 < x < 1 << bits - 1)
+_raw("fptoui", conversion(is_float, is_int), lambda bits, x: -1 < x < 1 << bits)
+
+
+# Ops that `expand` makes only for a target that has them.
+
+def _shift_by(name: str, shift: Callable[[int, int, int], int]) -> None:
+    op(f"{name}_by", lambda v: uniform(1, is_int)(v) and 0 < v.attr < v.type.bits,  # attr: the count
+       lambda out, source, count: lambda x: wrap(shift(x, count, out.bits), out.bits))
+
+
+def _scale(out: Type, source: Type, attr: Any) -> Scalar:
+    def scale(x: float, power: float) -> float:
+        if not (math.isfinite(x) and x and math.isfinite(power)):
+            return normalise(x if math.isfinite(power) else x * 2.0**power, out)
+        mantissa, exponent = split_float(x)
+        return round_exact(mantissa, exponent + max(-4096, min(math.floor(power), 4096)), out)
+    return scale
+
+
+_shift_by("shl", lambda x, count, bits: x << count)
+_shift_by("lshr", lambda x, count, bits: unsigned(x, bits) >> count)
+_shift_by("ashr", lambda x, count, bits: x >> count)
+op("scale", uniform(2, is_float), _scale)  # x * 2**floor(y), rounded once
+op("single_to_bfloat", lambda v: types_of(v.args) == [v.type.of(F32)] and v.type.element is I32,
+   lambda out, source, attr: lambda x: to_bits(round_float(x, BF16), BF16))
+op("any", lambda v: v.type is I1 and [t.element for t in types_of(v.args)] == [I1])  # lane of a mask
+op("half", lambda v: types_of(v.args) == [v.type.shaped((2 * v.type.count,))] and v.attr in (0, 1))  # attr: which
+op("concat", lambda v: types_of(v.args) == [v.type.shaped((v.type.count // 2,))] * 2)  # low lanes, high lanes
+# pointer, expected, new, and the old value, all zero-extended. attr: (sem, scope, bits)
+op("cas_narrow", lambda v: v.args[0].type.is_pointer and types_of(v.args[1:]) == [I32, I32] and v.type is I32,
+   effect=WRITES)
