@@ -14,7 +14,7 @@ from kathpy.backends.host import launch
 from kathpy.bir.module import Module
 from kathpy.bir.prune import prune
 from kathpy.errors import UsageError
-from kathpy.frontend.recursion import deep_stack
+from kathpy.recursion import deep_stack
 from kathpy.target import find_target
 
 TYPE_CHECKING = False

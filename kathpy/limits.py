@@ -9,6 +9,7 @@ TILE_RANK = 32
 KERNEL_OPS = 200_000  # tile ops emitted for one kernel
 UNROLLED_STEPS = 200_000  # statements and iterations evaluated in one kernel
 INLINE_DEPTH = 64
+BLOCK_DEPTH = NESTING + INLINE_DEPTH  # in saved BIR, which must hold whatever the frontend makes
 INTEGER_BITS = 4096  # a compile-time integer
 SEQUENCE_LENGTH = 2**16  # a compile-time string, tuple or list
 PYTHON_STEPS = 500_000  # plain Python evaluated for one constant or list of configs

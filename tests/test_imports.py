@@ -27,6 +27,7 @@ LAYERS = [
     ["backends.cpu", "backends.gpu", "backends.machine"],
     ["backends.host"],
     ["bir"],
+    ["recursion"],
     ["options", "target", "limits"],
     ["emulators"],  # independent of the compiler that they judge
     ["errors"],

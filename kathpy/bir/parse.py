@@ -6,15 +6,17 @@ An op that does not say where it came from gets its place in the BIR file.
 
 from __future__ import annotations
 
+from kathpy import limits
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Block, Function, Parameter, Value
 from kathpy.bir.module import LINKAGES, Module, Variable
 from kathpy.bir.ops import OPS
 from kathpy.bir.text import VERSION, implied_constant, implied_result
-from kathpy.bir.tokens import MAX_DEPTH, Token, Tokens
+from kathpy.bir.tokens import Token, Tokens
 from kathpy.bir.types import I1, VOID, Type
 from kathpy.bir.verify import InvalidBIR, verify, verify_kernel
 from kathpy.errors import Location
+from kathpy.recursion import deep_stack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,7 +47,9 @@ def parse_module(text: str, file: str = "<bir>", kernels_only: bool = False) -> 
         if not kernels_only and tokens.accept("var"):
             module.variables.append(item := _variable(tokens))
         else:
-            module.functions.append(item := _FunctionParser(tokens).parse(verify_kernel if kernels_only else verify))
+            with deep_stack:
+                item = _FunctionParser(tokens).parse(verify_kernel if kernels_only else verify)
+            module.functions.append(item)
         if item.name in names:
             raise tokens.error(f"@{item.name} is defined twice", first)
         names.add(item.name)
@@ -183,8 +187,8 @@ class _FunctionParser:
     def fill(self, block: Block, names: Sequence[Token]) -> Block:
         """Read `{ ops }` into a block whose parameters have these names."""
         tokens, outer_names = self.tokens, len(self.scope)
-        if block.depth > MAX_DEPTH:
-            raise tokens.error(f"blocks are nested deeper than the limit of {MAX_DEPTH}")
+        if block.depth > limits.BLOCK_DEPTH:
+            raise tokens.error(f"blocks are nested deeper than the limit of {limits.BLOCK_DEPTH}")
         if len(names) != len(block.params):
             raise tokens.error(f"this block takes {len(block.params)} values, not {len(names)}")
         tokens.expect("{")

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-MAX_DEPTH = 100  # of blocks, tuples and pointer types
+MAX_DEPTH = 100  # of tuples and pointer types
 MAX_RANK = 24
 _MAX_DIGITS = 100
 

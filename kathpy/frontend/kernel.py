@@ -15,8 +15,8 @@ from kathpy.frontend.context import Build, error
 from kathpy.frontend.control import Frame
 from kathpy.frontend.dtypes import pointer_type
 from kathpy.frontend.parameters import bind
-from kathpy.frontend.recursion import deep_stack
 from kathpy.frontend.tensor import static, tensor
+from kathpy.recursion import deep_stack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -118,7 +118,7 @@ def test_bad_text_is_pointed_at(line, column, message):
     ("bir 2", "this is BIR version 2"),
     ("bir 1\nfunc @f() {\n}\nfunc @f() {\n}", "@f is defined twice"),
     ("bir 1\nfunc @f() {\nif true {\n%y = iota : i32[2]\n}\nyield %y\n}", "%y is not defined here"),
-    ("bir 1\nfunc @f() {\n" + "if true {\n" * 5000, "limit of 100"),
+    ("bir 1\nfunc @f() {\n" + "if true {\n" * 5000, "limit of 264"),
     ("bir 1\nfunc @f() {\nbarrier[" + "(" * 5000, "limit of 100"),
     ("bir 1\nfunc @f(%p: " + "ptr<" * 5000, "expected a type"),
     ("bir " + "1" * 10000, "limit of 100"),

@@ -53,6 +53,14 @@ def test_names_apply_to_every_kernel_that_has_them():
     assert status == 2 and "needs a single kernel" in err
 
 
+def test_saved_bir_opens_however_deep_its_kernel_is():
+    arms = "".join(f"    elif n == {k}:\n        tl.store(x, {k})\n" for k in range(1, 190))
+    write(pathlib.Path("deep.py"), f"@triton.jit\ndef deep(x, n):\n    if n == 0:\n        tl.store(x, 0)\n{arms}")
+    succeed("--ir", "deep.py", "-o", "deep.bir")
+    assert succeed("--ir", "deep.bir").out == pathlib.Path("deep.bir").read_text()
+    succeed("--cpu", "deep.bir", "-o", "deep.o")
+
+
 def test_saved_bir_gives_the_same_object_and_header():
     succeed("--ir", MATMUL, "-o", "m.bir")
     succeed("--cpu", MATMUL, "-o", "direct.o", "--header", "direct.h")

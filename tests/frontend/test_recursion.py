@@ -3,7 +3,7 @@
 import sys
 import threading
 
-from kathpy.frontend.recursion import deep_stack
+from kathpy.recursion import deep_stack
 from tests.runtime.stand_in import python, write
 
 

@@ -16,7 +16,7 @@ from kathpy.bir.ir import CONTROL
 from kathpy.debug.step.frames import STEPPER, frame_code
 from kathpy.debug.step.marks import ENTER, LEAVE
 from kathpy.debug.step.tiles import LiveBuild
-from kathpy.frontend.recursion import deep_stack
+from kathpy.recursion import deep_stack
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import importlib
 from kathpy import driver
 from kathpy.bir.interpret import AssertionFailed, Fault, ProcessMemory, run_kernel
 from kathpy.errors import ToolchainError
-from kathpy.frontend.recursion import deep_stack
+from kathpy.recursion import deep_stack
 from kathpy.runtime.emulated.storage import Region, invents_addresses, regions_of
 from kathpy.runtime.errors import LaunchError
 from kathpy.runtime.executor import Executor

@@ -12,7 +12,7 @@ import sys
 
 from kathpy import limits
 
-_FRAMES = 16 * (limits.NESTING + limits.INLINE_DEPTH)  # the frontend and the passes take up to 16 for each level
+_FRAMES = 16 * limits.BLOCK_DEPTH  # the frontend and the passes take up to 16 for each level
 
 
 class _DeepStack:
