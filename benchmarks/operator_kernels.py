@@ -359,3 +359,38 @@ def scale_in_place(x_ptr, n, factor, BLOCK: tl.constexpr):
     for start in range(tl.program_id(0).to(tl.int64) * BLOCK, n, tl.num_programs(0) * BLOCK):
         at = start + tl.arange(0, BLOCK)
         tl.store(x_ptr + at, tl.load(x_ptr + at, mask=at < n) * factor, mask=at < n)
+
+
+@triton.jit
+def copy(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out_ptr + at, tl.load(x_ptr + at, mask=at < n), mask=at < n)
+
+
+@triton.jit
+def pad(x_ptr, out_ptr, n, SIDE: tl.constexpr, BLOCK: tl.constexpr):
+    """One zero on every side of each plane."""
+    at, padded = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), SIDE + 2
+    plane, row, col = at // (padded * padded), at // padded % padded - 1, at % padded - 1
+    inside = (row >= 0) & (row < SIDE) & (col >= 0) & (col < SIDE) & (at < n)
+    tl.store(out_ptr + at, tl.load(x_ptr + (plane * SIDE + row) * SIDE + col, inside, 0.0), at < n)
+
+
+@triton.jit
+def _neighbours(position, side, scale):
+    """The two samples around a position, and the share of the second."""
+    exact = tl.maximum((position + 0.5) * scale - 0.5, 0.0)
+    first = exact.to(tl.int32)
+    return first, tl.minimum(first + 1, side - 1), exact - first
+
+
+@triton.jit
+def bilinear(x_ptr, out_ptr, n, side, out_side, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    plane, inside = x_ptr + at // (out_side * out_side) * side * side, at < n
+    top, bottom, down = _neighbours(at // out_side % out_side, side, side / out_side)
+    left, right, across = _neighbours(at % out_side, side, side / out_side)
+    upper, lower = plane + top * side, plane + bottom * side
+    upper = tl.load(upper + left, inside) * (1 - across) + tl.load(upper + right, inside) * across
+    lower = tl.load(lower + left, inside) * (1 - across) + tl.load(lower + right, inside) * across
+    tl.store(out_ptr + at, upper * (1 - down) + lower * down, inside)

@@ -361,5 +361,23 @@ def scale_in_place(n):
                       lambda x: x.clone().mul_(2), (x,), out, bench.FLAT)
 
 
+@operator((1 << 20,), quick=(3001,))
+def copy_bf16(n):
+    x, out = randn(n, dtype=torch.bfloat16), randn(n, dtype=torch.bfloat16)
+    return flat(kernels.copy, torch.clone, (x,), out)
+
+
+@operator((256, 56), (4096, 14), quick=(3, 5))
+def pad(C, side):
+    return flat(kernels.pad, lambda x: F.pad(x, (1,) * 4), (randn(C, side, side),), randn(C, side + 2, side + 2),
+                SIDE=side)
+
+
+@operator((32, 64), quick=(3, 8))
+def bilinear(C, side):
+    return flat(kernels.bilinear, lambda x: F.interpolate(x, scale_factor=2, mode="bilinear"),
+                (randn(1, C, side, side),), randn(1, C, 2 * side, 2 * side), side, 2 * side)
+
+
 if __name__ == "__main__":
     sys.exit(bench.main(OPERATORS))

@@ -7,7 +7,7 @@ import pytest
 
 import kathpy
 import kathpy.language as tl
-from tests.cpu.support import notes
+from tests.cpu.support import lowered, notes
 
 
 def positions(count, code="i"):
@@ -100,6 +100,36 @@ def test_one_address_for_all_is_read_only_under_the_mask(n):
     out = positions(64)
     kernel[(1,)](array("i", [7]), out, n)
     assert out.tolist() == [7] * n + [-1] * (64 - n)
+
+
+@pytest.mark.parametrize("code", "bh")
+@pytest.mark.parametrize("n", [7, 100, 256])
+@pytest.mark.parametrize("shift", [-1, 0, 3, 300])
+def test_narrow_elements_are_copied_as_words(code, n, shift):
+    @kathpy.jit
+    def kernel(x, shift, n):
+        i = tl.arange(0, 256)
+        tl.store(x + 1 + shift + i, tl.load(x + 1 + i, mask=i < n), mask=i < n)
+
+    x = array(code, [k % 127 for k in range(600)])
+    expected = x.tolist()
+    expected[1 + shift:1 + shift + n] = expected[1:1 + n]
+    function = lowered(kernel[(1,)](x, shift, n))
+    assert x.tolist() == expected
+    assert not any(op.kind == "load" and op.type.shape and op.type.bits < 32 for op in function.body.walk())
+
+
+def test_gathers_compute_a_common_offset_once():
+    @kathpy.jit
+    def kernel(x, picks, out, width):
+        i = tl.arange(0, 256)
+        cells = x + i // width * 100 + tl.load(picks + i)
+        tl.store(out + i, tl.load(cells) + tl.load(cells + 1) + tl.load(cells + 2))
+
+    out = positions(256)
+    function = lowered(kernel[(1,)](positions(9000), array("i", [5, 0]) * 128, out, 3))
+    assert out.tolist() == [3 * (i // 3 * 100 + 5 * (i % 2 == 0) + 1) for i in range(256)]
+    assert [op.type.count for op in function.body.walk() if op.kind == "sdiv"] == [8] * 4  # the vectors of one trip
 
 
 def test_a_bound_on_an_index_that_wraps_is_no_rectangle():

@@ -2,12 +2,13 @@
 
 Loads, dots, reductions and carried tiles always do. Any other tile is recomputed by each nest that
 needs it, unless that would repeat real work. Addresses and masks are always recomputed, so that
-`linear` can see how they are made.
+`linear` can see how they are made. But it can make nothing of a gather, so a gather's offsets are stored:
+whole vectors compute them, and gathers that have some in common share those.
 """
 
 from __future__ import annotations
 
-from kathpy.backends.cpu.axes import is_turn
+from kathpy.backends.cpu.axes import inner_axis, is_turn, long_axes, source_axes
 from kathpy.backends.cpu.linear import may_be_linear
 from kathpy.backends.cpu.prepare import SOURCES
 from kathpy.bir.ops.maths import FUNCTIONS
@@ -22,6 +23,7 @@ _SHAPE_OPS = ("splat", "iota", "broadcast", "reshape", "trans", "split", "words"
 _COSTS = {**dict.fromkeys(_SHAPE_OPS, 0), "hint": 0, "bitcast": 0, "div": 6, "sqrt": 6, "frem": 16, "fptosi": 3,
           **dict.fromkeys(("sdiv", "udiv", "srem", "urem"), 8), **dict.fromkeys(FUNCTIONS, 16)}
 _ADDRESS_OPERANDS = {"load": (0, 1), "store": (0, 2), "atomic": (0, 2)}
+_ADDS_OFFSETS = ("ptradd", "sext", "zext", "broadcast", "reshape", "trans")
 _WORTH_SHARING = 5  # the cost from which two nests read a tile instead of both computing it
 _WORTH_HOISTING = 2  # the same, for a tile that a broadcast or an inner loop would compute many times
 _DEEPEST_EXPRESSION = 64  # bounds recursion, and the registers that one nest needs
@@ -51,16 +53,27 @@ class _Choice:
         self.costs: dict[Value, int] = {}  # if nothing more is stored
         self.depths: dict[Value, int] = {}
         self.from_memory: set[Value] = set()
+        self.irregular: dict[Value, set[int]] = {}  # the axes along which a tile has no steps
         # What the readers so far ask of each tile
         self.nests: dict[Value, set[object]] = {}  # that would compute it, as far as the first two
         self.repeated: set[Value] = set()  # one nest would compute each element many times
         self.addressing: set[Value] = set()
+        self.gathering: set[Value] = set()
         self.read_unturned: set[Value] = set()  # a transpose that some reader cannot turn by itself
 
     def is_lazy(self, op: Value) -> bool:
         return bool(op.type.shape) and op.kind not in SOURCES and op not in self.stored
 
+    def irregular_axes(self, tile: Value) -> set[int]:
+        return self.irregular.get(tile, set()) if self.is_lazy(tile) else set(long_axes(tile.type.shape))
+
     def estimate(self, op: Value) -> None:
+        if (axes := source_axes(op)) is not None:
+            self.irregular[op] = {axes[axis] for axis in self.irregular_axes(op.args[0])}
+        elif may_be_linear(op):
+            self.irregular[op] = {axis for arg in op.args for axis in self.irregular_axes(arg)}
+        elif op.kind != "splat":
+            self.irregular[op] = set(long_axes(op.type.shape))
         if any(arg in self.from_memory or arg.type.shape and not self.is_lazy(arg) for arg in op.args):
             self.from_memory.add(op)
         depth = 1 + max([self.depths.get(arg, 0) for arg in op.args], default=0)
@@ -72,18 +85,23 @@ class _Choice:
 
     def decide(self, op: Value) -> None:
         is_address = self.is_lazy(op) and op in self.addressing and may_be_linear(op)
-        if self.is_lazy(op) and not is_address and self.is_worth_storing(op):
+        adds_offsets = op in self.gathering and op.kind in _ADDS_OFFSETS
+        if self.is_lazy(op) and not is_address and not adds_offsets and self.is_worth_storing(op):
             self.stored.add(op)
         for place, arg in enumerate(op.args):
             if arg.type.shape:
                 self.note_reader(arg, op, place)
-                if is_address or place in _ADDRESS_OPERANDS.get(op.kind, ()):
+                is_operand = place in _ADDRESS_OPERANDS.get(op.kind, ())
+                is_gather = is_operand and place == 0 and inner_axis(arg.type.shape) in self.irregular_axes(arg)
+                if is_gather or adds_offsets:
+                    self.gathering.add(arg)
+                if is_address or is_operand and not is_gather:
                     self.addressing.add(arg)
 
     def is_worth_storing(self, op: Value) -> bool:
         if op.kind in _SHAPE_OPS:
             return op in self.read_unturned and op in self.from_memory
-        if op in self.repeated or op in self.addressing:
+        if op in self.repeated or op in self.addressing or op in self.gathering:
             return self.costs[op] >= _WORTH_HOISTING
         return self.costs[op] >= _WORTH_SHARING and len(self.nests.get(op, ())) > 1
 

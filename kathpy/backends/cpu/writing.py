@@ -7,6 +7,7 @@ from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.nests import Nest, for_each
 from kathpy.backends.cpu.quotients import Quotients
 from kathpy.backends.cpu.views import Panels, View
+from kathpy.bir.types import I32
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,10 +29,31 @@ def write_tile(context: Context, tile: Value, need: Need, view: View, most_lanes
     if isinstance(view, Panels):
         nest.vectors = min(nest.vectors, max(1, view.width // nest.lanes))
         view = view.aligned_to(nest.lanes * nest.vectors)
-    if _waits_for_divider(nest):
+    if (stored := context.view(source)) is not None and _copies_as_words(nest, stored, view):
+        _copy_words(nest, stored, view)
+    elif _waits_for_divider(nest):
         nest.rows(lambda row: nest.along(row, (), lambda indices: _write_quotients(nest, tile, view, indices)))
     else:
         nest.each(lambda index: nest.put(view, index, nest.get(tile, index)))
+
+
+def _copies_as_words(nest: Nest, source: View, target: View) -> bool:
+    """Narrow elements would be widened to 32 bits and packed again."""
+    size = source.element.size
+    return (source.element.bits in (8, 16) and nest.lanes > 1 and nest.lanes * nest.vectors * size >= 16
+            and source.is_consecutive(nest.axis) and not isinstance(target, Panels))
+
+
+def _copy_words(nest: Nest, source: View, target: View) -> None:
+    b, size = nest.context.b, nest.lanes * nest.vectors * source.element.size
+    words = I32.shaped((min(size // 4, nest.context.lanes(32)),))
+
+    def trip(indices: list[Index]) -> None:
+        here, there = (nest.elements.spans.get(view, view).address(b, indices[0]) for view in (source, target))
+        for offset in range(0, size, 4 * words.count):
+            b.store(b.ptradd(there, offset), b.load(words, b.ptradd(here, offset)))
+
+    nest.rows(lambda row: nest.along(row, (), trip))
 
 
 def _waits_for_divider(nest: Nest) -> bool:
@@ -56,6 +78,8 @@ def _write_quotients(nest: Nest, tile: Value, view: View, indices: list[Index]) 
 
 def copy_tile(context: Context, type: Type, need: Need, source: View, target: View) -> None:
     nest = Nest(context, type.shape, need, [], most_lanes=context.lanes(type.bits))
+    if _copies_as_words(nest, source, target):
+        return _copy_words(nest, source, target)
     b = context.b
     nest.each(lambda index: nest.put(target, index, source.read(b, index, nest.axis, nest.lanes, b.block)))
 
