@@ -44,6 +44,17 @@ def test_dot_at_every_edge(M, N, K, transposed):
     check_matmul(M, N, K, (32, 128, 16), transposed)
 
 
+def test_a_dot_may_start_from_wider_elements():
+    @kathpy.jit
+    def kernel(x, start, out):
+        cells = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)[None, :]
+        tl.store(out + cells, tl.dot(tl.load(x + cells), tl.load(x + cells), tl.load(start + cells).to(tl.float32)))
+
+    out = whole_numbers(1024)
+    kernel[(1,)](array("f", [1]) * 1024, array("d", range(1024)), out)
+    assert out.tolist() == list(range(32, 1056))
+
+
 def test_a_dot_of_few_rows_rounds_them_up_to_four_only():
     kernel = prepare(check_matmul(2, 2, 2, (64, 64, 16)).function, AVX2, Options())
     (dot,) = [op for op in kernel.body.walk() if op.kind == "dot"]

@@ -8,7 +8,7 @@ whole vectors compute them, and gathers that have some in common share those.
 
 from __future__ import annotations
 
-from kathpy.backends.cpu.axes import inner_axis, is_turn, long_axes, source_axes
+from kathpy.backends.cpu.axes import inner_axis, is_elementwise, is_turn, long_axes, source_axes
 from kathpy.backends.cpu.linear import may_be_linear
 from kathpy.backends.cpu.prepare import SOURCES
 from kathpy.bir.ops.maths import FUNCTIONS
@@ -52,6 +52,7 @@ class _Choice:
         self.stored: set[Value] = set()
         self.costs: dict[Value, int] = {}  # if nothing more is stored
         self.depths: dict[Value, int] = {}
+        self.widest: dict[Value, int] = {}  # the bits of the widest element on the way
         self.from_memory: set[Value] = set()
         self.irregular: dict[Value, set[int]] = {}  # the axes along which a tile has no steps
         # What the readers so far ask of each tile
@@ -59,6 +60,7 @@ class _Choice:
         self.repeated: set[Value] = set()  # one nest would compute each element many times
         self.addressing: set[Value] = set()
         self.gathering: set[Value] = set()
+        self.start_dots: set[Value] = set()
         self.read_unturned: set[Value] = set()  # a transpose that some reader cannot turn by itself
 
     def is_lazy(self, op: Value) -> bool:
@@ -70,12 +72,14 @@ class _Choice:
     def estimate(self, op: Value) -> None:
         if (axes := source_axes(op)) is not None:
             self.irregular[op] = {axes[axis] for axis in self.irregular_axes(op.args[0])}
-        elif may_be_linear(op):
+        elif is_elementwise(op) and may_be_linear(op):
             self.irregular[op] = {axis for arg in op.args for axis in self.irregular_axes(arg)}
-        elif op.kind != "splat":
+        elif op.kind not in ("splat", "iota"):
             self.irregular[op] = set(long_axes(op.type.shape))
         if any(arg in self.from_memory or arg.type.shape and not self.is_lazy(arg) for arg in op.args):
             self.from_memory.add(op)
+        operands = [self.widest.get(arg, arg.type.bits) for arg in op.args if arg.type.shape]
+        self.widest[op] = max([op.type.bits, *operands])
         depth = 1 + max([self.depths.get(arg, 0) for arg in op.args], default=0)
         if depth > _DEEPEST_EXPRESSION:
             self.stored.add(op)
@@ -99,6 +103,8 @@ class _Choice:
                     self.addressing.add(arg)
 
     def is_worth_storing(self, op: Value) -> bool:
+        if op in self.start_dots and self.widest[op] > op.type.bits:  # a dot's vectors have no room for that
+            return True
         if op.kind in _SHAPE_OPS:
             return op in self.read_unturned and op in self.from_memory
         if op in self.repeated or op in self.addressing or op in self.gathering:
@@ -114,5 +120,7 @@ class _Choice:
                    or reader.kind == "dot" and self.costs.get(tile, 0) > _WORTH_HOISTING)
         if rereads or is_lazy and reader in self.repeated or self.order.repeats(reader, tile):
             self.repeated.add(tile)
+        if (reader.kind, place) == ("dot", 2):
+            self.start_dots.add(tile)
         if is_turn(tile) and reader.kind != "hint" and (reader.kind, place) not in (("dot", 0), ("store", 1)):
             self.read_unturned.add(tile)
