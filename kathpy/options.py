@@ -42,6 +42,7 @@ OPTIMISATIONS = {
     "quotients": "divide a row by one float through its reciprocal and an exact correction",
     "interleave": "alternate the instructions of independent vectors",
     "locks": "add floats atomically by vectors under a lock, instead of one compare-and-swap each",
+    "defer": "sum in private what all programs add atomically to one place, and add that once for each thread",
     "look-first": "skip an atomic minimum or maximum that a load shows to change nothing",
     "matrix-unit": "multiply bf16 and int8 tiles on the CPU's matrix unit",
     "panel-cache": "keep a dot's packed operand for the next programs on the same core",

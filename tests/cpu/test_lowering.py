@@ -272,7 +272,10 @@ def test_a_pointer_chosen_by_an_if_stays_in_place():
     assert out.tolist() == [*range(7, 71), *range(64)]
 
 
-def test_float_adds_from_many_threads_all_land():
+@pytest.mark.parametrize("disabled", ["", "defer"])
+def test_float_adds_from_many_threads_all_land(disabled, monkeypatch):
+    monkeypatch.setenv("KATHPY_DISABLE_PASSES", disabled)
+
     @kathpy.jit
     def kernel(total, n):
         cols = tl.arange(0, 1024)
@@ -289,7 +292,9 @@ def test_float_adds_from_many_threads_all_land():
     assert total.tolist() == [10001 * (1 + k % 2 + (k == 3)) * (k < 1001) for k in range(1024)]
 
 
-def test_scattered_and_consecutive_float_adds_exclude_each_other():
+def test_scattered_and_consecutive_float_adds_exclude_each_other(monkeypatch):
+    monkeypatch.setenv("KATHPY_DISABLE_PASSES", "defer")
+
     @kathpy.jit
     def scattered(total, ids):
         tl.atomic_add(total + tl.load(ids + tl.arange(0, 1024)), 1.0)
@@ -332,6 +337,39 @@ def test_racing_maxima_all_count_and_give_what_they_met():
     assert (olds.tolist(), peaks.tolist()) == ([*range(-16, 16, 2)], [max(k - 9, 2 * k - 16) for k in range(16)])
     kernel[(50_000,)](peaks, olds)
     assert peaks.tolist() == [49_990] * 16
+
+
+@pytest.mark.parametrize("code", "fdiq")
+@pytest.mark.parametrize("programs", [1, 3000])
+def test_adds_to_one_place_are_summed_in_private(code, programs):
+    @kathpy.jit
+    def kernel(sums, count, unused, n):
+        pid, rows, cols = tl.program_id(0), tl.arange(0, 2)[:, None], tl.arange(0, 128)[None, :]
+        tl.atomic_add(sums + rows * n + cols, rows + cols * (pid % 3), mask=cols < n)
+        if pid % 2 == 0:
+            tl.atomic_add(count, 1)
+        if pid < 0:
+            tl.atomic_add(unused + 2**40, 1)
+
+    sums, count = array(code, [5]) * 200, array(code, [5])
+    for _ in range(3):
+        compiled = kernel[(programs,)](sums, count, count, 100)
+    factor = sum(pid % 3 for pid in range(programs))
+    assert sums.tolist() == [5 + 3 * (row * programs + col * factor) for row in range(2) for col in range(100)]
+    assert count[0] == 5 + 3 * -(-programs // 2)
+    assert "private" in kinds(prepare(compiled.function, AVX2, Options()))
+
+
+def test_an_add_is_not_put_off_past_a_load():
+    @kathpy.jit
+    def kernel(total, alias, seen):
+        for k in range(3):
+            tl.store(seen + k, tl.load(alias))
+            tl.atomic_add(total, 2.0)
+
+    total, seen = array("f", [1]), array("f", [0]) * 3
+    kernel[(1,)](total, total, seen)
+    assert (total[0], seen.tolist()) == (7, [1, 3, 5])
 
 
 def test_float_adds_stay_atomic_beside_other_atomics():

@@ -48,6 +48,7 @@ class _Lowering:
         self.b = self.context.b
         self.memos = find_memos(self.context)
         self.memoised_loads = {memo.load for memo in self.memos.values()}
+        self.privates = {None: self.b.ptradd(self.context.scratch, launch.OWED)}
         self.streams = find_streams(self.plan, target) if options.enabled("prefetch") else {}
 
     def run(self) -> Function:
@@ -55,6 +56,8 @@ class _Lowering:
         for op in self.plan.order.ops:
             if op.kind == "num_programs":
                 context.scalars[op] = launch.load_grid(b, context.launch, op.attr)
+            elif op.kind == "private":
+                context.scalars[op] = self.private(op)
         self.inline(self.kernel.body, [launch.load_parameter(b, context.launch, index, lane_type(param.type))
                                        for index, param in enumerate(self.kernel.params)])
         if any(op.kind == "dot" and is_packed(op) for op in self.plan.order.ops):
@@ -63,6 +66,13 @@ class _Lowering:
         b.finish()
         context.function.attrs.update(scratch_bytes=context.arena.size, notes=tuple(dict.fromkeys(context.notes)))
         return context.function
+
+    def private(self, op: Value) -> Value:
+        """Two ops with one attr are the same memory."""
+        context = self.context
+        if op.attr not in self.privates:
+            self.privates[op.attr] = context.reserve(op.attr[1] * op.type.pointee.size, len(self.plan.order.ops))
+        return self.privates[op.attr]
 
     def inline(self, block: Block, arguments: Sequence[Value] = (), results: Sequence[Value] = ()) -> list[Value]:
         """Lower a block, given its scalar parameters. Tiles are yielded into the views of `results`."""
@@ -182,6 +192,10 @@ def _lower_any_dot(context: Context, op: Value) -> View:
     return lower_packed_dot(context, op)
 
 
+def _leave(context: Context, op: Value) -> None:
+    context.b.emit_many("intrinsic", (), (), "leave")
+
+
 def _refuse_assembly(context: Context, op: Value) -> None:
     raise CompileError(op.loc, f"inline assembly cannot be compiled for {context.target.arch}",
                        hint="write the operation with tl functions")
@@ -192,5 +206,6 @@ _LOWERINGS: dict[str, Callable[[Context, Value], View | Value | None]] = {
     "join": irregular.lower_join, "gather": irregular.lower_gather, "histogram": irregular.lower_histogram,
     "atomic": lower_atomic, "cas": lower_atomic, "print": irregular.lower_print,
     "assert": irregular.lower_assert, "asm": _refuse_assembly,
+    "intrinsic": _leave,
     "barrier": lambda context, op: None,  # a program is one thread here, and the plan keeps its order
 }

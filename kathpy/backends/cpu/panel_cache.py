@@ -31,7 +31,7 @@ _SMALLEST_TILE, _MOST_SLOTS, _FEWEST_SLOTS = 4096, 1024, 8
 _WORTH_FILLING = 4  # sightings of one tile
 _RECORD, _MOST_KEYS = 64, 7  # a record is its keys, then its sightings and whether it is filled
 _COUNTERS = 16  # where they start in the zeroed head of scratch: slots in use and most sightings, for each dot
-_MOST_DOTS = (launch.MATRIX_UNIT - _COUNTERS) // 8
+_MOST_DOTS = (launch.OWED - _COUNTERS) // 8
 
 
 class Memo:

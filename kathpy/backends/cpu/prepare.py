@@ -53,6 +53,9 @@ def is_packed(dot: Value) -> bool:
 def prepare(function: Function, target: Target, options: Options) -> Function:
     if options.enabled("accumulators"):
         function = reduce_early(function)
+    if options.enabled("defer") and any(op.kind == "atomic" for op in function.body.walk()):
+        from kathpy.backends.cpu.deferred import defer_adds
+        function = defer_adds(function)
     function = fuse_sums(function, options.fuse_multiply_add and target.fused_multiply_add)
     return prune(_Prepare(function, target, options).run())
 

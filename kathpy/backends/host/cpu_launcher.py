@@ -78,9 +78,7 @@ class FreestandingLauncher(PoolLauncher):
 
     def run_job(self, b: Routine, export: Export, job: Value) -> Value:
         def run(total: Value) -> Value:
-            scratch = b.symbol(f"{export.name}.scratch")
-            programs.prepare_scratch(b, scratch, locks=b.i64(0))
-            programs.run_range(b, job, scratch, 0, total)
+            programs.run_all(b, job, b.symbol(f"{export.name}.scratch"), b.i64(0), total)
             return programs.status(b, job)
 
         return programs.with_total(b, job, run)

@@ -12,7 +12,7 @@ own arena; whoever runs programs zeroes its first bytes before that worker's fir
 from __future__ import annotations
 
 from kathpy.bir.ir import count_uses
-from kathpy.bir.types import I1, I8, I32, PTR
+from kathpy.bir.types import I1, I8, I32, PTR, VOID
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,6 +48,9 @@ LOCK_TABLE = 0
 LOCKS, LOCK_BYTES = 256, 64
 LOCK_TABLE_BYTES = (LOCKS + 1) * LOCK_BYTES
 
+# A program that puts off some work sets this word of scratch. If it is set when a thread has run its last
+# program, the thread calls the function once more with SETTLE for `x`.
+OWED, SETTLE = 48, -1
 MATRIX_UNIT = 56  # two words of scratch: whether the thread may use one, and how it is set up
 
 # `i64 RUN_JOB(ptr job)` runs a whole grid. It returns 0, one of the codes below, or the status that a
@@ -75,6 +78,13 @@ def load_parameter(b: Builder, launch: Value, index: int, type: Type) -> Value:
 def store_parameter(b: Builder, launch: Value, index: int, value: Value) -> None:
     data = b.cast("zext", value, I8) if value.type is I1 else value
     b.store(b.ptradd(launch, parameter_offset(index)), data)
+
+
+def settle(b: Builder, program: Value, launch: Value, scratch: Value) -> None:
+    def call() -> None:
+        b.emit("call", VOID, (program, launch, scratch, *[b.const(I32, id) for id in (SETTLE, 0, 0)]))
+
+    b.branch(b.ne(b.load(I32, b.ptradd(scratch, OWED)), 0), call)
 
 
 def program_symbol(kernel_name: str) -> str:

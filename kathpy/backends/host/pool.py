@@ -111,7 +111,9 @@ def _work(b: Routine, job: Value, scratch: Value, number: Value, is_summoned: Va
     began = b.read(BEGAN)
     programs.prepare_scratch(b, scratch, b.symbol(_LOCKS))
     grid = claims.Grid(b, job, b.read(TOTAL), b.read(SLICES), b.read(THREADS))
-    return grid.run(scratch, number, ask_for_help)
+    cost = grid.run(scratch, number, ask_for_help)
+    programs.settle(b, job, scratch)
+    return cost
 
 
 def _help(b: Routine, number: Value, own_arena: Value, served: Value) -> Sequence[Value]:
@@ -230,15 +232,12 @@ def _run_job(b: Routine, job: Value) -> Value:
         return b.either(b.eq(own_arena, 0), lambda: b.i64(launch.NO_SCRATCH), lambda: run_in(own_arena, total))
 
     def run_in(own_arena: Value, total: Value) -> Value:
-        def run_alone() -> None:
-            programs.prepare_scratch(b, scratch, b.symbol(_LOCKS))
-            programs.run_range(b, job, scratch, 0, total)
-
         scratch = arena.scratch_in(b, own_arena)
         may_share = b.and_(b.slt(1, total), b.ne(b.load(I64, b.ptradd(job, launch.SCHEDULE)), launch.ALONE))
         is_owner = b.either(b.and_(may_share, b.slt(1, b.read(THREADS))),
                             lambda: b.eq(b.update("xchg", OWNER, 1), 0), lambda: b.const(I1, 0))
-        b.branch(is_owner, lambda: _share(b, job, scratch, total), run_alone)
+        b.branch(is_owner, lambda: _share(b, job, scratch, total),
+                 lambda: programs.run_all(b, job, scratch, b.symbol(_LOCKS), total))
         arena.give_back(b, own_arena)
         return programs.status(b, job)
 

@@ -47,6 +47,17 @@ def run_range(b: Routine, job: Value, scratch: Value, first: Value | int, count:
     b.call(_RUN_RANGE, job, scratch, first, count)
 
 
+def settle(b: Routine, job: Value, scratch: Value) -> None:
+    """After a thread's last range."""
+    launch.settle(b, b.load(PTR, b.ptradd(job, launch.PROGRAM)), b.ptradd(job, launch.LAUNCH), scratch)
+
+
+def run_all(b: Routine, job: Value, scratch: Value, locks: Value, total: Value) -> None:
+    prepare_scratch(b, scratch, locks)
+    run_range(b, job, scratch, 0, total)
+    settle(b, job, scratch)
+
+
 def _run_range(b: Routine, job: Value, scratch: Value, first: Value, count: Value) -> None:
     """Divides once for the range, if at all, and then counts like an odometer."""
     def coordinates() -> list[Value]:

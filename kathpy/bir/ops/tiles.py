@@ -66,8 +66,6 @@ op("trans", _rearranges(lambda v, old, new: sorted(v.attr) == list(range(len(old
 op("join", lambda v: types_of(v.args) == [v.type.shaped(v.type.shape[:-1])] * 2 and v.type.shape[-1] == 2)
 op("split", _rearranges(lambda v, old, new: old == (*new, 2) and v.attr in (0, 1)))  # attr: which half
 op("gather", _check_gather)  # source, indices; attr: axis. An index wraps around the axis.
-# Narrow neighbours along the axis `attr` as one `i32`, the first lowest. It exists only inside CPU lowering.
-op("words", lambda v: False)
 
 # a, b, acc. Operands are widened (integers by sign) and summed in at least 32 bits, in any order.
 op("dot", _check_dot)  # attr: the least precision allowed for f32 operands
@@ -76,3 +74,7 @@ op("reduce", lambda v: _combines(v, v.attr, keeps_axis=False), effect=READS)  # 
 # attr: (axis, whether from the end, which makes the later index the earlier element)
 op("scan", lambda v: _combines(v, v.attr[0], keeps_axis=True), effect=READS)
 op("histogram", _check_histogram)  # source, mask. Counts each value below the length, read as unsigned.
+
+# These exist only inside CPU lowering.
+op("words", lambda v: False)  # narrow neighbours along the axis `attr` as one `i32`, the first lowest
+op("private", lambda v: False)  # memory that is a thread's for a launch; attr: (a number, elements), or None for `OWED`

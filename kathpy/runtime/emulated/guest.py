@@ -107,5 +107,6 @@ def _grid_loop(program: str) -> Function:
             b.loop(0, launch.load_grid(b, block, 2 - len(outer)), 1, (), lambda index: run_axis(index, *outer))
 
     run_axis()
+    launch.settle(b, b.emit("symbol", PTR, (), program), block, scratch)
     b.finish()
     return function
