@@ -169,6 +169,25 @@ def test_a_denormal_accumulator_survives(model):
     assert model is None or model.products
 
 
+@pytest.mark.parametrize("tiny_trip", [0, 1, 2, 3])
+def test_a_sum_from_zero_keeps_a_denormal_from_any_trip(model, tiny_trip):
+    @kathpy.jit
+    def kernel(out, tiny_trip):
+        i, acc = tl.arange(0, 32), tl.zeros((32, 32), tl.float32)
+        is_diagonal = i[:, None] == i[None, :]
+        for trip in range(3):
+            is_tiny = (trip == tiny_trip) & (tl.program_id(0) == 0)
+            x = tl.where(is_diagonal, tl.where(is_tiny, 2.0**-70, (i[:, None] > 0) * 3.0), 0.0).to(tl.bfloat16)
+            acc = tl.dot(x, x, acc)
+        tl.store(out + (tl.program_id(0) * 32 + i[:, None]) * 32 + i[None, :], acc)
+
+    out = array("f", [1]) * 2048
+    kernel[(2,)](out, tiny_trip)
+    diagonals = [[2.0**-140] + [18] * 31 if tiny_trip < 3 else [0] + [27] * 31, [0] + [27] * 31]
+    assert out.tolist() == [diagonal[i] * (i == j) for diagonal in diagonals for i in range(32) for j in range(32)]
+    assert model is None or model.products == 4 * (3 + tiny_trip)
+
+
 def test_chained_and_batched_dots_of_computed_operands(model):
     @kathpy.jit
     def kernel(out):

@@ -3,9 +3,10 @@
 `prepare` has packed neighbours along K into 32-bit words. Four of the unit's eight registers sum a block of 32 by 32
 results, and the others hold its operands.
 
-The unit treats denormals as zero. So sums start from zero and vectors add the accumulator afterwards, and the bf16
-operands are searched first for anything under 2**-56: without such, every product and sum is a multiple of the least
-normal f32. If one is found, or Linux will not lend the unit, vectors compute the dot from the same words.
+The unit treats denormals as zero. So bf16 operands are searched first for anything under 2**-56: without such, every
+product and sum is a multiple of the least normal f32. If one is found, or Linux will not lend the unit, vectors
+compute the dot from the same words. An accumulator that holds only such sums goes through the unit; any other is
+added by vectors afterwards.
 """
 
 from __future__ import annotations
@@ -30,6 +31,9 @@ if TYPE_CHECKING:
 _SIDE = 16  # rows in a register, and words in a row
 _LEFT, _RIGHT = 4, 6  # the first of two registers each; 0 to 3 are the sums
 _ARCH_PRCTL, _REQUEST_STATE, _TILE_DATA = 158, 0x1023, 18
+# Words of scratch: the answer from Linux; how many words deep the registers are set up, which takes hundreds of cycles;
+# and whether vectors have added to an accumulator that the unit would load. The last two are 0 between programs.
+_ANSWER, _DEPTH, _IS_TAINTED = range(3)
 _UNASKED, _GRANTED, _REFUSED = range(3)
 _HALVES = 0x00010001
 _LEAST_SAFE = (127 - 56) << 7  # the bits of a bf16
@@ -39,19 +43,29 @@ def _do(b: Builder, instruction: str, *operands: Value) -> None:
     b.emit_many("intrinsic", (), operands, f"matrix {instruction}")
 
 
-def _configured(context: Context) -> Value:
-    """Where a program notes how many words deep its registers are, or 0. Changing that takes hundreds of cycles."""
-    return context.b.ptradd(context.scratch, launch.MATRIX_UNIT + 4)
+def _state(context: Context, word: int) -> Value:
+    return context.b.ptradd(context.scratch, launch.MATRIX_UNIT + 4 * word)
+
+
+def _sums_only_itself(context: Context, dot: Value) -> bool:
+    """Whether its accumulator is carried by a loop that starts it from zero and gives it nothing but this dot."""
+    start = dot.args[2]
+    loop = context.plan.order.owner.get(start.block)
+    if start.kind != "param" or loop is None or loop.kind != "for":
+        return False
+    index = loop.blocks[0].params.index(start) - 1
+    return is_const(loop.initial[index], 0) and loop.blocks[0].yielded[index] is dot
 
 
 def release(context: Context) -> None:
     """At the end of a program, so that Linux need not save the registers."""
     def give_up() -> None:
         _do(b, "release")
-        b.store(_configured(context), b.const(I32, 0))
+        b.store(_state(context, _DEPTH), b.const(I32, 0))
 
     b = context.b
-    b.branch(b.ne(b.load(I32, _configured(context)), 0), give_up)
+    b.branch(b.ne(b.load(I32, _state(context, _DEPTH)), 0), give_up)
+    b.store(_state(context, _IS_TAINTED), b.const(I32, 0))
 
 
 class _PackedDot(Dot):
@@ -60,6 +74,7 @@ class _PackedDot(Dot):
         self.narrow = op.attr
         self.block_shape = [min(2 * _SIDE, length) for length in op.type.shape[-2:]]
         self.words = min(_SIDE, self.left.type.shape[-1])  # along K, in one instruction
+        self.loads_start = self.narrow is not BF16 or _sums_only_itself(context, op)
 
     def factors(self, words: Value) -> list[Value]:
         b = self.b
@@ -75,13 +90,17 @@ class _PackedDot(Dot):
             has_tiny = b.or_(self._has_tiny(self.left, batch, rows, self.depth),
                              self._has_tiny(self.right, batch, self.depth, columns))
             is_usable = b.and_(is_usable, b.not_(has_tiny))
+            if self.loads_start:
+                taint = _state(self.context, _IS_TAINTED)
+                is_usable = b.and_(is_usable, b.eq(b.load(I32, taint), 0))
+                b.store(taint, b.cast("zext", b.not_(is_usable), I32))
         b.branch(is_usable, lambda: self._by_unit(batch), lambda: self.narrow_blocks(batch, self.context.zero),
                  "likely")
 
     def _is_granted(self) -> Value:
         """Each thread asks once in a launch."""
         b = self.b
-        word = b.ptradd(self.context.scratch, launch.MATRIX_UNIT)
+        word = _state(self.context, _ANSWER)
 
         def ask() -> None:
             arguments = [b.const(I64, number) for number in (_ARCH_PRCTL, _REQUEST_STATE, _TILE_DATA)]
@@ -132,9 +151,9 @@ class _PackedDot(Dot):
 
         def configure() -> None:
             _do(b, "configure", b.emit("string", PTR, (), self._configuration()))
-            b.store(_configured(context), b.const(I32, self.words))
+            b.store(_state(context, _DEPTH), b.const(I32, self.words))
 
-        b.branch(b.ne(b.load(I32, _configured(context)), self.words), configure, None, "unlikely")
+        b.branch(b.ne(b.load(I32, _state(context, _DEPTH)), self.words), configure, None, "unlikely")
         for_each(context, self.extents[-2:], self.block_shape, block)
 
     def _block(self, batch: Index, top: Value, left: Value, sums: View) -> None:
@@ -155,8 +174,7 @@ class _PackedDot(Dot):
                 for j in range(len(columns)):
                     _do(b, f"multiply_{self.narrow} {2 * i + j} {_LEFT + i} {_RIGHT + j}")
 
-        # Integers have no denormals, so an accumulator in memory goes straight in.
-        if self.narrow is BF16 or start is None or not start.is_consecutive(self.axis):
+        if not self.loads_start or start is None or not start.is_consecutive(self.axis):
             start = None
         for register, cell in cells.items():
             if start is None:

@@ -51,7 +51,7 @@ LOCK_TABLE_BYTES = (LOCKS + 1) * LOCK_BYTES
 # A program that puts off some work sets this word of scratch. If it is set when a thread has run its last
 # program, the thread calls the function once more with SETTLE for `x`.
 OWED, SETTLE = 48, -1
-MATRIX_UNIT = 56  # two words of scratch: whether the thread may use one, and how it is set up
+MATRIX_UNIT = 52  # three words of scratch that programs use to keep track of one
 
 # `i64 RUN_JOB(ptr job)` runs a whole grid. It returns 0, one of the codes below, or the status that a
 # failed assert left, which is the address of its message. Objects share the pool by this name, so any
