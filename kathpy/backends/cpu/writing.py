@@ -57,8 +57,9 @@ def _copy_words(nest: Nest, source: View, target: View) -> None:
 
 
 def _waits_for_divider(nest: Nest) -> bool:
-    context = nest.context
-    is_possible = context.target.fused_multiply_add and context.options.enabled("quotients")
+    """It takes more instructions, and only on x86 has it been seen to take less time."""
+    context, target = nest.context, nest.context.target
+    is_possible = target.family == "x86" and target.fused_multiply_add and context.options.enabled("quotients")
     is_long = nest.lanes > 1 and nest.shape[nest.axis] >= 4 * context.chunk
     return is_possible and nest.shares_divisor and is_long and nest.cost <= _DIVIDER_BOUND
 
