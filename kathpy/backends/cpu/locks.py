@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from kathpy.bir.ir import Value
 
 GUARDED_BYTES = 2048  # consecutive and aligned, under one small lock
+_SPINS = 500
 
 
 class _Locks:
@@ -44,7 +45,17 @@ class _Locks:
         return self.b.ne(word, 0)
 
     def wait_for(self, lock: Value) -> None:
-        self.b.repeat((), lambda: self.is_held(lock), lambda: self.b.emit_many("intrinsic", (), (), "pause"))
+        """A long wait may mean that the holder needs this core."""
+        def wait(spins: Value) -> list[Value]:
+            b.branch(b.ult(spins, _SPINS), lambda: b.emit_many("intrinsic", (), (), "pause"),
+                     lambda: b.emit_many("intrinsic", (), (), "yield"))
+            return [b.add(spins, 1)]
+
+        def wait_until_free() -> None:
+            b.repeat([b.const(I32, 0)], lambda _: self.is_held(lock), wait)
+
+        b = self.b
+        b.branch(self.is_held(lock), wait_until_free, None, "unlikely")
 
     def take(self, lock: Value) -> None:
         self.b.repeat((), lambda: self.b.ne(self._update("xchg", lock, 1), 0), lambda: self.wait_for(lock))

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 SAVE_AREA = 208  # bytes below s0 that are kept for ra, s0 and the other registers that a callee saves
 
 _C = Convention(range(A0, A0 + 8), range(FA0, FA0 + 8), A0, floats_borrow=True)
-_INTRINSICS = {"pause": Form(".4byte 0x0100000f"), "leave": boundary("leave")}
+_PAUSE = Form(".4byte 0x0100000f")
+# A system call to yield would destroy the vector registers.
+_INTRINSICS = {"pause": _PAUSE, "yield": _PAUSE, "leave": boundary("leave")}
 
 
 def at_offset(instruction: str, offset: int, base: str) -> str:

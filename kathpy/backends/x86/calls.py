@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kathpy.backends.machine.assembly import quoted
-from kathpy.backends.machine.code import Form, Temp
+from kathpy.backends.machine.code import Form, Temp, mask_of
 from kathpy.backends.machine.convention import Convention
 from kathpy.backends.machine.select import boundary
 from kathpy.backends.x86.amx import matrix_form
@@ -24,6 +24,7 @@ _INTRINSICS = {
     "cpuid": Form("cpuid", fixed_ins=[RAX, RCX], fixed_outs=[RAX, RBX, RCX, RDX]),
     "xgetbv": Form("xgetbv", fixed_ins=[RCX], fixed_outs=[RAX, RDX]),
     "pause": Form("pause"),
+    "yield": Form("movl $24, %eax; syscall", clobbers=mask_of((RAX, RCX, R11))),  # Linux's sched_yield
     "leave": boundary("leave"),
 }
 
