@@ -15,6 +15,11 @@ def mask_of(access: Value) -> Value | None:
     return access.args[position] if access.kind != "cas" and len(access.args) > position else None
 
 
+def synchronises(op: Value) -> bool:
+    """Whether a program may learn through `op` what another has done."""
+    return op.kind in ("atomic", "cas") or op.kind == "load" and op.attr == "volatile"
+
+
 def simple_combiner(op: Value) -> str | None:
     """The one op that a reduction or scan applies to its two elements, if that is all it does."""
     (combiner,) = op.blocks

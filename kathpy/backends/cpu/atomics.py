@@ -48,7 +48,9 @@ def _is_on_integers(pointer: Value) -> bool:
 
 def _find_runs(access: Access) -> Runs | None:
     """If addresses come in runs that are worth a lock each."""
-    if access.axis == NO_AXIS or static_step(access.pointer, access.axis, {}) not in (1, None):
+    if access.axis == NO_AXIS or access.shape[access.axis] < _SHORTEST_ROW:
+        return None
+    if static_step(access.pointer, access.axis, {}) not in (1, None):
         return None
     for first_row in (False, True):
         try:
@@ -57,7 +59,7 @@ def _find_runs(access: Access) -> Runs | None:
         except NotLinear:
             continue
         runs = Runs(access, box)
-        return None if is_const(runs.are_short, 1) or access.shape[access.axis] < _SHORTEST_ROW else runs
+        return None if is_const(runs.are_short, 1) else runs
     return None
 
 

@@ -44,11 +44,12 @@ def copy_runs(runs: Runs, buffer: View, start: Value) -> None:
 def copy_rectangle(access: Access, memory: View, counts: list[Value], buffer: View, start: Value) -> None:
     """The usual ragged edge, which takes no analysis: the mask is set for the first `counts` along each axis."""
     context, b, axis = access.context, access.context.b, access.axis
-    *outer, down = [NO_AXIS, *long_axes(access.shape)[:-1]]
+    axes = long_axes(access.shape)
+    outer, down = axes[:-2], axes[-2] if len(axes) > 1 else NO_AXIS
 
     def plane(corner: Index) -> None:
         height = b.const(I64, 1) if down == NO_AXIS else counts[down]
-        for k in outer[1:]:
+        for k in outer:
             height = b.select(b.slt(corner[k], counts[k]), height, 0)
         if access.other is not None:
             _pad_plane(access, buffer, corner, down, height, counts[axis])

@@ -12,6 +12,7 @@ own arena; whoever runs programs zeroes its first bytes before that worker's fir
 from __future__ import annotations
 
 from kathpy.bir.ir import count_uses
+from kathpy.bir.queries import synchronises
 from kathpy.bir.types import I1, I8, I32, PTR, VOID
 
 TYPE_CHECKING = False
@@ -92,19 +93,15 @@ def program_symbol(kernel_name: str) -> str:
     return f"{kernel_name}.program"
 
 
-def _synchronises(op: Value) -> bool:
-    return op.kind in ("atomic", "cas") or op.kind == "load" and op.attr == "volatile"
-
-
 def may_wait(kernel: Function) -> bool:
     """Whether a program may spin until another acts."""
-    return any(_synchronises(inner)
+    return any(synchronises(inner)
                for op in kernel.body.walk() if op.kind == "while" for block in op.blocks for inner in block.walk())
 
 
 def schedule(kernel: Function) -> int:
     """Programs start in order if they can see what others have done, or if the user can see them print."""
-    watchers = [op for op in kernel.body.walk() if _synchronises(op) or op.kind == "print"]
+    watchers = [op for op in kernel.body.walk() if synchronises(op) or op.kind == "print"]
     if not watchers:
         return ANY_ORDER
     if may_wait(kernel):

@@ -13,6 +13,7 @@ from __future__ import annotations
 from kathpy.bir.carry import carry
 from kathpy.bir.ir import Function, Parameter, Value
 from kathpy.bir.prune import prune
+from kathpy.bir.queries import synchronises
 from kathpy.bir.rules import uniform_scalar
 from kathpy.bir.types import I1, I64, pointer_to
 from kathpy.debug.check import record
@@ -84,8 +85,7 @@ class _Instrumenter(CompanionRewriter):
 
     def goes_on(self, loop: Value, test: Value) -> Value:
         """A program must not wait for one that has been stopped."""
-        waits = any(op.kind in ("atomic", "cas") or op.attr == "volatile"
-                    for block in loop.blocks for op in block.walk() if op in self.sites)
+        waits = any(synchronises(op) for block in loop.blocks for op in block.walk() if op in self.sites)
         if waits:
             self.b.branch(self.recorder.has_failed(), self.recorder.stop, None, "unlikely")
         return test
