@@ -14,12 +14,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from kathpy.errors import KathpyError, ToolchainError
-from kathpy.target import HOST_SYSTEM, LINUX, MACOS, WINDOWS, Target, find_target, host_archs
+from kathpy.target import FAMILIES, HOST_SYSTEM, MACOS, WINDOWS, Target, find_target, host_archs, port_of
 
 Command = list[str]
 
-_MACHINES = {"x86": "x86_64", "arm64": "aarch64", "riscv": "riscv64"}
-_SYSTEMS = {LINUX: "linux-gnu", WINDOWS: "w64-mingw32", MACOS: "apple-macos11"}
 _LLVM_SUFFIXES = ("", *(f"-{version}" for version in range(30, 13, -1)))  # Debian puts the version in the name
 _QUOTED_LINES = 12
 _INSTALLERS = {"apt-get": "sudo apt-get install", "dnf": "sudo dnf install", "pacman": "sudo pacman -S",
@@ -27,8 +25,7 @@ _INSTALLERS = {"apt-get": "sudo apt-get install", "dnf": "sudo dnf install", "pa
 
 
 def triple(target: Target) -> str:
-    """A CPU target's instruction set and system, as gcc and clang spell them."""
-    return f"{_MACHINES[target.family]}-{_SYSTEMS[target.system]}".replace("aarch64-apple", "arm64-apple")
+    return port_of(target).triple
 
 
 def is_native(target: Target) -> bool:
@@ -70,17 +67,12 @@ def _llvm(tool: str, *flags: str) -> list[Command]:
 
 
 def _assemblers(target: Target) -> list[Command]:
-    """Each reads standard input. AArch64 text names its own extensions, with `.arch`."""
-    flags: list[str] = []
-    mc_flags: list[str] = []
-    if target.family == "riscv":
-        flags = [f"-march=rv64gc{'v' * target.has('v')}", "-mabi=lp64d"]
-        mc_flags = [f"-mattr=+m,+a,+f,+d,+c{',+v' * target.has('v')}", "-target-abi=lp64d"]
-    if target.system == WINDOWS:
-        mc_flags = ["--incremental-linker-compatible=false"]  # no time stamp
-    gnu = [] if target.system == MACOS else _gnu("as", target, *(["--64"] if target.family == "x86" else flags))
-    return [*gnu, *_llvm("clang", f"--target={triple(target)}", *flags, "-c", "-x", "assembler", "-"),
-            *_llvm("llvm-mc", f"-triple={triple(target)}", *mc_flags, "-filetype=obj")]
+    """Each reads standard input."""
+    flags, format = FAMILIES[target.family].tool_flags(target), target.system.object_format
+    no_time_stamp = ["--incremental-linker-compatible=false"] if format == "coff" else []
+    return [*(_gnu("as", target, *flags.get("as", ())) if format != "macho" else []),
+            *_llvm("clang", f"--target={triple(target)}", *flags.get("clang", ()), "-c", "-x", "assembler", "-"),
+            *_llvm("llvm-mc", f"-triple={triple(target)}", *flags.get("llvm-mc", ()), *no_time_stamp, "-filetype=obj")]
 
 
 def _elf_linkers(target: Target, *flags: str) -> list[Command]:
@@ -89,13 +81,13 @@ def _elf_linkers(target: Target, *flags: str) -> list[Command]:
 
 
 def _library_linkers(target: Target, name: str = "") -> list[Command]:
-    if target.system == WINDOWS:  # through a compiler, which knows where the system's import libraries are
+    if target.system.object_format == "coff":  # through a compiler, which knows where the system's import libraries are
         compilers = _gnu("gcc", target, "-shared", "-s", "-Wl,--no-insert-timestamp,--disable-auto-image-base")
         if HOST_SYSTEM == WINDOWS:
             compilers += _llvm("clang", "--target=x86_64-pc-windows-msvc", "-shared", "-fuse-ld=lld", "-Wl,/Brepro")
         return compilers
-    if target.system == MACOS:
-        flags = ("-arch", triple(target).partition("-")[0], "-install_name", f"@rpath/{name}")
+    if target.system.object_format == "macho":
+        flags = ("-arch", port_of(target).machine, "-install_name", f"@rpath/{name}")
         apple = [["clang", "-dynamiclib", "-mmacosx-version-min=11", *flags]] if HOST_SYSTEM == MACOS else []
         return [*apple, *_llvm("ld64.lld", "-dylib", *flags, "-platform_version", "macos", "11.0", "11.0",
                                "-undefined", "dynamic_lookup")]
@@ -103,7 +95,7 @@ def _library_linkers(target: Target, name: str = "") -> list[Command]:
 
 
 def _archivers(target: Target) -> list[Command]:
-    if target.system == MACOS:
+    if target.system.object_format == "macho":
         apple = [["ar", "rcs"]] if HOST_SYSTEM == MACOS else []
         return [*apple, *_llvm("llvm-ar", "--format=darwin", "rcsD")]
     return [*_gnu("ar", target, "rcsD"), *_llvm("llvm-ar", "--format=gnu", "rcsD")]

@@ -46,8 +46,8 @@ def run(tmp_path, code, *arguments, **variables):
 def test_which_hosts_are_native(monkeypatch, platform, machine, build, bits, family):
     monkeypatch.setattr(target, "sys", SimpleNamespace(platform=platform, version=build, maxsize=2**(bits - 1) - 1))
     monkeypatch.setattr(target, "os", SimpleNamespace(uname=lambda: SimpleNamespace(machine=machine)))
-    for levels in target.x86, target.arm64, target.riscv:
-        monkeypatch.setattr(levels, "detect_features", lambda levels=levels: levels.LEVELS[0].features)
+    monkeypatch.setattr(target, "PORTS", {key: port._replace(family=port.family._replace(
+        detect_features=lambda port=port: port.family.levels[0].features)) for key, port in target.PORTS.items()})
     archs, _ = target._host.__wrapped__()
     assert [target.TARGETS[arch].family for arch in archs] == ([family] if family else [])
 

@@ -14,9 +14,13 @@ ACCESSES = kinds_with("access")
 VIEWS = kinds_with("view")
 
 
+def is_volatile(op: Value) -> bool:
+    return op.kind == "load" and op.policy == "volatile"
+
+
 def synchronises(op: Value) -> bool:
     """Whether a program may learn through `op` what another has done."""
-    return op.has("atomic") or (op.kind == "load" and op.policy == "volatile")
+    return op.has("atomic") or is_volatile(op)
 
 
 def simple_combiner(op: Value) -> str | None:

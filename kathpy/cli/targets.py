@@ -6,14 +6,16 @@ from collections.abc import Sequence
 
 from kathpy import toolchain
 from kathpy.errors import UsageError
-from kathpy.target import LINUX, MACOS, TARGETS, WINDOWS, Target, find_target
+from kathpy.target import FAMILIES, LINUX, PORTS, TARGETS, Target, find_target
 
-# Each target flag's families, and its default architecture.
-TARGET_FLAGS = {"--cpu": (("x86", "arm64"), ""), "--rv64": (("riscv",), "rv64gc"), "--nvidia-ptx": (("ptx",), "sm_80"),
-                "--amdgpu": (("amdgpu",), "gfx1100"), "--amdgpu-bin": (("amdgpu",), "gfx1100")}
-_FAMILIES = {"x86_64": "x86", "amd64": "x86", "aarch64": "arm64", "arm64": "arm64", "riscv64": "riscv"}
-_SYSTEMS = {"linux": LINUX, "mingw": WINDOWS, "windows": WINDOWS, "macos": MACOS, "darwin": MACOS}
-_PLATFORMS = {"x86": (LINUX, WINDOWS, MACOS), "arm64": (LINUX, MACOS), "riscv": (LINUX,)}
+# Each target flag's families, and its default architecture; that of `--cpu` is this machine's.
+TARGET_FLAGS = {
+    "--cpu": (tuple(name for name, family in FAMILIES.items() if family.flag == "--cpu"), ""),
+    **{family.flag: ((name,), family.levels[0].arch) for name, family in FAMILIES.items() if family.flag != "--cpu"},
+    "--nvidia-ptx": (("ptx",), "sm_80"),
+    "--amdgpu": (("amdgpu",), "gfx1100"),
+    "--amdgpu-bin": (("amdgpu",), "gfx1100"),
+}
 _OTHER_ABIS = ("x32", "ilp32", "android")
 
 
@@ -28,13 +30,12 @@ def _names(targets: Sequence[Target]) -> str:
 def _baseline(triple: str) -> Target:
     """The lowest level of the instruction set that a triple names, on its system."""
     machine, *rest = triple.lower().split("-")
-    family = _FAMILIES.get(machine, "")
-    system = next((system for word in rest for name, system in _SYSTEMS.items() if word.startswith(name)), None)
-    if system is None or system not in _PLATFORMS.get(family, ()) or any(abi in triple for abi in _OTHER_ABIS):
-        known = [toolchain.triple(_levels(family)[0].on(each)) for family, systems in _PLATFORMS.items()
-                 for each in systems]
-        raise UsageError(f"kathpy has no target {triple!r}", f"choose from {', '.join(known)}, x86_64-pc-windows-msvc")
-    return _levels(family)[0].on(system)
+    families = {port.family.name for port in PORTS.values() if port.machine == machine}
+    for family, system in PORTS if not any(abi in triple for abi in _OTHER_ABIS) else ():
+        if family in families and any(word.startswith(system.triple_words) for word in rest):
+            return _levels(family)[0].on(system)
+    known = ", ".join(port.triple for port in PORTS.values())
+    raise UsageError(f"kathpy has no target {triple!r}", f"choose from {known}, x86_64-pc-windows-msvc")
 
 
 def choose_targets(flags: Sequence[str], march: str, triple: str) -> tuple[list[Target], Target]:
@@ -62,5 +63,5 @@ def choose_targets(flags: Sequence[str], march: str, triple: str) -> tuple[list[
     if triple and levels[0].family != machine.family:
         raise UsageError(f"{levels[0].arch} does not go with --target {triple}",
                          f"--march takes {_names(_levels(machine.family))}")
-    system = machine.system if machine.system in _PLATFORMS[levels[0].family] else LINUX
+    system = machine.system if (levels[0].family, machine.system) in PORTS else LINUX
     return [level.on(system) for level in levels], levels[0].on(system)

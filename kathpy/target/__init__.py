@@ -1,4 +1,8 @@
-"""One record for each `--march` value, and which of them this machine runs."""
+"""One record for each `--march` value, and which of them this machine runs.
+
+An instruction set is a `Family`, which a module here describes, and an operating system a `System`. `PORTS` lists
+the pairs that exist. Triples, flags, tools, emulators and the run-time library all read these, and name none.
+"""
 
 from __future__ import annotations
 
@@ -8,29 +12,36 @@ import sys
 
 from kathpy.errors import UsageError
 from kathpy.target import amd, arm64, nvidia, riscv, x86
-from kathpy.target.model import LINUX, MACOS, WINDOWS, System, Target
+from kathpy.target.model import LINUX, MACOS, WINDOWS, Port, System, Target
 
-__all__ = ["HOST_SYSTEM", "LINUX", "MACOS", "TARGETS", "WINDOWS", "System", "Target", "find_target", "host_archs",
-           "why_not_native"]
+__all__ = ["FAMILIES", "HOST_SYSTEM", "LINUX", "MACOS", "PORTS", "TARGETS", "WINDOWS", "System", "Target",
+           "find_target", "host_archs", "port_of", "variants", "why_not_native"]
 
-HOST_SYSTEM = {"win32": WINDOWS, "darwin": MACOS}.get(sys.platform, LINUX)
+PORTS = {(port.family.name, port.system): port for port in (
+    Port(x86.FAMILY, LINUX, "x86_64", "x86_64-linux-gnu", program_counter=(168,)),
+    Port(x86.FAMILY, WINDOWS, "amd64", "x86_64-w64-mingw32"),
+    Port(x86.FAMILY, MACOS, "x86_64", "x86_64-apple-macos11", program_counter=(48, 144)),
+    Port(arm64.FAMILY, LINUX, "aarch64", "aarch64-linux-gnu", program_counter=(440,)),
+    Port(arm64.FAMILY, MACOS, "arm64", "arm64-apple-macos11", program_counter=(48, 272)),
+    Port(riscv.FAMILY, LINUX, "riscv64", "riscv64-linux-gnu", program_counter=(176,)),
+)}
+FAMILIES = {port.family.name: port.family for port in PORTS.values()}
+HOST_SYSTEM = next((system for _, system in PORTS if system.python_name == sys.platform), LINUX)
 
-# Where kernels run natively, by Python's name for the system and the system's name for the machine.
-_HOSTS = {
-    ("linux", "x86_64"): x86, ("linux", "aarch64"): arm64, ("linux", "riscv64"): riscv,
-    ("darwin", "x86_64"): x86, ("darwin", "arm64"): arm64,
-    ("win32", "amd64"): x86,
-}
+# Each is for this system, if that has a port of it.
+TARGETS = {target.arch: target.on(HOST_SYSTEM if target.is_gpu or (target.family, HOST_SYSTEM) in PORTS else LINUX)
+           for levels in (*(family.levels for family in FAMILIES.values()), nvidia.CHIPS, amd.CHIPS)
+           for target in levels}
 
 
-def _default_system(target: Target) -> System:
-    """This one, if it exists for that instruction set."""
-    families = {levels.LEVELS[0].family for (platform, _), levels in _HOSTS.items() if platform == sys.platform}
-    return HOST_SYSTEM if target.is_gpu or target.family in families else LINUX
+def port_of(target: Target) -> Port:
+    """Of a CPU."""
+    return PORTS[target.family, target.system]
 
 
-TARGETS = {target.arch: target.on(_default_system(target))
-           for target in (*x86.LEVELS, *arm64.LEVELS, *riscv.LEVELS, *nvidia.CHIPS, *amd.CHIPS)}
+def variants(level: Target) -> list[Target]:
+    """A CPU's level with the further features that real CPUs have together, the best last."""
+    return [level.with_features(*features) for features in FAMILIES[level.family].variants.get(level.arch, ())]
 
 
 def _machine() -> str:
@@ -45,11 +56,11 @@ def _machine() -> str:
 @functools.cache
 def _host() -> tuple[list[str], frozenset[str]]:
     """The levels that run here, and the CPU's features."""
-    instruction_set = _HOSTS.get((sys.platform, _machine()))
-    if instruction_set is None:
-        return [], frozenset()
-    features = instruction_set.detect_features()
-    return [level.arch for level in instruction_set.LEVELS if level.features <= features], features
+    for port in PORTS.values():
+        if (port.system.python_name, port.machine) == (sys.platform, _machine()):
+            features = port.family.detect_features()
+            return [level.arch for level in port.family.levels if level.features <= features], features
+    return [], frozenset()
 
 
 def host_archs() -> list[str]:
@@ -59,8 +70,8 @@ def host_archs() -> list[str]:
 
 def why_not_native() -> str:
     """For when `host_archs` is empty."""
-    return (f"kernels cannot run natively on {sys.platform} with {_machine()}; they need 64-bit Linux on x86, Arm or "
-            "RISC-V, macOS, or Windows with a Python for x86-64")
+    known = ", ".join(f"{port.system.name} on {port.machine}" for port in PORTS.values())
+    return f"kernels cannot run natively on {sys.platform} with {_machine()}; they need a 64-bit Python for {known}"
 
 
 def find_target(arch: str) -> Target:

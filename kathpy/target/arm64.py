@@ -9,7 +9,7 @@ import ctypes
 import sys
 from typing import NamedTuple
 
-from kathpy.target.model import Target
+from kathpy.target.model import Family, Target, Traits
 
 AT_HWCAP, AT_HWCAP2 = 16, 26
 
@@ -32,12 +32,11 @@ FEATURES = {
 
 _V8 = frozenset(("fma",))
 _V8_2 = _V8 | {"lse", "fp16", "dotprod"}
+_LEVELS = {"armv8-a": _V8, "armv8.2-a": _V8_2, "armv8.6-a": _V8_2 | {"i8mm", "bf16"}}
+_TRAITS = Traits(volatile_load_acquires=True, multiplies_by_lane=True)
 
-LEVELS = (
-    Target("armv8-a", "arm64", _V8, vector_bytes=16, vector_registers=32),
-    Target("armv8.2-a", "arm64", _V8_2, vector_bytes=16, vector_registers=32),
-    Target("armv8.6-a", "arm64", _V8_2 | {"i8mm", "bf16"}, vector_bytes=16, vector_registers=32),
-)
+LEVELS = [Target(arch, "arm64", features, vector_bytes=16, vector_registers=32, traits=_TRAITS)
+          for arch, features in _LEVELS.items()]
 
 
 def detect_features() -> frozenset[str]:
@@ -56,3 +55,8 @@ def _is_in_sysctl(libc: ctypes.CDLL, feature: Feature) -> bool:
     error = libc.sysctlbyname(feature.sysctl.encode(), ctypes.byref(answer), ctypes.byref(size), None,
                               ctypes.c_size_t(0))
     return not error and answer.value != 0
+
+
+# Its text names its own extensions, with `.arch`, so an assembler needs no flags.
+FAMILY = Family(LEVELS, tuple(FEATURES), detect_features, elf_machine=183,
+                qemu_cpus={"armv8-a": "cortex-a72", "armv8.2-a": "neoverse-n1", "armv8.6-a": "max,sve=off"})

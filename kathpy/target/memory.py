@@ -12,7 +12,7 @@ from kathpy.errors import ToolchainError
 
 _READ, _WRITE, _EXECUTE = 1, 2, 4
 _MAP_SHARED, _MAP_PRIVATE, _MAP_JIT, _MFD_CLOEXEC = 1, 2, 0x800, 1
-_MAP_ANONYMOUS = 0x1000 if sys.platform == "darwin" else 0x20
+_MAP_ANONYMOUS = 0x20 if sys.platform == "linux" else 0x1000
 _MEM_COMMIT_RESERVE, _MEM_RELEASE = 0x3000, 0x8000
 _PAGE_READWRITE, _PAGE_EXECUTE_READ = 0x04, 0x20
 
@@ -87,10 +87,10 @@ else:
         return address
 
     def _flush_instructions(address: int, size: int) -> None:
-        """Arm cores do not fetch instructions through the cache that holds what was just stored."""
+        """Only x86 is sure to fetch instructions through the cache that holds what was just stored."""
         if _MACHINE == "arm64":
             _libc.sys_icache_invalidate(c_void_p(address), c_size_t(size))
-        elif _MACHINE == "aarch64":
+        elif _MACHINE != "x86_64":
             try:
                 clear_cache = ctypes.CDLL("libgcc_s.so.1")["__clear_cache"]
             except OSError:
@@ -98,10 +98,11 @@ else:
             clear_cache(c_void_p(address), c_void_p(address + size))
 
     def _map(code: bytes) -> int:
+        ways = [_map_then_protect]
         if sys.platform == "linux":
-            ways = [_map_then_protect, _map_anonymous_file]
-        else:  # a hardened Python is entitled to one or the other
-            ways = [_map_jit, _map_then_protect] if _MACHINE == "arm64" else [_map_then_protect]
+            ways.append(_map_anonymous_file)
+        elif _MACHINE == "arm64":  # a hardened Python is entitled to one or the other
+            ways.insert(0, _map_jit)
         try:
             address = ways[0](code)
         except OSError:

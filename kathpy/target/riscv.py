@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from kathpy.target.model import Target
+from kathpy.target.model import Family, Target, Traits
 
+_TRAITS = Traits(has_free_masks=True)
 LEVELS = (
-    Target("rv64gc", "riscv", frozenset(("fma",)), vector_registers=32),
+    Target("rv64gc", "riscv", frozenset(("fma",)), vector_registers=32, traits=_TRAITS),
     # A vector is a pair of registers at the smallest VLEN, so it fits at every VLEN.
-    Target("rv64gcv", "riscv", frozenset(("fma", "v")), vector_bytes=32, vector_registers=15),
+    Target("rv64gcv", "riscv", frozenset(("fma", "v")), vector_bytes=32, vector_registers=15, traits=_TRAITS),
 )
-
 
 AT_HWCAP, HWCAP_V = 16, 1 << ord("V") - ord("A")
 # Some vendors' kernels set that bit for the draft 0.7.1, whose instructions differ. They are too old to have
@@ -25,3 +25,19 @@ def detect_features() -> frozenset[str]:
     error = libc.syscall(ctypes.c_long(HWPROBE), pair, ctypes.c_long(1), zero, zero, zero)
     is_allowed = libc.getauxval(ctypes.c_ulong(AT_HWCAP)) & HWCAP_V  # a process can be denied its vectors
     return LEVELS[bool(not error and pair[1] & HWPROBE_V and is_allowed)].features
+
+
+def _tool_flags(target: Target) -> dict[str, list[str]]:
+    flags = [f"-march=rv64gc{'v' * target.has('v')}", "-mabi=lp64d"]
+    return {"as": flags, "clang": flags,
+            "llvm-mc": [f"-mattr=+m,+a,+f,+d,+c{',+v' * target.has('v')}", "-target-abi=lp64d"]}
+
+
+FAMILY = Family(
+    LEVELS, ("v",), detect_features, elf_machine=243,
+    # Agnostic lanes are overwritten, so that code which relies on them fails under QEMU as it may on hardware.
+    qemu_cpus={"rv64gc": "rv64", "rv64gcv": "rv64,v=true,vlen={},vext_spec=v1.0,rvv_ta_all_1s=true,rvv_ma_all_1s=true"},
+    tool_flags=_tool_flags,
+    flag="--rv64",
+    known_as={"rv64gcv": "the V extension"},
+)

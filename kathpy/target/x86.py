@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from typing import NamedTuple
 
-from kathpy.target.model import Target
+from kathpy.target.model import Family, Target, Traits
 
 
 class Feature(NamedTuple):
@@ -39,23 +39,21 @@ FEATURES = {
 
 _V3 = frozenset(("avx", "avx2", "fma", "f16c", "bmi1", "bmi2", "abm", "popcnt", "movbe", "cx16"))
 _V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+_ZEN_4 = ("avx512_vnni", "avx512_bf16", "avx512vbmi")
 AMX = ("amx_tile", "amx_bf16", "amx_int8")
 
+_TRAITS = Traits(orders_accesses=True, volatile_load_acquires=True, has_memory_operands=True, has_slow_divider=True,
+                 has_slow_fmax=True)
 LEVELS = (
-    Target("x86-64", "x86", vector_bytes=16, vector_registers=16),
-    Target("x86-64-v3", "x86", _V3, vector_bytes=32, vector_registers=16),
-    Target("x86-64-v4", "x86", _V4, vector_bytes=64, vector_registers=32),
+    Target("x86-64", "x86", vector_bytes=16, vector_registers=16, traits=_TRAITS),
+    Target("x86-64-v3", "x86", _V3, vector_bytes=32, vector_registers=16, traits=_TRAITS._replace(has_slow_masks=True)),
+    Target("x86-64-v4", "x86", _V4, vector_bytes=64, vector_registers=32, traits=_TRAITS._replace(has_free_masks=True)),
 )
-
-_ZEN_4 = ("avx512_vnni", "avx512_bf16", "avx512vbmi")
-_VARIANTS: dict[str, list[tuple[str, ...]]] = {
-    "x86-64-v3": [("avx_vnni",)], "x86-64-v4": [("avx512_vnni",), _ZEN_4, (*_ZEN_4, *AMX)],
-}
 
 
 def variants(level: Target) -> list[Target]:
     """A level with the further features that real CPUs have together, the best last. Other families have none."""
-    return [level.with_features(*features) for features in _VARIANTS.get(level.arch, ())]
+    return [level.with_features(*features) for features in FAMILY.variants.get(level.arch, ())]
 
 
 def _ask(instruction: str, eax: int = 0, ecx: int = 0) -> list[int]:
@@ -100,3 +98,14 @@ def detect_features() -> frozenset[str]:
     state = _saved_state() if is_set(OSXSAVE) else 0
     return frozenset(name for name, feature in FEATURES.items()
                      if is_set(feature) and state & feature.state == feature.state)
+
+
+FAMILY = Family(
+    LEVELS, tuple(FEATURES), detect_features, elf_machine=62,
+    tool_flags=lambda target: {"as": ["--64"]},
+    linux_calls={"futex": 202, "sched_setaffinity": 203, "sched_getaffinity": 204},
+    probes_without_system=True,
+    known_as={"x86-64-v3": "AVX2", "x86-64-v4": "AVX-512"},
+    variants={"x86-64-v3": [("avx_vnni",)], "x86-64-v4": [("avx512_vnni",), _ZEN_4, (*_ZEN_4, *AMX)]},
+    dispensable=AMX,
+)

@@ -2,10 +2,17 @@
 
 from __future__ import annotations
 
-from kathpy.backends.rt.systems.linux import Linux
-from kathpy.backends.rt.systems.macos import MacOS
-from kathpy.backends.rt.systems.services import Services
-from kathpy.backends.rt.systems.windows import Windows
-from kathpy.target import LINUX, MACOS, WINDOWS, System
+from importlib import import_module
 
-SERVICES: dict[System, Services] = {LINUX: Linux(), MACOS: MacOS(), WINDOWS: Windows()}
+from kathpy.backends.rt.systems.services import Services
+from kathpy.target import System
+
+
+class _Columns(dict[System, Services]):
+    def __missing__(self, system: System) -> Services:
+        """A system needs no line here: its module has its name."""
+        self[system] = import_module(f"{__name__}.{system.name}").SERVICES
+        return self[system]
+
+
+SERVICES = _Columns()

@@ -8,10 +8,8 @@ from kathpy.backends.rt.systems.posix import Posix
 from kathpy.bir.ir import Value
 from kathpy.bir.module import Variable
 from kathpy.bir.types import I8, I32, I64, PTR
+from kathpy.target import FAMILIES
 
-# Affinity is asked by number because a library linked without libc would get an ancient `sched_getaffinity`.
-_GENERIC_CALLS = {"futex": 98, "sched_setaffinity": 122, "sched_getaffinity": 123}
-_X86_CALLS = {"futex": 202, "sched_setaffinity": 203, "sched_getaffinity": 204}
 _FUTEX_WAIT_PRIVATE, _FUTEX_WAKE_PRIVATE = 128, 129
 _CLOCK_MONOTONIC = 1
 
@@ -24,7 +22,8 @@ _PATH_BYTES, _NO_QUOTA = 4096, 1 << 30
 
 
 def _system_call(b: Routine, name: str, *arguments: Argument) -> Value:
-    number = (_X86_CALLS if b.target.family == "x86" else _GENERIC_CALLS)[name]
+    """Affinity too is asked by number: a library linked without libc would get an ancient `sched_getaffinity`."""
+    number = FAMILIES[b.target.family].linux_calls[name]
     return b.call("syscall", number, *arguments, returns=I64, fixed=1)
 
 
@@ -107,6 +106,7 @@ class Linux(Posix):
     variables = (_CPUS,)
     stops_at_unload = True
     map_anonymous, set_mask, stdout = 0x20, 2, "stdout"
+    action_flags = 136, 0x08000004
     faults = {"SIGILL": 4, "SIGTRAP": 5, "SIGBUS": 7, "SIGFPE": 8, "SIGSEGV": 11}
 
     def nanoseconds(self, b: Routine) -> Value:
@@ -137,3 +137,6 @@ class Linux(Posix):
 
     def wake(self, b: Routine, futex: Field, count: Value) -> None:
         _system_call(b, "futex", b.address(futex), _FUTEX_WAKE_PRIVATE, b.resize(count, I64))
+
+
+SERVICES = Linux()

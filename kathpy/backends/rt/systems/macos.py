@@ -12,7 +12,7 @@ _CLOCK_UPTIME_RAW = 8
 _RTLD_LAZY, _RTLD_LOCAL, _RTLD_NOLOAD = 0x1, 0x4, 0x10
 
 
-def _sysctl(b: Routine, name: str) -> Value:
+def sysctl(b: Routine, name: str) -> Value:
     """0 if there is no such `int`."""
     answer, size = b.stack(4), b.stack(8)
     b.store(answer, b.i32(0))
@@ -23,6 +23,7 @@ def _sysctl(b: Routine, name: str) -> Value:
 
 class MacOS(Posix):
     map_anonymous, set_mask, stdout = 0x1000, 3, "__stdoutp"
+    action_flags = 12, 0x41
     faults = {"SIGILL": 4, "SIGTRAP": 5, "SIGFPE": 8, "SIGBUS": 10, "SIGSEGV": 11}
 
     def nanoseconds(self, b: Routine) -> Value:
@@ -30,7 +31,7 @@ class MacOS(Posix):
 
     def count_cores(self, b: Routine) -> Value:
         """The fastest kind, if there are several: a launch would wait for a slow core's last program."""
-        return b.or_else(_sysctl(b, "hw.perflevel0.logicalcpu"), lambda: _sysctl(b, "hw.logicalcpu"))
+        return b.or_else(sysctl(b, "hw.perflevel0.logicalcpu"), lambda: sysctl(b, "hw.logicalcpu"))
 
     def sleep(self, b: Routine, futex: Field, value: Value, milliseconds: int | None = None) -> None:
         b.call("__ulock_wait", _COMPARE_AND_WAIT | _NO_ERRNO, b.address(futex), b.resize(value, I64, signed=False),
@@ -50,3 +51,6 @@ class MacOS(Posix):
 
     def release_library(self, b: Routine, handle: Value) -> None:
         b.call("dlclose", handle)
+
+
+SERVICES = MacOS()

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from kathpy.backends.rt.routine import Argument, Field, Routine
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Value
-from kathpy.bir.module import Variable
+from kathpy.bir.module import Module, Variable
+from kathpy.target import Target
 
 STANDARD_OUTPUT, STANDARD_ERROR = 1, 2
+FAULT_HANDLER = "kathpy.on_fault"
+# Given the address of a faulting instruction and a C string for the cause, it says whether the fault is ours.
+FaultReport = Callable[[Routine, Value, Value], Value]
 
 
 class Services(ABC):
@@ -80,3 +85,7 @@ class Services(ABC):
     @abstractmethod
     def print(self, b: Builder, stream: int, format: str, *values: Argument) -> None:
         """One line, at once and in one piece, with little stack."""
+
+    @abstractmethod
+    def watch_faults(self, target: Target, name: str, report: FaultReport) -> Module:
+        """A global function of that name. Once it has run, a crash is reported first, and then takes its course."""

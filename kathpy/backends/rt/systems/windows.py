@@ -7,11 +7,13 @@ from __future__ import annotations
 
 import re
 
-from kathpy.backends.rt.routine import Argument, Field, Routine, call, text
-from kathpy.backends.rt.systems.services import Services
+from kathpy.backends.rt.routine import Argument, Field, Routine, call, define, text
+from kathpy.backends.rt.systems.services import FAULT_HANDLER, FaultReport, Services
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Value
+from kathpy.bir.module import Module
 from kathpy.bir.types import I32, I64, PTR
+from kathpy.target import Target
 
 _MEM_COMMIT_RESERVE, _MEM_RELEASE, _PAGE_READWRITE = 0x3000, 0x8000, 0x04
 _INFINITE, _THIS_PROCESS, _ALL_GROUPS, _FROM_ADDRESS = 0xFFFFFFFF, -1, 0xFFFF, 0x4
@@ -107,3 +109,22 @@ class Windows(Services):
         self.format(b, line, size, format + "\n", *values)
         call(b, "fputs", line, file)
         call(b, "fflush", file)
+
+    def watch_faults(self, target: Target, name: str, report: FaultReport) -> Module:
+        """The process must end: ctypes would turn the fault into an OSError, with other threads still in the launch."""
+        def on_exception(b: Routine, pointers: Value) -> Value:
+            record = b.load(PTR, pointers)
+            code = b.load(I32, record)
+            is_ours = b.and_then(b.eq(b.lshr(code, 28), 0xC),  # an error, and no breakpoint
+                                 lambda: report(b, b.load(PTR, b.ptradd(record, 16)), text(b, "an exception")))
+            b.when(is_ours, lambda: b.call("TerminateProcess", _THIS_PROCESS, code))
+            return b.i32(0)  # let other handlers look
+
+        def install(b: Routine) -> None:
+            b.call("AddVectoredExceptionHandler", 0, b.symbol(FAULT_HANDLER))
+
+        return Module([define(target, FAULT_HANDLER, [("pointers", PTR)], on_exception),
+                       define(target, name, [], install, "global")])
+
+
+SERVICES = Windows()
