@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 
 from kathpy.backends.arm64 import atomics, memory, narrow, scalars, shuffles, vectors  # noqa: F401  (handlers)
-from kathpy.backends.arm64.calls import CallingSelector
+from kathpy.backends.arm64.calls import Arm64Calls
 from kathpy.backends.arm64.encoder import Arm64Encoder
 from kathpy.backends.arm64.forms import Level
 from kathpy.backends.arm64.syntax import Arm64Syntax
@@ -24,5 +24,4 @@ def native(target: Target) -> Level:
     return Level(target.features)
 
 
-BACK_END = BackEnd(native, lambda function, target, unit: CallingSelector(native(target), function, unit), Arm64Writer,
-                   Arm64Syntax, Arm64Encoder)
+BACK_END = BackEnd(native, Arm64Calls, Arm64Writer, Arm64Syntax, Arm64Encoder)

@@ -1,4 +1,4 @@
-"""The calling conventions for scalars, and the ops that reach outside a function.
+"""The calling conventions.
 
 Arm's (AAPCS64) and Apple's both pass eight integers and eight floats in registers. They differ on the stack:
 
@@ -13,87 +13,63 @@ Apple's callers fill.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from kathpy.backends.arm64.forms import form, handles
 from kathpy.backends.arm64.memory import SIZE_SUFFIXES
-from kathpy.backends.arm64.operands import CALLER_SAVED, NUMBERS, V0, X0, X9, register
+from kathpy.backends.arm64.operands import CALLER_SAVED, GENERAL, NUMBERS, SAVED_GENERAL, V0, X0, X9, register
 from kathpy.backends.arm64.selector import Arm64Selector, OnStack
-from kathpy.backends.machine.code import Form, Temp
-from kathpy.backends.machine.convention import Convention
-from kathpy.backends.machine.records import Operation, Symbol
-from kathpy.backends.machine.select import boundary
+from kathpy.backends.machine.calls import Assignment, CallingSelector, Convention, Stacked, add_handlers
+from kathpy.backends.machine.code import Form, Temp, mask_of
+from kathpy.backends.machine.records import Symbol
 from kathpy.bir.ir import Value
-from kathpy.target import MACOS
 
 FRAME_RECORD = 16  # the caller's x29 and the return address, between the frame and the arguments
 
-_C = Convention(range(X0, X0 + 8), range(V0, V0 + 8), X0)
-_INTRINSICS = {"pause": Form("isb"),  # `yield` does nothing on a core with one thread
-               "leave": boundary("leave"),
-               "save_float_mode": Form("mrs x16, fpcr; str x16, [{a.x}]"),
-               "load_float_mode": Form("ldr x16, [{a.x}]; msr fpcr, x16")}
+
+class _Packed(Convention):
+    def assign(self, values: Sequence[Value], fixed: int | None = None, sizes: Sequence[int] = ()) -> Assignment:
+        named, declared = values[:fixed], dict(zip(values, sizes))
+        in_registers, others = super().assign(named)
+        slots = [(value, declared.get(value, max(value.type.size, 4))) for value, _, _ in others]
+        on_stack, end = [], 0
+        for value, size in slots + [(value, 8) for value in values[len(named):]]:
+            on_stack.append(Stacked(value, end + -end % size, size))
+            end = on_stack[-1].offset + size
+        return in_registers, on_stack
 
 
-class _Stacked(NamedTuple):
-    value: Value
-    offset: int
-    size: int
+_ARM = Convention(range(X0, X0 + 8), range(V0, V0 + 8), X0, CALLER_SAVED)
+_APPLE = _Packed(*_ARM)
 
 
-def _assign(s: Arm64Selector, values: Sequence[Value], fixed: int | None = None,
-            sizes: Sequence[int] = ()) -> tuple[dict[int, Value], list[_Stacked]]:
-    """The arguments by their registers, and those on the stack. Past `fixed` they are variadic."""
-    is_apple = s.unit.target.system == MACOS
-    named = values[:fixed] if is_apple else values
-    in_registers, others = _C.assign(named)
-    declared = dict(zip(values, sizes))
-    slots = [(value, declared.get(value, max(value.type.size, 4)) if is_apple else 8) for value in others]
-    on_stack, end = [], 0
-    for value, size in slots + [(value, 8) for value in values[len(named):]]:
-        on_stack.append(_Stacked(value, end + -end % size, size))
-        end = on_stack[-1].offset + size
-    return in_registers, on_stack
+class Arm64Calls(Arm64Selector, CallingSelector):
+    call_mnemonics, callee = ("bl", "blr"), (X9, register(NUMBERS[X9], "x"))
+    intrinsics = {
+        "pause": Form("isb"),  # `yield` does nothing on a core with one thread
+        "save_float_mode": Form("mrs x16, fpcr; str x16, [{a.x}]"),
+        "load_float_mode": Form("ldr x16, [{a.x}]; msr fpcr, x16"),
+        "switch_stack": Form("mov x16, sp; stp x29, x16, [{a.x}]; ldp x29, x16, [{b.x}]; sub sp, x16, #0",
+                             clobbers=mask_of(SAVED_GENERAL)),
+        "system_call": Form("svc #0", fixed_ins=[X0 + 8, *range(X0, X0 + 6)], fixed_outs=[X0]),
+    }
+
+    @property
+    def convention(self) -> Convention:
+        return _APPLE if self.unit.target.system.object_format == "macho" else _ARM
+
+    def load_argument(self, argument: Stacked) -> Temp:
+        template = f"ldr{SIZE_SUFFIXES[8 * argument.size]} {{out.v}}, [x29, {{imm}}]"
+        return self.compute(template, argument.value.type, imm=FRAME_RECORD + argument.offset)
+
+    def store_argument(self, argument: Stacked) -> None:
+        value, offset, _ = argument
+        self.emit_many(form("str {a.v}, [sp, {imm}]", value.type), (), (self.get(value),), offset)
+
+    def symbol_address(self, symbol: Symbol) -> Temp:
+        return self.rematerialised(GENERAL, symbol)
+
+    def stack_address(self, depth: int) -> Temp:
+        return self.rematerialised(GENERAL, OnStack(depth))
 
 
-class CallingSelector(Arm64Selector):
-    def receive(self, params: Sequence[Value]) -> None:
-        in_registers, on_stack = _assign(self, params, sizes=self.function.attrs.get("parameter_bytes", ()))
-        self.temps.update((param, self.new(param.type)) for param in params)
-        self.emit_many(boundary("entry", (), tuple(in_registers)), [*map(self.get, in_registers.values())], ())
-        for param, offset, size in on_stack:
-            load = form(f"ldr{SIZE_SUFFIXES[8 * size]} {{out.v}}, [x29, {{imm}}]", param.type)
-            self.emit(load, self.get(param), imm=FRAME_RECORD + offset)
-
-    def finish(self, values: Sequence[Value]) -> None:
-        self.emit_many(boundary("return", tuple(map(_C.result_register, values))), (), [*map(self.get, values)])
-
-
-@handles("call")
-def _call(s: Arm64Selector, op: Value) -> Temp | None:
-    callee, *arguments = op.args
-    in_registers, on_stack = _assign(s, arguments, op.attribute("fixed"))
-    for value, offset, _ in on_stack:
-        s.emit_many(form("str {a.v}, [sp, {imm}]", value.type), (), (s.get(value),), offset)
-        s.outgoing_bytes = max(s.outgoing_bytes, offset + 8)
-    ins = {place: s.get(value) for place, value in in_registers.items()}
-    if callee.kind == "symbol":
-        operation = Operation("bl", (Symbol(callee.attribute("name")),))
-    else:
-        operation, ins[X9] = Operation("blr", (register(NUMBERS[X9], "x"),)), s.get(callee)
-    return s.emit_call(operation, ins, op, _C.result_register(op), CALLER_SAVED)
-
-
-@handles("intrinsic")
-def _intrinsic(s: Arm64Selector, op: Value) -> None:
-    s.emit_intrinsic(op, _INTRINSICS.get(op.attribute("name")))
-
-
-@handles("symbol", "string")
-def _symbol(s: Arm64Selector, op: Value) -> Temp:
-    return s.remade(s.symbol_of(op))
-
-
-@handles("stack")
-def _stack(s: Arm64Selector, op: Value) -> Temp:
-    return s.remade(OnStack(s.reserve_stack(op.attribute("size"))))
+add_handlers(handles)

@@ -12,6 +12,7 @@ from __future__ import annotations
 from kathpy.backends.arm64.immediates import is_pair_offset
 from kathpy.backends.machine.select import split_offset
 from kathpy.bir.ir import OPS, PURE, Block, Function, Value
+from kathpy.bir.queries import is_volatile
 
 Pairs = dict[Value, tuple[Value, Value]]  # for each of two accesses, both; the earlier has the lower address
 
@@ -31,7 +32,7 @@ def accessed_bytes(op: Value) -> int:
 
 
 def _is_plain_load(op: Value) -> bool:
-    return op.kind == "load_narrow" or (op.kind == "load" and op.policy != "volatile")
+    return op.kind == "load_narrow" or (op.kind == "load" and not is_volatile(op))
 
 
 def _may_pair(op: Value) -> bool:

@@ -14,8 +14,7 @@ from kathpy.backends.arm64.forms import Level, arrangement, form, mask_bits
 from kathpy.backends.arm64.immediates import is_addend
 from kathpy.backends.arm64.operands import GENERAL, VECTORS
 from kathpy.backends.arm64.pairs import find_pairs
-from kathpy.backends.machine.code import Bank, Form, Instruction, Temp, constant
-from kathpy.backends.machine.records import Symbol
+from kathpy.backends.machine.code import Bank, Form, Instruction, Temp
 from kathpy.backends.machine.select import Selector, is_negation
 from kathpy.backends.machine.unit import Unit
 from kathpy.bir.ir import Function, Value
@@ -82,26 +81,14 @@ class Arm64Selector(Selector):
 
     # Values
 
-    def new(self, type: Type) -> Temp:
-        bank = bank_of(type)
-        return Temp(bank, bank.size)
+    bank_of = staticmethod(bank_of)
 
     def constant(self, type: Type, number: float) -> Temp:
+        """A vector register is made from its bytes, and a general one from a number, a symbol or an `OnStack`."""
         if bank_of(type) is GENERAL:
-            return self.remade(int(number) % (1 << max(type.bits, 32)))
-        if type.bits == 1:
-            return self.remade(bytes([255 * bool(number)]) * 16)
-        return self.remade(to_bits(number, type.element).to_bytes(type.size, "little") * (16 // type.size))
-
-    def remade(self, recipe: bytes | int | Symbol | OnStack) -> Temp:
-        """A rematerialised value: a vector register from its bytes, or a general one from the other kinds."""
-        if recipe not in self.constants:
-            bank = VECTORS if isinstance(recipe, bytes) else GENERAL
-            self.constants[recipe] = constant(bank, bank.size, [recipe])
-        return self.constants[recipe]
-
-    def apply(self, form: Form, op: Value) -> Temp:
-        return self.emit(form, self.new(op.type), *map(self.get, op.args), imm=op.attr)
+            return self.rematerialised(GENERAL, int(number) % (1 << max(type.bits, 32)))
+        bits = 255 * bool(number) if type.bits == 1 else to_bits(number, type.element)
+        return self.rematerialised(VECTORS, bits.to_bytes(type.size, "little") * (16 // type.size))
 
     def compute(self, template: str, type: Type, *ins: Temp, imm: object = None, overwrites: str | None = None) -> Temp:
         """Emit instructions that give a value of this type, which is also the template's `.v`."""
@@ -119,8 +106,7 @@ class Arm64Selector(Selector):
         return self.get(self.twins[key])
 
     def can_absorb(self, value: Value, kind: str) -> bool:
-        """Whether this is an op of that kind whose result no reader has asked for yet."""
-        return value.kind == kind and value in self.deferred and value not in self.temps
+        return value.kind == kind and self.is_pending(value)
 
     def lane_of(self, scalar: Value) -> tuple[Temp, int] | None:
         """A vector register that holds a scalar, and the lane, unless it would have to come from a general one."""

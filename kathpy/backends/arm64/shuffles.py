@@ -12,6 +12,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from kathpy.backends.arm64.forms import LETTERS, arrangement, handles, view
+from kathpy.backends.arm64.operands import VECTORS
 from kathpy.backends.arm64.selector import Arm64Selector
 from kathpy.backends.machine.code import Temp
 from kathpy.bir.ir import Value
@@ -82,7 +83,8 @@ def _insert_lane(s: Arm64Selector, type: Type, bits: int, into: Temp, lane: int,
 def _look_up(s: Arm64Selector, type: Type, sources: Sequence[Temp], order: Order) -> Temp:
     """One table at a time, since two would have to be in consecutive registers."""
     def indices(which: int) -> Temp:
-        return s.remade(bytes(byte % 16 if byte // 16 == which else _NOWHERE for byte in order).ljust(16, b"\0"))
+        data = bytes(byte % 16 if byte // 16 == which else _NOWHERE for byte in order)
+        return s.rematerialised(VECTORS, data.ljust(16, b"\0"))
 
     result = s.compute("tbl {out.16b}, {{a.16b}}, {b.16b}", type, sources[0], indices(0))
     if max(order) < 16:
@@ -117,7 +119,8 @@ def _permute(s: Arm64Selector, op: Value) -> Temp:
 
 @handles("iota")
 def _iota(s: Arm64Selector, op: Value) -> Temp:
-    return s.remade(b"".join(lane.to_bytes(op.type.size, "little") for lane in range(16 // op.type.size)))
+    size = op.type.size
+    return s.rematerialised(VECTORS, b"".join(lane.to_bytes(size, "little") for lane in range(16 // size)))
 
 
 @handles("splat")

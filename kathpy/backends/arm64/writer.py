@@ -32,7 +32,7 @@ from kathpy.backends.arm64.operands import (
 from kathpy.backends.arm64.selector import OnStack, opposite
 from kathpy.backends.machine.code import Constant, Instruction, Move, Place, Slot
 from kathpy.backends.machine.layout import Jump, Line
-from kathpy.backends.machine.records import Align, Label, Operand, Operation, Register, Symbol
+from kathpy.backends.machine.records import Label, Operand, Operation, Register, Symbol
 from kathpy.backends.machine.writer import FieldReader, Writer, split_operands
 
 _PAGE = 4096  # the smallest that a system has
@@ -46,6 +46,8 @@ def _halfwords(number: int, bits: int) -> list[int]:
 
 
 class Arm64Writer(Writer):
+    loop_alignment = 16
+
     @staticmethod
     def parse(text: str, field: FieldReader) -> Operand:
         def part(text: str) -> Any:
@@ -73,7 +75,6 @@ class Arm64Writer(Writer):
     # The frame
 
     def prologue(self, code: Sequence[Line]) -> None:
-        self.exit = Label()
         self.is_far = len(code) > _NEAR_LINES
         self.write("hint", _CALL_TARGET)
         self.write("stp", FRAME, LINK, Memory(SP, -FRAME_RECORD, writes_back=True))
@@ -88,11 +89,6 @@ class Arm64Writer(Writer):
             for saved, depth in (high, 8), (low, 16):
                 self.unwind("cfi_offset", saved.number + _FIRST_VECTOR * (saved.kind == "d"),
                             -FRAME_RECORD - 16 * index - depth)
-        self.areas, size = {}, self.selected.outgoing_bytes
-        for bank in self.selected.isa.banks:
-            self.areas[bank] = size + -size % 16
-            size = self.areas[bank] + self.allocation.spill_bytes.get(bank, 0)
-        self.frame_bytes = size + -size % 16 + self.selected.stack_bytes
         pages, rest = divmod(self.frame_bytes, _PAGE)
         for _ in range(pages):  # never step over a guard page
             self.write("sub", SP, SP, _PAGE)
@@ -105,7 +101,6 @@ class Arm64Writer(Writer):
                 if self.allocation.used >> place & 3]
 
     def epilogue(self) -> None:
-        self.records.append(self.exit)
         self.unwind("cfi_remember_state")
         if self.frame_bytes:
             self.write("sub", SP, FRAME, 16 * len(self.saved))
@@ -118,22 +113,13 @@ class Arm64Writer(Writer):
         self.write("ret")
         self.unwind("cfi_restore_state")
 
-    def annotated(self, instruction: Instruction) -> None:
-        note = instruction.form.note
-        if note == "call":
-            self.records.append(instruction.imm)
-        elif note == "leave":
-            self.write("b", self.exit)
-        elif note == "return":
-            self.epilogue()
-
     # Moves
 
     def move(self, move: Move) -> None:
         source, destination, is_general = move.source, move.destination, move.bank is GENERAL
         if isinstance(source, Constant):
             assert isinstance(destination, int)
-            self._remake(NUMBERS[destination], source.recipe)
+            self._rematerialise(NUMBERS[destination], source.recipe)
         elif isinstance(source, Slot):
             self.write("ldr", self.operand(destination, "x" if is_general else "q"), self._reach(source))
         elif isinstance(destination, Slot):
@@ -143,13 +129,13 @@ class Arm64Writer(Writer):
             self.write("mov", self.operand(destination, view), self.operand(source, view))
 
     def _reach(self, slot: Slot) -> Memory:
-        offset = self.areas[slot.bank] + slot.offset
+        offset = self.offset_of(slot)
         if is_offset(offset, slot.size):
             return Memory(SP, offset)
         self._load_number(SCRATCH.number, offset)
         return Memory(SP, SCRATCH)
 
-    def _remake(self, number: int, recipe: bytes | int | Symbol | OnStack) -> None:
+    def _rematerialise(self, number: int, recipe: bytes | int | Symbol | OnStack) -> None:
         whole = register(number, "x")
         if isinstance(recipe, bytes):
             self._load_vector(number, recipe)
@@ -216,8 +202,3 @@ class Arm64Writer(Writer):
             self.write("cbz" if condition == "eq" else "cbnz", tested, label)
         else:
             self.write(f"b.{condition}", label)
-
-    def label(self, label: Label) -> None:
-        if label.is_hot:
-            self.records.append(Align(16))
-        super().label(label)

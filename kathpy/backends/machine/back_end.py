@@ -29,7 +29,7 @@ def target_of(function: Function, target: Target) -> Target:
 
 class BackEnd(NamedTuple):
     native: Callable[[Target], InstructionSet]  # which ops it has instructions for; `bir.expand` builds the others
-    selector: Callable[[Function, Target, Unit], Selector]
+    selector: type[Selector]
     writer: type[Writer]
     syntax: type[Syntax]
     encoder: Callable[[], Encoder] | None = None
@@ -45,7 +45,7 @@ class BackEnd(NamedTuple):
 
     def generate(self, unit: Unit, observe: Observer | None = None) -> Unit:
         for function in unit.module.functions:
-            selected = self.selector(function, target_of(function, unit.target), unit)
+            selected = self.selector(self.native(target_of(function, unit.target)), function, unit)
             code = selected.run()
             if observe:
                 from kathpy.backends.machine.listing import listing

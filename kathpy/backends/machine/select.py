@@ -12,13 +12,13 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar, cast
 
-from kathpy.backends.machine.code import COLD_ARM, Bank, Block, Branch, Form, Instruction, Loop, Node, Temp
-from kathpy.backends.machine.records import Operation, Symbol
+from kathpy.backends.machine.code import COLD_ARM, Bank, Block, Branch, Form, Instruction, Loop, Node, Temp, constant
 from kathpy.backends.machine.unit import Unit
 from kathpy.bir import ir
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.ops import OPS, WRITES
-from kathpy.bir.types import I1, I64, VOID, Type
+from kathpy.bir.queries import is_volatile
+from kathpy.bir.types import I1, I64, Type
 from kathpy.errors import CompileError
 
 Handler = Callable[[Any, Value], Temp | None]  # emits an op, and returns its value if it has exactly one
@@ -32,12 +32,6 @@ _LONGEST_DEFERRAL = 12  # filling a place recurses along a chain of deferred ops
 def remembered(method: Method) -> Method:
     """`cache` for a method of an instruction set, of which there are few and which live as long as the process."""
     return cast(Method, cache(method))
-
-
-@cache
-def boundary(note: str, ins: Sequence[int] = (), outs: Sequence[int] = (), clobbers: int = 0) -> Form:
-    """An "entry", a "return", a "leave" for the return, or a "call" whose `imm` is its operation. Writers know them."""
-    return Form("", fixed_ins=ins, fixed_outs=outs, clobbers=clobbers, note=note)
 
 
 class Handlers(dict[str, list[tuple["Applies | None", "Handler"]]]):
@@ -110,14 +104,11 @@ class Selector:
         self.outgoing_bytes = 0  # of arguments passed in memory
         self.reads = ir.count_uses(function)
 
-    def new(self, type: Type) -> Temp:
+    def bank_of(self, type: Type) -> Bank:
+        """Unless it has a `new` of its own."""
         raise NotImplementedError
 
     def constant(self, type: Type, number: float) -> Temp:
-        raise NotImplementedError
-
-    def apply(self, form: Form, op: Value) -> Temp:
-        """Emit an op whose form is in the tables."""
         raise NotImplementedError
 
     def test(self, condition: Value) -> Instruction:
@@ -131,6 +122,25 @@ class Selector:
         raise NotImplementedError
 
     # For targets
+
+    def new(self, type: Type) -> Temp:
+        bank = self.bank_of(type)
+        return Temp(bank, bank.size)
+
+    def rematerialised(self, bank: Bank, recipe: object) -> Temp:
+        """A value that the writer makes from `recipe` wherever it is wanted."""
+        return self.constants.get(recipe) or self.constants.setdefault(recipe, constant(bank, bank.size, [recipe]))
+
+    def apply(self, form: Form, op: Value) -> Temp:
+        """Emit an op whose form is in the tables."""
+        return self.emit(form, self.new(op.type), *map(self.get, op.args), imm=op.attr)
+
+    def bind(self, *names: Sequence[Value]) -> list[Temp]:
+        """New temporaries, each for the values at one position of these lists."""
+        temps = [self.new(value.type) for value in names[0]]
+        for values in names:
+            self.temps.update(zip(values, temps))
+        return temps
 
     def emit(self, form: Form, out: Temp, *ins: Temp, imm: object = None) -> Temp:
         self.code.append(Instruction(form, (out,), ins, imm, self.loc))
@@ -154,8 +164,12 @@ class Selector:
         return (value.kind in ("load", "load_narrow") and value in self.deferred
                 and self.deferred[value][1] == self.epoch)
 
+    def is_pending(self, value: Value) -> bool:
+        """Whether an op is deferred, and no reader has asked for its result yet."""
+        return value in self.deferred and value not in self.temps
+
     def is_single_load(self, load: Value) -> bool:
-        return self.reads.get(load) == 1 and not _is_volatile(load)
+        return self.reads.get(load) == 1 and not is_volatile(load)
 
     def is_near(self, op: Value) -> bool:
         """Whether redoing an op here keeps no more values alive than using its result would."""
@@ -168,27 +182,6 @@ class Selector:
         if rule is None:
             raise self.unsupported(op)
         return self.apply(rule, op) if isinstance(rule, Form) else cast(Temp, rule(self, op))
-
-    def symbol_of(self, op: Value) -> Symbol:
-        """What a `symbol` or a `string` is the address of."""
-        unit = self.unit
-        return unit.address(op.attribute("name")) if op.kind == "symbol" else unit.string(op.attribute("text"))
-
-    def emit_intrinsic(self, op: Value, form: Form | None) -> None:
-        if form is None:
-            raise self.unsupported(op)
-        self.emit_many(form, self._bind(op.results), [self.get(arg) for arg in op.args])
-
-    def emit_call(self, call: Operation, ins: dict[int, Temp], op: Value, result: int, clobbers: int) -> Temp | None:
-        """`ins` are by register, and `result` is the register of the op's value, if it has one."""
-        outs = [] if op.type is VOID else [self.new(op.type)]
-        self.emit_many(boundary("call", tuple(ins), (result,) * len(outs), clobbers), outs, [*ins.values()], call)
-        return outs[0] if outs else None
-
-    def reserve_stack(self, size: int) -> int:
-        """Make room for a `stack` op. Returns how far below the top of all such room it starts."""
-        self.stack_bytes += -(-size // 16) * 16
-        return self.stack_bytes
 
     def unsupported(self, op: Value) -> CompileError:
         if op.kind == "asm":
@@ -229,13 +222,13 @@ class Selector:
                 _CONTROL[kind](self, op)
                 continue
             temps[op] = self.select(op)
-            if (OPS[kind].effect == WRITES and kind != "prefetch") or _is_volatile(op):
+            if (OPS[kind].effect == WRITES and kind != "prefetch") or is_volatile(op):
                 self.epoch += 1
 
     def _defer(self, op: Value) -> bool:
         length = 0
         for arg in op.args:
-            if arg in self.deferred and arg not in self.temps:
+            if self.is_pending(arg):
                 length = max(length, self.deferred[arg][2] + 1)
         if length > _LONGEST_DEFERRAL:
             return False
@@ -262,16 +255,10 @@ class Selector:
         """A block that also yields the made-up ops `more`."""
         return Block(*self._nested(block, lambda: [*map(self.carried, block.yielded), *map(self.select, more)]))
 
-    def _bind(self, *names: Sequence[Value]) -> list[Temp]:
-        temps = [self.new(value.type) for value in names[0]]
-        for values in names:
-            self.temps.update(zip(values, temps))
-        return temps
-
     def _if(self, op: Value) -> None:
         test = self.test(op.condition)
         arms = [self._block(arm) for arm in op.blocks]
-        self.code.append(Branch(test, arms, self._bind(op.results), COLD_ARM.get(op.attribute("likelihood"))))
+        self.code.append(Branch(test, arms, self.bind(op.results), COLD_ARM.get(op.attribute("likelihood"))))
 
     def _widened(self, value: Value) -> Value:
         if value.type is I64:
@@ -287,7 +274,7 @@ class Selector:
         (body,), counter = op.blocks, Value("param", I64)
         start, stop, step = map(self._widened, (op.start, op.stop, op.step))
         initial = [self.carried(value) for value in (*op.initial, start)]
-        params = self._bind(op.results, body.params[1:]) + self._bind([counter], body.params[:1])
+        params = self.bind(op.results, body.params[1:]) + self.bind([counter], body.params[:1])
         descends = step.kind == "const" and step.integer < 0
         bounds = (stop, counter) if descends else (counter, stop)
         low, high = (op.stop, op.start) if descends else (op.start, op.stop)
@@ -299,7 +286,7 @@ class Selector:
     def _while(self, op: Value) -> None:
         condition, body = op.blocks
         initial = [self.carried(value) for value in op.args]
-        params = self._bind(op.results, condition.params, body.params)
+        params = self.bind(op.results, condition.params, body.params)
         head, test = self._nested(condition, lambda: self.test(condition.yielded[0]))
         self.code.append(Loop(params, initial, head, test, self._block(body)))
 
@@ -327,10 +314,6 @@ def _extremes(value: Value, depth: int = 6) -> tuple[int, int]:
         if kind == "or" and min(lows) >= 0:
             return max(lows), (1 << max(highs).bit_length()) - 1
     return -limit, limit - 1
-
-
-def _is_volatile(op: Value) -> bool:
-    return op.kind == "load" and op.policy == "volatile"
 
 
 def adds_constant(op: Value) -> bool:

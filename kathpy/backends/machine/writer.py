@@ -16,9 +16,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from kathpy.backends.machine.allocate import Allocation
-from kathpy.backends.machine.code import FIELD, Form, Instruction, Move, Place
+from kathpy.backends.machine.code import FIELD, Bank, Form, Instruction, Move, Place, Slot
 from kathpy.backends.machine.layout import Jump, Line
-from kathpy.backends.machine.records import Label, Operand, Operation, Record, Register, Unwind
+from kathpy.backends.machine.records import Align, Label, Operand, Operation, Record, Register, Unwind
 from kathpy.backends.machine.select import Selector
 from kathpy.errors import Location
 
@@ -83,12 +83,21 @@ class Writer:
     """A target fills in the methods that raise."""
 
     prefixes: tuple[str, ...] = ()  # words that belong to the mnemonic after them, each with its space
+    loop_alignment = 0  # of the top of a hot one
 
     def __init__(self, selected: Selector, allocation: Allocation) -> None:
         self.selected = selected
         self.unit = selected.unit
         self.allocation = allocation
         self.records: list[Record] = []
+        self.exit = Label()  # of the epilogue
+        self.areas: dict[Bank, int] = {}  # where each bank's spills start, above the stack pointer
+        size = selected.outgoing_bytes
+        for bank in selected.isa.banks:
+            if bank in allocation.spill_bytes:
+                self.areas[bank] = size + -size % bank.size
+                size = self.areas[bank] + allocation.spill_bytes[bank]
+        self.frame_bytes = size + -size % 16 + selected.stack_bytes  # all but the saved registers
         self._operands: dict[tuple[Place, str], Operand] = {}
         self._line: tuple[str, int] | None = None
 
@@ -104,8 +113,7 @@ class Writer:
     def prologue(self, code: Sequence[Line]) -> None:
         raise NotImplementedError
 
-    def annotated(self, instruction: Instruction) -> None:
-        """Write an instruction whose form has a note."""
+    def epilogue(self) -> None:
         raise NotImplementedError
 
     def move(self, move: Move) -> None:
@@ -115,9 +123,26 @@ class Writer:
         raise NotImplementedError
 
     def label(self, label: Label) -> None:
-        self.records.append(label)
+        self.records += [Align(self.loop_alignment), label] if label.is_hot and self.loop_alignment else [label]
+
+    def go_to(self, label: Label) -> None:
+        self.jump(Jump(label))
+
+    def annotated(self, instruction: Instruction) -> None:
+        """Write an instruction whose form has a note. Those here are of `calls.boundary`."""
+        note = instruction.form.note
+        if note == "call":
+            self.records.append(instruction.imm)
+        elif note == "leave":
+            self.go_to(self.exit)
+        elif note == "return":
+            self.records.append(self.exit)
+            self.epilogue()
 
     # For targets
+
+    def offset_of(self, slot: Slot) -> int:
+        return self.areas[slot.bank] + slot.offset
 
     def write(self, mnemonic: str, *operands: Operand) -> None:
         self.records.append(Operation(mnemonic, operands))

@@ -9,12 +9,10 @@ from __future__ import annotations
 from kathpy.backends.machine.assembly import Syntax
 from kathpy.backends.machine.back_end import BackEnd, target_of
 from kathpy.backends.machine.records import Operand, Operation, Symbol
-from kathpy.backends.machine.unit import Unit
 from kathpy.backends.riscv import scalars, vectors
-from kathpy.backends.riscv.calls import LP64DSelector
+from kathpy.backends.riscv.calls import RiscvCalls
 from kathpy.backends.riscv.registers import Memory
 from kathpy.backends.riscv.writer import RiscvWriter
-from kathpy.bir.ir import Function
 from kathpy.target import Target
 
 _SCALARS, _VECTORS = scalars.Scalars(0), vectors.Vectors(32)
@@ -43,8 +41,4 @@ class RiscvSyntax(Syntax):
         return super().operation(operation)
 
 
-def selector(function: Function, target: Target, unit: Unit) -> LP64DSelector:
-    return LP64DSelector(native(target), function, unit)
-
-
-BACK_END = BackEnd(native=native, selector=selector, writer=RiscvWriter, syntax=RiscvSyntax)  # an assembler encodes it
+BACK_END = BackEnd(native, RiscvCalls, RiscvWriter, RiscvSyntax)  # an assembler encodes it

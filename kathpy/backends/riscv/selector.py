@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from functools import cache
 
-from kathpy.backends.machine.code import Bank, Form, Instruction, Temp, constant
+from kathpy.backends.machine.code import Bank, Form, Instruction, Temp
 from kathpy.backends.machine.select import Handlers, Selector, adds_constant, is_negation, split_offset
 from kathpy.backends.riscv.registers import FLOATS, GENERAL, VECTORS
 from kathpy.bir.ir import Value
@@ -45,10 +45,6 @@ def opposite(branch: str) -> str:
     return f"{OPPOSITES[mnemonic]} {operands}"
 
 
-def _bank(type: Type) -> Bank:
-    return VECTORS if type.shape else FLOATS if type.is_float else GENERAL
-
-
 class RiscvSelector(Selector):
     defers = {
         "ptradd": lambda s, op: adds_constant(op),
@@ -59,24 +55,18 @@ class RiscvSelector(Selector):
         **dict.fromkeys([*BRANCHES, "lt", "le", "splat"], lambda s, op: True),
     }
 
-    def new(self, type: Type) -> Temp:
-        bank = _bank(type)
-        return Temp(bank, bank.size)
+    def bank_of(self, type: Type) -> Bank:
+        return VECTORS if type.shape else FLOATS if type.is_float else GENERAL
 
     def constant(self, type: Type, number: float) -> Temp:
+        """A general register is made from a number, a symbol or a template; a float from its bits and their width;
+        a vector from the bits of each lane or the bytes of all, and its mode."""
         if type.is_float:
             number = wrap(to_bits(number, type.element), type.bits)
         if type.shape:
-            return self.remade(VECTORS, (-number if type.bits == 1 else number, (max(type.bits, 32), type.count)))
-        return self.remade(FLOATS, (number, type.bits)) if type.is_float else self.remade(GENERAL, number)
-
-    def remade(self, bank: Bank, recipe: object) -> Temp:
-        """A general register is made from a number, a symbol or a template; a float from its bits and their width;
-        a vector from the bits of each lane or the bytes of all, and its mode."""
-        return self.constants.get(recipe) or self.constants.setdefault(recipe, constant(bank, bank.size, [recipe]))
-
-    def apply(self, form: Form, op: Value) -> Temp:
-        return self.emit(form, self.new(op.type), *map(self.get, op.args), imm=op.attr)
+            mode = max(type.bits, 32), type.count
+            return self.rematerialised(VECTORS, (-number if type.bits == 1 else number, mode))
+        return self.rematerialised(self.bank_of(type), (number, type.bits) if type.is_float else number)
 
     def address(self, pointer: Value) -> tuple[Temp, int]:
         base, offset = split_offset(pointer)

@@ -154,7 +154,7 @@ def _select(s: RiscvSelector, op: Value) -> Temp:
     if is_negation(condition):
         condition, x, y = condition.left, y, x
     otherwise, chosen = s.get(y), _scalar(s, x) or s.get(x)
-    is_pending = condition in s.deferred and condition not in s.temps and condition.block is s.block
+    is_pending = s.is_pending(condition) and condition.block is s.block
     if is_pending and condition.kind in (*_INTEGER, *_FLOAT) and condition.left.type.bits > 1:
         name, a, b = _operation(s, condition)
         s.emit_many(form(name + " v0, {a}, {b}", mode_of(condition.left.type)), (), (a, b))
@@ -220,7 +220,8 @@ def _gather(s: RiscvSelector, vector: Value, lanes: list[int], matters: Sequence
     if len(set(wanted.values())) == 1:
         return _run(s, "vrgather.vi {out}, {a}, {imm}", mode_of(type), s.get(vector), imm=max(wanted.values()),
                     early=True)
-    indices = s.remade(VECTORS, (b"".join(lane.to_bytes(type.size, "little") for lane in lanes), mode_of(type)))
+    data = b"".join(lane.to_bytes(type.size, "little") for lane in lanes)
+    indices = s.rematerialised(VECTORS, (data, mode_of(type)))
     return _run(s, "vrgather.vv {out}, {a}, {b}", mode_of(type), s.get(vector), indices, early=True)
 
 

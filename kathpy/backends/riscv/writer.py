@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from kathpy.backends.machine.code import Constant, Instruction, Move, Place, Slot
-from kathpy.backends.machine.layout import Jump, Label, Line
-from kathpy.backends.machine.records import Operand, Operation, Symbol
+from kathpy.backends.machine.layout import Jump, Line
+from kathpy.backends.machine.records import Label, Operand, Operation, Symbol
 from kathpy.backends.machine.writer import FieldReader, Writer
 from kathpy.backends.riscv.calls import SAVE_AREA, at_offset, sum_of
 from kathpy.backends.riscv.registers import CALLEE_SAVED, FLOATS, GENERAL, NAMES, REGISTERS, VECTORS, Memory
@@ -43,16 +43,10 @@ class RiscvWriter(Writer):
         self.expand(form(template), places, imm)
 
     def prologue(self, code: Sequence[Line]) -> None:
-        self.exit = Label()
         self.is_far = len(code) > _NEAR_LINES
         self.mode: Mode | None = None
         self.modes: dict[Label, Mode | None] = _first_modes(code)
         self.falls_through = True
-        self.areas, size = {}, self.selected.outgoing_bytes
-        for bank in self.selected.isa.banks:
-            self.areas[bank] = size
-            size += self.allocation.spill_bytes.get(bank, 0)
-        size = -(-size // 16) * 16 + self.selected.stack_bytes
         names = ["ra", "s0", *(NAMES[register] for register in CALLEE_SAVED if self.allocation.used >> register & 1)]
         self.saved = [("f" * (name[0] == "f"), name, -8 - 8 * index) for index, name in enumerate(names)]
         self.lines(f"addi sp, sp, {-SAVE_AREA}")
@@ -62,13 +56,13 @@ class RiscvWriter(Writer):
             self.unwind("cfi_offset", REGISTERS[name], offset)
         self.lines(f"addi s0, sp, {SAVE_AREA}")
         self.unwind("cfi_def_cfa", REGISTERS["s0"], 0)
-        for _ in range(size // _PAGE):  # never step over a guard page
+        pages, rest = divmod(self.frame_bytes, _PAGE)
+        for _ in range(pages):  # never step over a guard page
             self.lines(sum_of("sp", "sp", -_PAGE) + "; sd zero, 0(sp)")
-        if size % _PAGE:
-            self.lines(sum_of("sp", "sp", -(size % _PAGE)))
+        if rest:
+            self.lines(sum_of("sp", "sp", -rest))
 
     def epilogue(self) -> None:
-        self.records.append(self.exit)
         self.unwind("cfi_remember_state")
         self.lines(f"addi sp, s0, {-SAVE_AREA}")
         self.unwind("cfi_def_cfa", REGISTERS["sp"], SAVE_AREA)
@@ -94,18 +88,15 @@ class RiscvWriter(Writer):
         if isinstance(note, tuple):
             self.require(note)
             self.fill(instruction)
-        elif note == "call":
-            self.records.append(instruction.imm)
+            return
+        super().annotated(instruction)
+        if note == "call":
             self.mode = None
-        elif note == "leave":
-            self.go_to(self.exit)
-        elif note == "return":
-            self.epilogue()
 
     def move(self, move: Move) -> None:
         bank, source, destination = move.bank, move.source, move.destination
         if isinstance(source, Constant):
-            self.remake(move, source)
+            self.rematerialise(move, source)
         elif isinstance(source, Slot):
             self.spill("l", destination, source)
         elif isinstance(destination, Slot):
@@ -117,7 +108,7 @@ class RiscvWriter(Writer):
             self.lines(name + " {out}, {a}", destination, source)
 
     def spill(self, verb: str, register: Place, slot: Slot) -> None:
-        offset = self.areas[slot.bank] + slot.offset
+        offset = self.offset_of(slot)
         if slot.bank is VECTORS:
             mode = self.mode if self.mode in _WHOLE_MODES else _WHOLE_MODES[0]
             self.require(mode)
@@ -125,7 +116,7 @@ class RiscvWriter(Writer):
         else:
             self.lines(at_offset(f"{'f' * (slot.bank is FLOATS)}{verb}d {{a}}", offset, "sp"), register)
 
-    def remake(self, move: Move, source: Constant) -> None:
+    def rematerialise(self, move: Move, source: Constant) -> None:
         imm = source.recipe
         if isinstance(imm, Symbol):
             template = "la {out}, {imm}" if imm.is_slot else "lla {out}, {imm}"

@@ -10,19 +10,11 @@ A file can add ops by itself: it registers them with `forms.handles`, and their 
 from __future__ import annotations
 
 from kathpy.backends.machine.back_end import BackEnd
-from kathpy.backends.machine.unit import Unit
 from kathpy.backends.x86 import dots, masked, memory, narrow, scalars, shuffles, vectors  # noqa: F401
-from kathpy.backends.x86.calls import CallingSelector
+from kathpy.backends.x86.calls import X86Calls
 from kathpy.backends.x86.encoder import X86Encoder
 from kathpy.backends.x86.forms import native
 from kathpy.backends.x86.syntax import X86Syntax
 from kathpy.backends.x86.writer import X86Writer
-from kathpy.bir.ir import Function
-from kathpy.target import Target
 
-
-def selector(function: Function, target: Target, unit: Unit) -> CallingSelector:
-    return CallingSelector(native(target), function, unit)
-
-
-BACK_END = BackEnd(native=native, selector=selector, writer=X86Writer, syntax=X86Syntax, encoder=X86Encoder)
+BACK_END = BackEnd(native, X86Calls, X86Writer, X86Syntax, X86Encoder)

@@ -1,49 +1,49 @@
-"""The calling conventions for scalars, and the ops that reach outside a function."""
+"""The System V and Windows calling conventions."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from kathpy.backends.machine.calls import Assignment, CallingSelector, Convention, Stacked, add_handlers
 from kathpy.backends.machine.code import Form, Temp, mask_of
-from kathpy.backends.machine.convention import Convention, PositionalConvention
 from kathpy.backends.machine.records import Operation, Symbol
-from kathpy.backends.machine.select import boundary
 from kathpy.backends.machine.unit import Unit
-from kathpy.backends.x86 import registers
 from kathpy.backends.x86.amx import matrix_form
 from kathpy.backends.x86.forms import handles
-from kathpy.backends.x86.registers import K1, R8, R9, R11, RAX, RBP, RBX, RCX, RDI, RDX, RSI, XMM0, register_at
-from kathpy.backends.x86.scalars import to_general
+from kathpy.backends.x86.registers import K1, R8, R9, R11, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI, XMM0, register_at
 from kathpy.backends.x86.selector import X86Selector
 from kathpy.backends.x86.syntax import Memory
 from kathpy.bir.ir import Value
+
+
+class _Positional(Convention):
+    """Each argument uses up a register of both banks. In a variadic call a float goes in both."""
+
+    def assign(self, values: Sequence[Value], fixed: int | None = None, sizes: Sequence[int] = ()) -> Assignment:
+        in_registers = {}
+        for value, general, vector in zip(values, self.general, self.floats):
+            if value.type.is_float:
+                in_registers[vector] = value
+            if fixed is not None or not value.type.is_float:
+                in_registers[general] = value
+        others = values[len(self.general):]
+        return in_registers, [Stacked(value, self.shadow_space + 8 * index) for index, value in enumerate(others)]
 
 
 class Abi(NamedTuple):
     convention: Convention
     callee_saved: Sequence[int]  # of a vector register only 16 bytes, so no value of ours stays in one over a call
     save_area: int  # bytes below rbp that are kept for those
-    shadow_space: int = 0  # bytes under the arguments on the stack, which are the callee's
-
-    @property
-    def caller_saved(self) -> int:
-        return mask_of(range(K1 + 7)) & ~mask_of(register for register in self.callee_saved if register < XMM0)
 
 
-_ALWAYS_SAVED = range(RBX, registers.R15 + 1)
-SYSTEM_V = Abi(Convention((RDI, RSI, RDX, RCX, R8, R9), range(XMM0, XMM0 + 8), RAX), _ALWAYS_SAVED, 48)
-WIN64 = Abi(PositionalConvention((RCX, RDX, R8, R9), range(XMM0, XMM0 + 4), RAX),
-            (RSI, RDI, *_ALWAYS_SAVED, *range(XMM0 + 6, XMM0 + 16)), 224, shadow_space=32)
-
-_INTRINSICS = {
-    "cpuid": Form("cpuid", fixed_ins=[RAX, RCX], fixed_outs=[RAX, RBX, RCX, RDX]),
-    "xgetbv": Form("xgetbv", fixed_ins=[RCX], fixed_outs=[RAX, RDX]),
-    "pause": Form("pause"),
-    "save_float_mode": Form("stmxcsr ({a.q})"),
-    "load_float_mode": Form("ldmxcsr ({a.q})"),
-    "leave": boundary("leave"),
-}
+_ALWAYS_SAVED = range(RBX, R15 + 1)
+_CLOBBERS = mask_of(range(K1 + 7)) & ~mask_of(_ALWAYS_SAVED)
+SYSTEM_V = Abi(Convention((RDI, RSI, RDX, RCX, R8, R9), range(XMM0, XMM0 + 8), RAX, _CLOBBERS), _ALWAYS_SAVED, 48)
+WIN64 = Abi(_Positional((RCX, RDX, R8, R9), range(XMM0, XMM0 + 4), RAX, _CLOBBERS & ~mask_of((RSI, RDI)),
+                        shadow_space=32),
+            (RSI, RDI, *_ALWAYS_SAVED, *range(XMM0 + 6, XMM0 + 16)), 224)
+_LOAD_ARGUMENT, _STORE_ARGUMENT = Form("movq {imm}(%rbp), {out.q}"), Form("movq {a.q}, {imm}(%rsp)")
 
 
 def abi_of(unit: Unit) -> Abi:
@@ -51,56 +51,43 @@ def abi_of(unit: Unit) -> Abi:
     return WIN64 if unit.target.system.object_format == "coff" else SYSTEM_V
 
 
-class CallingSelector(X86Selector):
-    def receive(self, params: Sequence[Value]) -> None:
-        abi = abi_of(self.unit)
-        in_registers, on_stack = abi.convention.assign(params)
-        self.temps.update((param, self.new(param.type)) for param in params)
-        self.emit_many(boundary("entry", (), tuple(in_registers)), [*map(self.get, in_registers.values())], ())
-        for index, param in enumerate(on_stack):
-            load = self.isa.plain("movsd {imm}(%rbp), {out.x}") if param.type.is_float else _LOAD_ARGUMENT
-            self.emit(load, self.get(param), imm=16 + abi.shadow_space + 8 * index)
+class X86Calls(X86Selector, CallingSelector):
+    call_mnemonics, callee = ("call", "call"), (R11, register_at(R11, "q"))
+    intrinsics = {
+        "cpuid": Form("cpuid", fixed_ins=[RAX, RCX], fixed_outs=[RAX, RBX, RCX, RDX]),
+        "xgetbv": Form("xgetbv", fixed_ins=[RCX], fixed_outs=[RAX, RDX]),
+        "pause": Form("pause"),
+        "save_float_mode": Form("stmxcsr ({a.q})"),
+        "load_float_mode": Form("ldmxcsr ({a.q})"),
+        "switch_stack": Form("movq %rbp, ({a.q}); movq %rsp, 8({a.q}); movq ({b.q}), %rbp; movq 8({b.q}), %rsp",
+                             clobbers=mask_of(_ALWAYS_SAVED)),
+    }
 
-    def finish(self, values: Sequence[Value]) -> None:
-        results = tuple(map(abi_of(self.unit).convention.result_register, values))
-        self.emit_many(boundary("return", results), (), [*map(self.get, values)])
+    @property
+    def convention(self) -> Convention:
+        return abi_of(self.unit).convention
 
+    def load_argument(self, argument: Stacked) -> Temp:
+        type = argument.value.type
+        load = self.isa.plain("movsd {imm}(%rbp), {out.x}") if type.is_float else _LOAD_ARGUMENT
+        return self.emit(load, self.new(type), imm=16 + argument.offset)
 
-_LOAD_ARGUMENT, _STORE_ARGUMENT = Form("movq {imm}(%rbp), {out.q}"), Form("movq {a.q}, {imm}(%rsp)")
+    def store_argument(self, argument: Stacked) -> None:
+        store = self.isa.plain("movsd {a.x}, {imm}(%rsp)") if argument.value.type.is_float else _STORE_ARGUMENT
+        self.emit_many(store, (), (self.get(argument.value),), argument.offset)
 
+    def symbol_address(self, symbol: Symbol) -> Temp:
+        return self.general(Operation("movq" if symbol.is_slot else "leaq", (Memory(None, symbol),)))
 
-@handles("call")
-def _call(s: X86Selector, op: Value) -> Temp | None:
-    abi, (callee, *arguments), fixed = abi_of(s.unit), op.args, op.attribute("fixed")
-    in_registers, on_stack = abi.convention.assign(arguments, fixed)
-    for index, value in enumerate(on_stack):
-        store = s.isa.plain("movsd {a.x}, {imm}(%rsp)") if value.type.is_float else _STORE_ARGUMENT
-        s.emit_many(store, (), (s.get(value),), abi.shadow_space + 8 * index)
-    s.outgoing_bytes = max(s.outgoing_bytes, abi.shadow_space + 8 * len(on_stack))
-    ins = {register: to_general(s, s.get(value), value.type.bits) if value.type.is_float and register < XMM0
-           else s.get(value) for register, value in in_registers.items()}
-    if fixed is not None and abi is SYSTEM_V:
-        ins[RAX] = s.general(sum(register >= XMM0 for register in ins))
-    if callee.kind == "symbol":
-        call = Operation("call", (Symbol(callee.attribute("name")),))
-    else:
-        call, ins[R11] = Operation("call", (register_at(R11, "q"),)), s.get(callee)
-    return s.emit_call(call, ins, op, abi.convention.result_register(op), abi.caller_saved)
+    def stack_address(self, depth: int) -> Temp:
+        return self.general(Operation("leaq", (Memory(RBP, -abi_of(self.unit).save_area - depth),)))
 
+    def variadic_inputs(self, ins: Mapping[int, Temp]) -> dict[int, Temp]:
+        floats = sum(register >= XMM0 for register in ins)
+        return {RAX: self.general(floats)} if abi_of(self.unit) is SYSTEM_V else {}
 
-@handles("intrinsic")
-def _intrinsic(s: X86Selector, op: Value) -> None:
-    name = op.attribute("name")
-    s.emit_intrinsic(op, _INTRINSICS.get(name) or matrix_form(name))
+    def intrinsic_form(self, name: str) -> Form | None:
+        return self.intrinsics.get(name) or matrix_form(name)
 
 
-@handles("symbol", "string")
-def _symbol(s: X86Selector, op: Value) -> Temp:
-    symbol = s.symbol_of(op)
-    return s.general(Operation("movq" if symbol.is_slot else "leaq", (Memory(None, symbol),)))
-
-
-@handles("stack")
-def _stack(s: X86Selector, op: Value) -> Temp:
-    offset = abi_of(s.unit).save_area + s.reserve_stack(op.attribute("size"))
-    return s.general(Operation("leaq", (Memory(RBP, -offset),)))
+add_handlers(handles)

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kathpy.backends.machine.code import Bank, Constant, Instruction, Move, Place, Slot
+from kathpy.backends.machine.code import Constant, Instruction, Move, Place, Slot
 from kathpy.backends.machine.layout import Jump, Line
-from kathpy.backends.machine.records import Align, Label, Operand, Operation, Register
+from kathpy.backends.machine.records import Operand, Operation, Register
 from kathpy.backends.machine.writer import Writer
 from kathpy.backends.x86 import syntax
 from kathpy.backends.x86.calls import WIN64, abi_of
@@ -27,24 +27,18 @@ _DWARF_RBP, _DWARF_RSP = 6, 7  # DWARF numbers the other saved registers as inst
 class X86Writer(Writer):
     selected: X86Selector
     prefixes = "lock ", "{vex} "
+    loop_alignment = 32
     parse = staticmethod(syntax.parse)
 
     def operand(self, place: Place, view: str) -> Operand:
         if isinstance(place, int):
             return register_at(place, view)
         if isinstance(place, Slot):
-            return Memory(RSP, self.areas[place.bank] + place.offset)
+            return Memory(RSP, self.offset_of(place))
         return Memory(None, self.unit.pooled(place.recipe))
 
     def prologue(self, code: Sequence[Line]) -> None:
-        selected, spills = self.selected, self.allocation.spill_bytes
-        self.abi, self.exit = abi_of(self.unit), Label()
-        self.areas: dict[Bank, int] = {}
-        size, alignment = selected.outgoing_bytes, 16
-        for bank in selected.isa.banks:
-            if bank in spills:
-                self.areas[bank] = -(-size // bank.size) * bank.size
-                size, alignment = self.areas[bank] + spills[bank], max(alignment, bank.size)
+        self.abi = abi_of(self.unit)
         self.saved: dict[Register, int] = {}  # how far below rbp each is
         depth = 0
         for place in self.abi.callee_saved:
@@ -52,8 +46,8 @@ class X86Writer(Writer):
                 depth = depth + 8 if place < XMM0 else (depth + 31) // 16 * 16
                 self.saved[register_at(place, "q" if place < XMM0 else "x")] = depth
         taken = self._open_windows_frame() if self.abi is WIN64 else self._open_frame()
-        self._grow_stack(-(-size // 16) * 16 + selected.stack_bytes + self.abi.save_area - taken)
-        if alignment > 16:
+        self._grow_stack(self.frame_bytes + self.abi.save_area - taken)
+        if (alignment := max((bank.size for bank in self.areas), default=0)) > 16:
             self.write("andq", -alignment, RSP)
 
     def _open_frame(self) -> int:
@@ -97,7 +91,8 @@ class X86Writer(Writer):
             if size > _UNPROBED:
                 self.write("orq", 0, Memory(RSP))
 
-    def _epilogue(self) -> None:
+    def epilogue(self) -> None:
+        self._clean_upper_halves()
         for register, depth in self.saved.items():
             self.write(self._mover(register), Memory(RBP, -depth), register)
         if self.abi is WIN64:  # its unwinder knows an epilogue by exactly these instructions
@@ -112,19 +107,18 @@ class X86Writer(Writer):
         self.unwind("cfi_restore_state")
 
     def annotated(self, instruction: Instruction) -> None:
-        note, clean_up = instruction.form.note, [Operation("vzeroupper")] * self.selected.is_wide
-        if note == "call":
-            self.records += [*clean_up, instruction.imm]
-        elif note == "leave":
-            self.write("jmp", self.exit)
-        elif note == "return":
-            self.records += [self.exit, *clean_up]
-            self._epilogue()
+        if instruction.form.note == "call":
+            self._clean_upper_halves()
+        super().annotated(instruction)
+
+    def _clean_upper_halves(self) -> None:
+        if self.selected.is_wide:
+            self.write("vzeroupper")
 
     def move(self, move: Move) -> None:
         source, v = move.source, self.selected.isa.v
         if move.bank is GENERAL and isinstance(source, Constant):
-            self._remake(source.recipe, move.destination)
+            self._rematerialise(source.recipe, move.destination)
         elif move.bank is self.selected.isa.vectors and isinstance(source, Constant) and not any(source.recipe):
             self.write(v + "xorps", *[self.operand(move.destination, "x")] * (3 if v else 2))
         else:
@@ -132,7 +126,7 @@ class X86Writer(Writer):
                           else (v + "movaps", VIEWS[move.size]))
             self.write(name, self.operand(source, view), self.operand(move.destination, view))
 
-    def _remake(self, recipe: int | Operation, place: Place) -> None:
+    def _rematerialise(self, recipe: int | Operation, place: Place) -> None:
         wide, narrow = self.operand(place, "q"), self.operand(place, "l")
         if isinstance(recipe, Operation):
             self.write(recipe.mnemonic, *recipe.operands, wide)
@@ -149,6 +143,3 @@ class X86Writer(Writer):
             self.fill(jump.test)
             code = jump.test.form.note if jump.when else OPPOSITES[jump.test.form.note]
         self.write("j" + code, jump.label)
-
-    def label(self, label: Label) -> None:
-        self.records += [Align(32), label] if label.is_hot else [label]
