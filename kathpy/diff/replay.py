@@ -131,8 +131,7 @@ class Replayer:
             return {region: region.read() for region in before}
         finally:
             for region, data in before.items():
-                if region.read() != data:
-                    region.write(data)
+                region.update(region.read(), data)
 
 
 def _outputs(launch: Launch, regions: dict[int, Region], written: set[int], before: dict[Region, bytes],

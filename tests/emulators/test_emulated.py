@@ -11,6 +11,7 @@ import kathpy
 import kathpy.language as tl
 from kathpy.emulators import executors as emulated
 from kathpy.emulators.cpu import machines
+from kathpy.emulators.executors.storage import Region, copied
 from kathpy.target import TARGETS, host_archs
 from tests.support.native import CPU_ARCHS, load
 from tests.support.stand_in import ROOT, python
@@ -93,19 +94,70 @@ def test_no_pass_is_left_out(target):
     assert list(data) == [(number + 228) % 256 - 128 for number in range(-64, 64)] * 2
 
 
-@pytest.mark.parametrize("target", ["armv8.2-a", "rv64gc"], indirect=True)
-def test_waiting_for_a_later_program_is_an_error_and_no_hang(target):
+@pytest.mark.parametrize("target", ["armv8.2-a", "rv64gc", "x86-64-v4"], indirect=True)
+def test_programs_meet_at_barriers_again_and_again(target):
     @kathpy.jit
-    def wait_for(flags, step):
-        tl.atomic_xchg(flags + 1 + tl.program_id(0), 1)
-        while tl.load(flags + 1 + tl.program_id(0) + step, volatile=True) == 0:
+    def rotate(arrived, shares, rounds):
+        me, n, weight = tl.program_id(0), tl.num_programs(0), tl.program_id(0) * 0.5
+        for round in range(rounds):
+            neighbours = tl.load(shares + (me + 1) % n, volatile=True)
+            for half in tl.static_range(2):
+                tl.atomic_add(arrived, 1)
+                while tl.atomic_add(arrived, 0) < n * (2 * round + half + 1):
+                    pass
+                tl.store(shares + me, neighbours + weight)
+
+    shares = array("f", expected := range(5))
+    rotate[(5,)](array("i", [0]), shares, 3)
+    for _ in range(3):
+        expected = [expected[(me + 1) % 5] + me * 0.5 for me in range(5)]
+    assert list(shares) == expected
+
+
+@pytest.mark.parametrize("target", ["armv8.2-a"], indirect=True)
+def test_waiting_in_vain_is_an_error_and_no_hang(target):
+    @kathpy.jit
+    def wait_for(flags):
+        while tl.load(flags + tl.program_id(0), volatile=True) == 0:
             pass
 
-    wait_for[(2,)](flags := array("i", [1, 0, 0, 1]), -1)
-    assert list(flags) == [1] * 4
+    wait_for[(3,)](array("i", [1, 1, 1]))
     if target in EMULATED:
-        with pytest.raises(kathpy.LaunchError, match="waits for one that has not run"):
-            wait_for[(2,)](array("i", [1, 0, 0, 1]), 1)
+        with pytest.raises(kathpy.LaunchError, match="wait for something that does not happen"):
+            wait_for[(3,)](array("i", [0, 1, 0]))
+
+
+def test_a_launch_on_copies_keeps_what_others_wrote_meanwhile():
+    data = array("B", bytes(5000))
+    region = Region(start := data.buffer_info()[0], start + len(data), True)
+    with copied([region]) as copies:
+        data[1] = data[4999] = 7
+        copies[region] = b"\5" + copies[region][1:]
+    assert (data[0], data[1], data[4999], sum(data)) == (5, 7, 7, 19)
+
+
+@pytest.mark.parametrize("target", ["armv8.2-a"], indirect=True)
+def test_two_processes_lose_no_atomic(target, tmp_path):
+    (tmp_path / "script.py").write_text("""
+import mmap, os
+import kathpy, kathpy.language as tl
+
+@kathpy.jit
+def count(total):
+    for _ in range(100_000):
+        tl.atomic_add(total, 1)
+
+total = memoryview(mmap.mmap(-1, 4)).cast("i")
+count[(1,)](total)
+child = os.fork()
+for _ in range(100):
+    count[(1,)](total)
+if not child:
+    os._exit(0)
+os.wait()
+print(total[0])
+""")
+    assert python(tmp_path / "script.py", KATHPY_TARGET=target).stdout == "20100000\n"
 
 
 # The suite itself runs every topic on this machine's best target. Those left out here are about threads and the host.

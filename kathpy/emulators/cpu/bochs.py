@@ -20,6 +20,7 @@ _ARGUMENT_REGISTERS = ("rdi", "rsi", "rdx", "rcx", "r8", "r9")
 _EXCEPTIONS = {0: "a division error", 6: "an illegal instruction", 13: "a protection fault", 14: "a page fault"}
 _PRESENT_WRITABLE_USER = 7
 _ENTRIES = 512  # in a page table
+_STACK_BYTES = 1 << 20
 _BREAKPOINT = b"\xcc"
 
 
@@ -37,19 +38,20 @@ class Bochs(Machine):
         super().__init__()
         self._library: Any = bochscpu
         self._host, self._inserted = 0, 0  # where `ram` was, and how much of it Bochs has been told of
-        self._exit = 0
+        self._exit = self._stack_top = 0
 
     def adapted(self, program: Function) -> Function:
         return avoid_bochs_errata(program)
 
     def load(self, program: Program) -> None:
         super().load(program)
+        self._stack_top = self.reserve(_STACK_BYTES) + _STACK_BYTES
         self._exit = self.reserve(1)
         self.write(self._exit, _BREAKPOINT)
 
     def call(self, symbol: str, arguments: Sequence[int]) -> int:
         state = self._user_state()
-        state.cr3, state.rip, state.rsp = self._build_page_tables(), self.symbols[symbol], self.stack_top - 8
+        state.cr3, state.rip, state.rsp = self._build_page_tables(), self.symbols[symbol], self._stack_top - 8
         self.write(state.rsp, self._exit.to_bytes(8, "little"))
         for register, argument in zip(_ARGUMENT_REGISTERS, arguments):
             setattr(state, register, argument & (1 << 64) - 1)

@@ -14,7 +14,6 @@ from kathpy.bir.ir import Function
 from kathpy.emulators.cpu.program import PAGE, Program, whole_pages
 
 _DATA = 1 << 36  # where guest data starts: above 32 bits, so that a truncated pointer faults
-_STACK_BYTES = 1 << 20
 
 
 class Machine:
@@ -25,7 +24,6 @@ class Machine:
         self.ram = mmap.mmap(-1, PAGE)
         self.mappings: list[tuple[int, int, int]] = []  # guest address, offset in `ram`, bytes
         self.symbols: dict[str, int] = {}
-        self.stack_top = 0
 
     def adapted(self, program: Function) -> Function:
         """A lowered program, steered around what this emulator gets wrong."""
@@ -36,7 +34,6 @@ class Machine:
         self.mappings, self.symbols = [], program.symbols
         self._map(len(program.data), program.start)
         self.write(program.start, program.data)
-        self.stack_top = self.reserve(_STACK_BYTES) + _STACK_BYTES
 
     def call(self, symbol: str, arguments: Sequence[int]) -> int:
         """Call with up to six integers, and return the integer result register, signed. A crash is a `Fault`."""

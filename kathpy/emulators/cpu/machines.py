@@ -7,7 +7,7 @@ import sys
 
 from kathpy.emulators.cpu.machine import Machine
 from kathpy.errors import ToolchainError, UsageError
-from kathpy.target import Target
+from kathpy.target import FAMILIES, Target
 
 VECTOR_BITS = (128, 256, 512, 1024)
 _machines: dict[tuple[object, ...], Machine] = {}
@@ -23,7 +23,7 @@ def chosen_vector_bits() -> int:
 def machine_for(target: Target, vector_bits: int = 0) -> Machine:
     """`vector_bits` is RISC-V's VLEN. Raises ToolchainError, with the install command, if the emulator is missing."""
     # A forked child must not share its parent's guest memory, so the process is part of the key.
-    if target.family == "x86":
+    if not FAMILIES[target.family].qemu_cpus:  # QEMU has no AVX-512
         from kathpy.emulators.cpu.bochs import Bochs
 
         key: tuple[object, ...] = os.getpid(), target.family

@@ -5,7 +5,11 @@ from __future__ import annotations
 import struct
 from typing import NamedTuple
 
+from kathpy import driver, toolchain
 from kathpy.backends.machine.image import Image
+from kathpy.bir.module import Module
+from kathpy.options import Options
+from kathpy.target import Target
 
 PAGE = 4096
 _START = 0x400000
@@ -22,6 +26,15 @@ class Program(NamedTuple):
 
 def whole_pages(size: int) -> int:
     return size + PAGE - 1 & -PAGE
+
+
+def link(module: Module, target: Target, options: Options) -> tuple[Program, str]:
+    """Expanded functions as a guest's program and as text. Where there is an encoder, the bytes are the JIT's own."""
+    if driver.can_encode(target):
+        image, text = driver.encode_with_text(module, target, options)
+        return from_image(image), text
+    text = driver.assemble(module, target, options)
+    return from_elf(toolchain.executable(text, target, entry="0")), text
 
 
 def from_image(image: Image) -> Program:

@@ -1,4 +1,4 @@
-"""AArch64 and RISC-V under QEMU's user mode, which only Linux has.
+"""A CPU under QEMU's user mode, which only Linux has.
 
 One long-lived process serves every call, since starting it costs more than most do. Guest memory is a file that both
 processes map.
@@ -19,22 +19,18 @@ from collections.abc import Sequence
 from kathpy import toolchain
 from kathpy.bir.interpret import Fault
 from kathpy.emulators.cpu.machine import Machine
-from kathpy.emulators.cpu.servers import REQUEST, arm64_server, riscv_server
+from kathpy.emulators.cpu.server import REQUEST, server
 from kathpy.errors import ToolchainError
-from kathpy.target import Target
+from kathpy.target import LINUX, Target, port_of
 
-FAMILIES = {"arm64": ("qemu-aarch64", arm64_server), "riscv": ("qemu-riscv64", riscv_server)}
-# Each model lacks the instructions of the next level. Agnostic vector lanes are overwritten, so that code which relies
-# on them fails here as it may on hardware.
-CPUS = {"armv8-a": "cortex-a72", "armv8.2-a": "neoverse-n1", "armv8.6-a": "max,sve=off", "rv64gc": "rv64",
-        "rv64gcv": "rv64,v=true,vlen={},vext_spec=v1.0,rvv_ta_all_1s=true,rvv_ma_all_1s=true"}
-_PRCTL, _MUNMAP, _MMAP = 167, 215, 222
 _SET_PARENT_DEATH_SIGNAL, _READ_WRITE_EXECUTE, _SHARED_FIXED = 1, 7, 0x11
 
 
 class Qemu(Machine):
     def __init__(self, target: Target, vector_bits: int) -> None:
-        name, server = FAMILIES[target.family]
+        target = target.on(LINUX)
+        port = port_of(target)
+        name, self._calls = f"qemu-{port.machine}", port.family.linux_calls
         program = shutil.which(name) or shutil.which(name + "-static")
         if program is None:
             raise ToolchainError(f"running {target.arch} here needs `{name}`",
@@ -44,7 +40,7 @@ class Qemu(Machine):
         self.grow(len(self.ram))
         self._server = open(os.memfd_create("kathpy-server"), "wb", buffering=0)
         self._server.write(server(target))
-        self._command = [program, "-cpu", CPUS[target.arch].format(vector_bits),
+        self._command = [program, "-cpu", port.family.qemu_cpus[target.arch].format(vector_bits),
                          f"/proc/self/fd/{self._server.fileno()}"]
         self._process: subprocess.Popen[bytes] | None = None
         self._starter: threading.Thread | None = None
@@ -62,11 +58,12 @@ class Qemu(Machine):
         if self._process is None or self._process.poll() is not None or not is_safe:
             self._start()
         # Mapping the code afresh also makes QEMU forget what it has translated.
-        requests = [_request(_MUNMAP, (address, size)) for address, _, size in self._mapped]
-        requests += [_request(_MMAP, (address, size, _READ_WRITE_EXECUTE, _SHARED_FIXED, self.file.fileno(), offset))
+        unmap, map, file = self._calls["munmap"], self._calls["mmap"], self.file.fileno()
+        requests = [_request(unmap, (address, size)) for address, _, size in self._mapped]
+        requests += [_request(map, (address, size, _READ_WRITE_EXECUTE, _SHARED_FIXED, file, offset))
                      for address, offset, size in self.mappings]
         self._mapped = list(self.mappings)
-        return self._ask([*requests, _request(self.symbols[symbol], arguments, self.stack_top)])
+        return self._ask([*requests, _request(self.symbols[symbol], arguments)])
 
     def _start(self) -> None:
         self.stop()
@@ -75,7 +72,7 @@ class Qemu(Machine):
         self._process = subprocess.Popen(self._command, stdin=pipe, stdout=pipe, stderr=pipe, pass_fds=files)
         resource.prlimit(self._process.pid, resource.RLIMIT_CORE, (0, 0))
         try:
-            self._ask([_request(_PRCTL, (_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL))])
+            self._ask([_request(self._calls["prctl"], (_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL))])
         except Fault as fault:
             raise ToolchainError(f"QEMU did not start: {fault}", hint="kathpy needs QEMU 7.2 or later") from None
 
@@ -103,6 +100,6 @@ class Qemu(Machine):
         self._process, self._mapped = None, []
 
 
-def _request(function: int, arguments: Sequence[int], stack: int = 0) -> bytes:
+def _request(function: int, arguments: Sequence[int]) -> bytes:
     registers = [argument & (1 << 64) - 1 for argument in arguments] + [0] * (6 - len(arguments))
-    return REQUEST.pack(*registers, function, stack)
+    return REQUEST.pack(function, *registers)

@@ -5,7 +5,7 @@
     GPUs                                the GPU if this machine has it, else the back end's own simulator
     "interpreter"                       the tile BIR, in the reference interpreter
 
-All take memory on the CPU. An emulator runs a launch's programs one after another.
+All take memory on the CPU. A launch's programs run one after another, but for those of a CPU that wait for each other.
 """
 
 from __future__ import annotations

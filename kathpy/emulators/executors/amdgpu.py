@@ -6,7 +6,6 @@ import importlib.util
 import shutil
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from kathpy.backends.amdgpu.compile import compile_unit
 from kathpy.backends.amdgpu.elf import code_object
@@ -14,7 +13,6 @@ from kathpy.backends.amdgpu.services import failure_line
 from kathpy.bir.interpret import AssertionFailed, Fault, Memory
 from kathpy.bir.ir import Function
 from kathpy.bir.numbers import normalise, to_bits
-from kathpy.errors import ToolchainError
 from kathpy.options import Options
 from kathpy.target import Target
 from kathpy.toolchain import linux_installer
@@ -29,16 +27,14 @@ def missing_tools() -> dict[str, str]:
 
 
 def prepare(function: Function, target: Target, options: Options
-            ) -> Callable[[Sequence[int], Sequence[Any], Memory], None]:
+            ) -> Callable[[Sequence[int], Sequence[float], Memory], None]:
     """A function that runs a launch of this lowered kernel."""
     unit = compile_unit([function], target, options)
-    if missing := missing_tools():
-        raise ToolchainError(f"emulating {target.arch} needs {' and '.join(missing)}", hint="; ".join(missing.values()))
     from kathpy.emulators import amdgpu as emulator
     kernel, loaded = unit.kernels[0], emulator.CodeObject(code_object(unit)).kernels[function.name]
     failures = {failure_line(op): op for op in function.body.walk() if op.kind == "fail"}
 
-    def run(grid: Sequence[int], values: Sequence[Any], memory: Memory) -> None:
+    def run(grid: Sequence[int], values: Sequence[float], memory: Memory) -> None:
         errors: list[str] = []
         arguments = b""
         for type, entry, value in zip(kernel.arguments.types, kernel.arguments.explicit, values):

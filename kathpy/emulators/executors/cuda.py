@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from kathpy.emulators.executors.simulated import SimulatingExecutor
-from kathpy.emulators.executors.storage import invents_addresses, regions_of
+from kathpy.emulators.executors.storage import copied, invents_addresses, regions_of
 from kathpy.runtime.executors.cuda.device import Device, DeviceArray, devices
 from kathpy.runtime.executors.cuda.executor import CudaExecutor
 from kathpy.runtime.executors.executor import Executable, Executor, Grid, Numbers, Runner
@@ -40,14 +40,15 @@ class _CopyingExecutor(CudaExecutor):
             if not is_self_contained or any(values[at] and at not in regions for at in pointers):
                 # There is no telling what to copy.
                 return SimulatingExecutor(self.target).load(kernel)(grid, values, arguments)
-            copies = {region: DeviceArray(self.ordinal, bytes(region.start % _ALIGNMENT) + region.read(), "|u1")
-                      for region in set(regions.values())}
-            for position, region in regions.items():
-                moved[position] += (copies[region].address.value or 0) - (region.start & -_ALIGNMENT)
-            launch(grid, moved, arguments)
-            self.synchronize()
-            for region, copy in copies.items():
-                region.write(copy.read()[region.start % _ALIGNMENT:])
-                copy.free()
+            with copied(regions.values()) as contents:
+                copies = {region: DeviceArray(self.ordinal, bytes(region.start % _ALIGNMENT) + data, "|u1")
+                          for region, data in contents.items()}
+                for position, region in regions.items():
+                    moved[position] += (copies[region].address.value or 0) - (region.start & -_ALIGNMENT)
+                launch(grid, moved, arguments)
+                self.synchronize()
+                for region, copy in copies.items():
+                    contents[region] = copy.read()[region.start % _ALIGNMENT:]
+                    copy.free()
 
         return run

@@ -7,35 +7,28 @@ and alignment are as on the host. Addresses themselves differ, so tables of poin
 from __future__ import annotations
 
 import marshal
+import math
+import os
 from collections.abc import Sequence
 
-from kathpy import driver, toolchain
+from kathpy import driver
 from kathpy.backends.rt import launch, programs
-from kathpy.backends.rt.routine import Routine, define
+from kathpy.backends.rt.routine import define
 from kathpy.bir.interpret import Fault
-from kathpy.bir.ir import Function, Value
-from kathpy.bir.module import Module, Variable
-from kathpy.bir.types import I64, PTR
-from kathpy.emulators.cpu import printing
+from kathpy.bir.ir import Function
+from kathpy.bir.module import Module
+from kathpy.bir.types import PTR
+from kathpy.emulators.cpu import printing, threads
+from kathpy.emulators.cpu.machine import Machine
 from kathpy.emulators.cpu.machines import machine_for
-from kathpy.emulators.cpu.program import PAGE, Program, from_elf, from_image
-from kathpy.emulators.executors.storage import invents_addresses, regions_of
+from kathpy.emulators.cpu.program import PAGE, Program, link
+from kathpy.emulators.executors.storage import copied, invents_addresses, regions_of
 from kathpy.options import Options
 from kathpy.runtime.errors import LaunchError
 from kathpy.runtime.executors.executor import Executable, Executor, Grid, Numbers, Runner, pack_slots
 from kathpy.target import LINUX, Target
 
-_ENTRY, _POLL, _PROGRAM = "kathpy.run_job", "kathpy.poll", "kathpy.program"
-_MOST_SPINS = 1 << 23  # of a loop that only waits
-
-
-def link(module: Module, target: Target, options: Options) -> tuple[Program, str]:
-    """Expanded functions as a guest's program and as text. Where there is an encoder, the bytes are the JIT's own."""
-    if driver.can_encode(target):
-        image, text = driver.encode_with_text(module, target, options)
-        return from_image(image), text
-    text = driver.assemble(module, target, options)
-    return from_elf(toolchain.executable(text, target, entry="0")), text
+_ENTRY, _PROGRAM = "kathpy.run_job", "kathpy.program"
 
 
 class GuestExecutor(Executor):
@@ -52,77 +45,68 @@ class GuestExecutor(Executor):
         passes = [row.name for row in driver.pass_list(self.target)]
         program = driver.lower(program, self.target, options, first=passes[passes.index("lower") + 1])
         program.name = _PROGRAM
-        module = driver.expand_host_code(_runner_module(self.target, variables), self.target, options)
+        if may_wait := launch.may_wait(function):
+            runner = threads.module(self.target, _ENTRY)
+        else:
+            runner = Module([define(self.target, _ENTRY, [("job", PTR), ("scratch", PTR)], programs.run_all, "global")])
+        runner = Module([*runner.functions, programs.range_function(self.target)], [*runner.variables, *variables])
+        module = driver.expand_host_code(runner, self.target, options)
         module.functions.append(program)
         linked, text = link(module, self.target, options)
-        return {"kernel.guest": marshal.dumps((*linked, program.attrs["scratch_bytes"])),
+        return {"kernel.guest": marshal.dumps((*linked, program.attrs["scratch_bytes"], may_wait)),
                 "kernel.asm": text.encode("utf-8", "surrogateescape")}
 
     def load(self, kernel: Executable) -> Runner:
-        *fields, scratch_bytes = marshal.loads(kernel.files["kernel.guest"])
-        program = Program(*fields)
-        return lambda grid, values, arguments: self._run(kernel, program, scratch_bytes, grid, values, arguments)
+        *fields, scratch_bytes, may_wait = marshal.loads(kernel.files["kernel.guest"])
+        program, name = Program(*fields), f"{kernel.name} on {self.target.arch}"
 
-    def _run(self, kernel: Executable, program: Program, scratch_bytes: int, grid: Grid, values: Numbers,
-             arguments: Sequence[object]) -> None:
-        machine = machine_for(self.target, self.vector_bits)
-        regions = regions_of(kernel.function, arguments)
-        with machine.lock:
-            machine.load(program)
-            before = {region: region.read() for region in regions.values()}
-            starts = {region: machine.reserve(len(data), region.start % PAGE) for region, data in before.items()}
-            for region, data in before.items():
-                machine.write(starts[region], data)
-            moved = [value - regions[index].start + starts[regions[index]] if index in regions else value
-                     for index, value in enumerate(values)]
-            header = [0] * (launch.LAUNCH // launch.SLOT)
-            header[launch.PROGRAM // launch.SLOT] = program.symbols[_PROGRAM]
-            leading = *header, *grid, 0
-            slots = pack_slots(kernel.function, len(leading))(*leading, *moved)
-            job = machine.reserve(len(slots))
-            machine.write(job, slots)
-            # The arena ends at an unmapped page, so that a program which overruns it is caught.
-            arena = max(scratch_bytes, launch.SCRATCH_ZEROED) + launch.SCRATCH_ALIGNMENT - 1 & -launch.SCRATCH_ALIGNMENT
-            scratch = machine.reserve(arena, -arena % PAGE)
-            try:
-                with printing.Log(machine):
-                    status = machine.call(_ENTRY, (job, scratch))
-            except Fault as fault:
-                hint = ("an emulated target sees only the arguments' memory, and at other addresses than the host"
-                        if invents_addresses(kernel.function) else "check the offsets and masks with KATHPY_CHECK=1")
-                raise LaunchError(f"{kernel.name} on {self.target.arch}: {fault}", hint) from None
-            for region, data in before.items():
-                after = machine.read(starts[region], len(data))
-                if after != data:
-                    region.write(after)
+        def run(grid: Grid, values: Numbers, arguments: Sequence[object]) -> None:
+            machine, regions = machine_for(self.target, self.vector_bits), regions_of(kernel.function, arguments)
+            with machine.lock, copied(regions.values()) as copies:
+                machine.load(program)
+                starts = {region: machine.reserve(len(data), region.start % PAGE) for region, data in copies.items()}
+                for region, data in copies.items():
+                    machine.write(starts[region], data)
+                moved = [value - regions[index].start + starts[regions[index]] if index in regions else value
+                         for index, value in enumerate(values)]
+                job = _reserve_job(machine, kernel.function, grid, moved)
+                count = min(math.prod(grid), max(launch.RESIDENT, os.cpu_count() or 1)) if may_wait else 1
+                scratches = [_reserve_scratch(machine, scratch_bytes) for _ in range(count)]
+                more = threads.reserve(machine, scratches) if may_wait else scratches
+                try:
+                    with printing.Log(machine):
+                        status = machine.call(_ENTRY, (job, *more))
+                except Fault as fault:
+                    hint = ("an emulated target sees only the arguments' memory, and at other addresses than the host"
+                            if invents_addresses(kernel.function)
+                            else "check the offsets and masks with KATHPY_CHECK=1")
+                    raise LaunchError(f"{name}: {fault}", hint) from None
+                copies.update({region: machine.read(starts[region], len(data)) for region, data in copies.items()})
+                message = machine.read_text(status) if status >= PAGE else ""
             if status == launch.BAD_GRID:
                 raise LaunchError(f"{kernel.name}: the grid {grid} is too large", "pass at most 2**62 programs")
             if status == launch.DEADLOCK:
-                raise LaunchError(f"{kernel.name} on {self.target.arch}: a program waits for one that has not run",
-                                  "an emulator runs programs one after another; launch this kernel natively")
+                raise LaunchError(f"{name}: its programs wait for something that does not happen",
+                                  f"{launch.RESIDENT} programs can wait for each other, but an emulator shows them "
+                                  "nothing of other launches")
             if status:
-                raise LaunchError(f"{kernel.name}: device assertion failed: {machine.read_text(status)}")
+                raise LaunchError(f"{kernel.name}: device assertion failed: {message}")
+
+        return run
 
 
-def _runner_module(target: Target, variables: list[Variable]) -> Module:
-    """`i64 run(ptr job, ptr scratch)` stands in for the thread pool."""
-    def run_job(b: Routine, job: Value, scratch: Value) -> Value:
-        def run(total: Value) -> Value:
-            programs.clear_scratch(b, scratch)
-            b.store(b.ptradd(scratch, launch.POLL), b.symbol(_POLL))
-            b.store(b.ptradd(scratch, launch.THREAD), job)
-            programs.run_range(b, job, scratch, 0, total)
-            programs.flush(b, job, scratch)
-            return programs.status(b, job)
+def _reserve_job(machine: Machine, function: Function, grid: Grid, values: Numbers) -> int:
+    header = [0] * (launch.LAUNCH // launch.SLOT)
+    header[launch.PROGRAM // launch.SLOT] = machine.symbols[_PROGRAM]
+    leading = *header, *grid, 0
+    slots = pack_slots(function, len(leading))(*leading, *values)
+    job = machine.reserve(len(slots))
+    machine.write(job, slots)
+    return job
 
-        return programs.with_total(b, job, run)
 
-    def poll(b: Routine, scratch: Value, spins: Value) -> Value:
-        """No other program can run meanwhile, so a long wait is one without end."""
-        status = b.ptradd(b.load(PTR, b.ptradd(scratch, launch.THREAD)), launch.LAUNCH + launch.STATUS)
-        b.when(b.slt(_MOST_SPINS, spins), lambda: b.store(status, b.i64(launch.DEADLOCK)))
-        return b.load(I64, status)
-
-    return Module([define(target, _ENTRY, [("job", PTR), ("scratch", PTR)], run_job, linkage="global"),
-                   define(target, _POLL, [("scratch", PTR), ("spins", I64)], poll), programs.range_function(target)],
-                  variables)
+def _reserve_scratch(machine: Machine, size: int) -> int:
+    """It ends at an unmapped page, so that a program which overruns it is caught."""
+    size = max(size, launch.SCRATCH_ZEROED)
+    size += -size % launch.SCRATCH_ALIGNMENT
+    return machine.reserve(size, -size % PAGE)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from kathpy import driver
 from kathpy.bir.interpret import AssertionFailed, Fault, Memory, ProcessMemory, run_kernel
-from kathpy.emulators.executors.storage import Region, invents_addresses, regions_of
+from kathpy.emulators.executors.storage import Region, invents_addresses, process_mappings, regions_of
 from kathpy.errors import ToolchainError
 from kathpy.recursion import deep_stack
 from kathpy.runtime.errors import LaunchError
@@ -83,7 +83,7 @@ class MappedMemory(ProcessMemory):
 
     def _find(self, address: int) -> Region | None:
         region = _holder(self._regions, address)
-        if region is None and (region := _holder(_process_mappings(), address)):
+        if region is None and (region := _holder(process_mappings("r..."), address)):
             self._regions.append(region)
         return region
 
@@ -110,13 +110,3 @@ def _holder(regions: Iterable[Region], address: int) -> Region | None:
         if region.start <= address < region.end:
             return region
     return None
-
-
-def _process_mappings() -> list[Region]:
-    """The readable ones. Empty on a system that does not list them, which leaves the arguments alone."""
-    try:
-        with open("/proc/self/maps", errors="replace") as lines:
-            rows = [line.replace("-", " ", 1).split()[:3] for line in lines]
-    except OSError:
-        return []
-    return [Region(int(start, 16), int(end, 16), "w" in rights) for start, end, rights in rows if "r" in rights]

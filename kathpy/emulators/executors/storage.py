@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from kathpy.bir.ir import Function
 from kathpy.runtime.args.memory import describe, merged, protocol_of
 
+_PAGE = 4096
 
-class Region:
-    __slots__ = ("start", "end", "writable")
 
-    def __init__(self, start: int, end: int, writable: bool) -> None:
-        self.start, self.end, self.writable = start, end, writable
+class Region(NamedTuple):
+    start: int
+    end: int
+    writable: bool
 
     def view(self) -> memoryview:
         view = memoryview((ctypes.c_char * (self.end - self.start)).from_address(self.start)).cast("B")
@@ -22,9 +26,44 @@ class Region:
     def read(self) -> bytes:
         return self.view().tobytes()
 
-    def write(self, data: bytes) -> None:
-        if self.writable:
-            ctypes.memmove(self.start, data, len(data))
+    def update(self, before: bytes, after: bytes) -> None:
+        """Change the bytes that differ between the two. Another thread may have written others meanwhile."""
+        view = self.view()
+        for start in range(0, len(before), _PAGE) if self.writable and before != after else ():
+            page = slice(start, start + _PAGE)
+            old, new = before[page], after[page]
+            if old != new:
+                is_untouched = view[page].tobytes() == old
+                view[page] = new if is_untouched else bytes(y if x != y else z for x, y, z in zip(old, new, view[page]))
+
+
+def process_mappings(rights: str) -> list[Region]:
+    """Those whose rights, such as "rw-p", match a pattern. Empty on a system that does not list them."""
+    try:
+        with open("/proc/self/maps", errors="replace") as file:
+            rows = re.findall(rf"^(\w+)-(\w+) ({rights})", file.read(), re.MULTILINE)
+    except OSError:
+        return []
+    return [Region(int(start, 16), int(end, 16), "w" in found) for start, end, found in rows]
+
+
+@contextmanager
+def copied(regions: Iterable[Region]) -> Iterator[dict[Region, bytes]]:
+    """Copies of memory, for a launch elsewhere. What it puts in their place is written back.
+
+    An atomic on a copy is not atomic on the original, so processes that share the memory launch one at a time.
+    """
+    regions = set(regions)
+    with open(__file__, "rb") as lock:
+        if any(shared.start < region.end and region.start < shared.end
+               for shared in process_mappings("rw.s") for region in regions):
+            import fcntl  # which Windows lacks
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        before = {region: region.read() for region in sorted(regions)}
+        after = dict(before)
+        yield after
+        for region, data in after.items():
+            region.update(before[region], data)
 
 
 def regions_of(function: Function, arguments: Sequence[object]) -> dict[int, Region]:
