@@ -45,6 +45,19 @@ def is_computed(value: Value) -> bool:
     return value.kind in OPS and OPS[value.kind].effect == PURE and value.kind not in ("program_id", "programs")
 
 
+def is_rematerialisable(tile: Value) -> bool:
+    """Whether any element follows from its index and from scalars alone."""
+    pending, seen = [tile], set()
+    while pending:
+        value = pending.pop()
+        if value.type.shape and value.kind not in ("const", "iota", "splat") and value not in seen:
+            if not (value.has("view") or is_elementwise(value)):
+                return False
+            seen.add(value)
+            pending += value.args
+    return True
+
+
 def pointer_root(pointer: Value) -> Value:
     """The pointer that offsets and shape ops were applied to."""
     while pointer.kind in ("ptradd", "splat", *_REINDEXING):

@@ -19,12 +19,11 @@ from typing import NamedTuple
 
 from kathpy.bir.ir import Value
 from kathpy.bir.numbers import wrap
-from kathpy.bir.types import I1, Type
+from kathpy.bir.types import I1, I32, Type
 
 Axes = tuple[int, ...]  # for each axis of a tile, the axis that it follows in the space that a form is about
 QUOTIENTS, REMAINDERS = ("sdiv", "udiv", "ashr", "lshr"), ("srem", "urem", "and")
 ANY_POWER = 1 << 64  # the divisor of zero
-_MOST_TERMS = 16
 _DEEPEST_FLOAT = 8
 _ADD_AT_MOST = ("add", "sub", "neg", "abs", "floor", "ceil", "sitofp", "fcast", "select", "fmin", "fmax", "lesser",
                 "greater", "minimum", "maximum")
@@ -144,8 +143,20 @@ def period_of(kind: str, right: Form) -> int | None:
     return number if number > 0 else None
 
 
+def split(x: Form, period: int) -> tuple[list[Term], list[Term], int] | None:
+    """The terms that `period` divides; the others; and the one period, if there is one, in which the rest stays."""
+    multiples: list[Term] = []
+    rest: list[Term] = []
+    for atom, factor in x.terms:
+        (rest if factor * atom.facts.divisor % period else multiples).append((atom, factor))
+    low, high, _ = sum_facts(rest, x.constant)
+    return (multiples, rest, low // period) if low // period == high // period else None
+
+
 class Algebra:
     """Makes and interns forms."""
+
+    most_terms = 16
 
     def __init__(self) -> None:
         self._atoms: dict[object, Atom] = {}
@@ -163,10 +174,13 @@ class Algebra:
 
     def atom(self, kind: str, type: Type, operands: tuple[Form, ...], attr: object, axes: frozenset[int],
              facts: Facts) -> Atom:
-        key = kind, type, operands, attr, facts
+        key = kind, type, operands, attr, axes, facts
         if key not in self._atoms:
             self._atoms[key] = Atom(kind, type, operands, attr, axes, _tightened(facts), len(self._atoms))
         return self._atoms[key]
+
+    def position(self, axis: int, length: int) -> Atom:
+        return self.atom("axis", I32, (), axis, frozenset([axis]), Facts(0, length - 1))
 
     def add(self, x: Form, y: Form, factor: int = 1) -> Form:
         """`x + factor * y`"""
@@ -179,7 +193,7 @@ class Algebra:
     def apply(self, kind: str, type: Type, operands: tuple[Form, ...], attr: object = None) -> Form:
         """The form of an elementwise op."""
         found = self._simplified(kind, type, *operands) if type.is_int and operands[0].type.is_int else None
-        if found is not None and len(found.terms) <= _MOST_TERMS and _is_moderate(found):
+        if found is not None and len(found.terms) <= self.most_terms and _is_moderate(found):
             return found
         axes = frozenset().union(*[operand.axes for operand in operands])
         return self.form(type, [(self.atom(kind, type, operands, attr, axes, _facts_of(kind, type, operands)), 1)])
@@ -214,16 +228,11 @@ class Algebra:
         return None
 
     def _divided(self, kind: str, x: Form, y: Form, period: int) -> Form | None:
-        """Split `x` into multiples of the period, and a rest that lies within one period."""
         ignores_wrapping = kind in ("and", "ashr", "lshr") or (kind[0] == "u" and period & period - 1 == 0)
-        if not (x.is_natural or ignores_wrapping):
+        parts = split(x, period) if x.is_natural or ignores_wrapping else None
+        if parts is None:
             return None
-        multiples = [term for term in x.terms if term[1] * term[0].facts.divisor % period == 0]
-        rest = [term for term in x.terms if term not in multiples]
-        low, high, _ = sum_facts(rest, x.constant)
-        if low // period != high // period:
-            return None
-        laps = low // period
+        multiples, rest, laps = parts
         if kind in REMAINDERS:
             return self.form(x.type, rest, x.constant - laps * period)
         if x.is_natural and all(factor % period == 0 for _, factor in multiples):
@@ -285,8 +294,11 @@ def _unwrapped_facts(kind: str, operands: tuple[Form, ...]) -> Facts | None:
     if kind == "select":
         x = operands[1].facts
         return Facts(min(x.low, y.low), max(x.high, y.high), min(x.divisor, y.divisor))
-    if kind == "and" and max(x.low, y.low) >= 0:
-        return Facts(0, min(side.high for side in (x, y) if side.low >= 0), max(x.divisor, y.divisor))
+    if kind in ("and", "umin") and max(x.low, y.low) >= 0:
+        divisor = max(x.divisor, y.divisor) if kind == "and" else common
+        return Facts(0, min(side.high for side in (x, y) if side.low >= 0), divisor)
+    if kind == "and":
+        return any_number(source)._replace(divisor=max(x.divisor, y.divisor))
     if kind in ("or", "xor") and min(x.low, y.low) >= 0:
         return Facts(0, (1 << max(x.high, y.high).bit_length()) - 1, common)
     if kind == "srem":  # by zero, it is the dividend
@@ -299,4 +311,6 @@ def _unwrapped_facts(kind: str, operands: tuple[Form, ...]) -> Facts | None:
             return Facts(0, ((1 << source.bits) - 1) // period)
         low, high = (-(-end // period) if kind == "sdiv" and end < 0 else end // period for end in x[:2])
         return Facts(low, high, x.divisor // period if x.divisor % period == 0 else 1)
+    if x.low >= 0 and (kind in ("lshr", "ashr", "urem") or (kind in QUOTIENTS and y.low > 0)):
+        return Facts(0, x.high)
     return None

@@ -91,9 +91,12 @@ class Indices(Algebra):
         other.is_opaque, other._known = is_opaque, {seen: form for seen, form in self._known.items() if not seen[1]}
         return other
 
+    def own_axes(self, value: Value) -> Axes:
+        return own_axes(value)
+
     def of(self, value: Value, axes: Axes | None = None) -> Form:
         """Over the value's own axes, unless `axes` says which each of them follows."""
-        wanted = value, own_axes(value) if axes is None else axes
+        wanted = value, self.own_axes(value) if axes is None else axes
         pending, known = [wanted], self._known
         while pending:  # a chain may be longer than Python's stack
             if pending[-1] in known:
@@ -126,10 +129,9 @@ class Indices(Algebra):
         if value.kind == "iota" and not self.is_opaque(value):
             if axes[0] == NO_AXIS:
                 return self.constant(type, 0)
-            position = self.atom("axis", type, (), axes[0], frozenset(axes), Facts(0, value.type.count - 1))
-            return self.form(type, [(position, 1)])
+            return self.form(type, [(self.position(axes[0], value.type.count), 1)])
         if not inputs:
-            return self._leaf(value, axes, frozenset(axes) - {NO_AXIS}, any_number(type))
+            return self._leaf(value, axes, frozenset([axis for axis in axes if axis >= 0]), any_number(type))
         moves = frozenset().union(*[form.axes for form in inputs])
         if value.kind == "load":
             is_shallow = max(form.depth for form in inputs) < _DEEPEST

@@ -5,7 +5,7 @@ import pytest
 import kathpy
 import kathpy.language as tl
 from kathpy import driver
-from kathpy.backends.gpu.plan.signs import for_usual_grids
+from kathpy.runtime.executors.cuda.executor import for_usual_grids
 from tests.backends.gpu.support import HAS_GPU, array, lowered, np
 from tests.support.tools import need_target
 

@@ -101,17 +101,17 @@ def feeds_dots(loop: Value) -> set[Value]:
 
 def can_start_early(context: Context, loop: Value, wanted: set[Value]) -> list[Value]:
     """Those of the wanted loads that can start early."""
-    body, accesses = loop.blocks[0], context.plan.accesses
+    body, roots = loop.blocks[0], context.plan.roots
     everything = list(body.walk())
     if any(op.kind in LOOPS or orders_memory(op) for op in everything):
         return []
-    written = {accesses[op].pointer.root for op in everything if op.has("stores")}
+    written = {roots[op] for op in everything if op.has("stores")}
     if None in written:
         return []
 
     def can_run_early(value: Value) -> bool:
         if value.kind == "load":
-            root = accesses[value].pointer.root
+            root = roots[value]
             return value.policy != "volatile" and not (written and (root is None or root in written))
         return value.kind == "param" or (value.kind not in ("result", "dot") and OPS[value.kind].effect == PURE)
 

@@ -65,7 +65,7 @@ class Context:
             operands = max(sum(x.type.count * x.type.size for x in (dot.left, dot.right)) for dot in plan.tilings)
             copies = max(options.num_stages, 1) if plan.hardware.group_mma else 1
             threads.room = min(max(1 << log2(operands * copies), _LEAST_ROOM), ROOM)
-        self.tiles = Tiles(threads, dict(zip(self.old.params, arguments)), plan.signs.proved)
+        self.tiles = Tiles(threads, dict(zip(self.old.params, arguments)), plan.indices.proved)
         self.schedule = Schedule()  # of the loop that is being lowered
         self.is_combining = False  # inside a combiner, each thread has its own scalars and takes its own branches
         self.notes: set[Note] = set()

@@ -16,9 +16,9 @@ from contextlib import contextmanager
 from kathpy.backends.gpu.layout import combinations, log2, register_bits
 from kathpy.backends.gpu.ops.context import Context
 from kathpy.backends.gpu.plan.access import Access
-from kathpy.backends.gpu.plan.signs import is_rematerialisable
 from kathpy.backends.gpu.registers.tiles import Tiles
 from kathpy.backends.gpu.threads import Elements, Threads, lowered
+from kathpy.bir.analysis.axes import is_rematerialisable
 from kathpy.bir.ir import Value
 from kathpy.bir.types import I32
 
@@ -29,7 +29,7 @@ def as_more_threads(context: Context, counter: Value, trips: int) -> Iterator[No
     b, threads, tiles = context.b, context.threads, context.tiles
     thread_id = b.or_(threads.id, b.shl(counter, log2(threads.count)))
     context.threads = Threads(b, threads.hardware, threads.count * trips, thread_id)
-    context.tiles = Tiles(context.threads, tiles.scalars, tiles.strides)
+    context.tiles = Tiles(context.threads, tiles.scalars, tiles.indices)
     yield
     context.threads, context.tiles = threads, tiles
 

@@ -17,6 +17,7 @@ from kathpy.backends.gpu.shared.buffers import AFTER_WRITE, BEFORE_ANY, READ, WR
 from kathpy.backends.gpu.shared.convert import from_owners
 from kathpy.backends.gpu.shared.tile import SharedTile
 from kathpy.backends.gpu.threads import Elements, lowered, words_for
+from kathpy.bir.analysis.boxes import all_of
 from kathpy.bir.ir import Value
 from kathpy.bir.types import INTS, VOID
 
@@ -36,7 +37,8 @@ def _addresses(context: Context, access: Access) -> list[Value]:
 
 
 def signs_hold(context: Context, access: Access) -> Value:
-    return context.plan.signs.test(context.b, access.dividends, context.tiles.first)
+    b, indices = context.b, context.plan.indices
+    return all_of(b, [indices.is_natural(b, dividend, context.tiles.first(dividend)) for dividend in access.dividends])
 
 
 def _masks(context: Context, access: Access, guard: Value) -> list[Value]:
@@ -67,7 +69,7 @@ def _mark(context: Context, op: Value) -> None:
     has_readers = is_load and 0 in access.layout  # threads other than the owner read each element
     owners = None if has_readers else context.owners.setdefault((op.pointer, access.layout), len(context.owners))
     if context.leaves_marks and not context.is_combining:
-        mark(context.b, _region(context, access.pointer.root, owners), READ if is_load else WRITE)
+        mark(context.b, _region(context, context.plan.roots[op], owners), READ if is_load else WRITE)
 
 
 def _region(context: Context, root: Value | None, owners: int | None = None) -> Region:

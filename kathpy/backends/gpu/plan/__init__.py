@@ -1,1 +1,1 @@
-"""What is decided before any code is made: how addresses step, and the layout of every tile."""
+"""What is decided before any code is made: the layout of every tile, and how each access and dot is spread."""

@@ -4,6 +4,9 @@ The *run* is the index bits that one instruction could cover: consecutive in mem
 thread keeps those in its registers, and the lanes take the bits that move least in memory after them:
 
     1024 aligned f32 on 128 threads     run (1, 2), lanes 4 to 64, warps 128 and 256; two vectors each, 512 apart
+
+Through `x % n`, a run may rest on `x` not being negative. An access that gains by that is masked by a test of those
+*dividends*, and `fallback` does it again, one element at a time, in a program where the test fails.
 """
 
 from __future__ import annotations
@@ -13,8 +16,7 @@ from itertools import takewhile
 
 from kathpy.backends.gpu.hardware import Hardware
 from kathpy.backends.gpu.layout import Bits, Layout, axis_bits, bits_between, combinations, log2, register_bits, spread
-from kathpy.backends.gpu.plan.signs import Signs
-from kathpy.backends.gpu.plan.strides import Analysis, Strides
+from kathpy.bir.analysis.bits import BitIndices
 from kathpy.bir.ir import Value
 from kathpy.bir.numbers import to_bits
 
@@ -33,16 +35,15 @@ def orders_memory(op: Value) -> bool:
 class Access:
     """`layout` starts as the best for this access alone, and `adopt` may trade it for its neighbours'."""
 
-    def __init__(self, op: Value, strides: Analysis | Signs, hardware: Hardware, thread_bits: int) -> None:
+    def __init__(self, op: Value, indices: BitIndices, hardware: Hardware, thread_bits: int) -> None:
         self.op = op
-        self.pointer = strides[op.pointer]
-        mask = op.mask
-        self.mask = strides[mask] if mask else None
+        self.pointer, self.likely_steps = indices.strides(op.pointer), indices.likely_steps(op.pointer)
+        self.mask = indices.strides(op.mask) if op.mask else None
         self.size = op.pointer.type.pointee.size
         self.count = op.pointer.type.count
         self.lane_bits = log2(hardware.warp_size)
         self.obstacle = ""  # why the vectors are not wider
-        self.dividends: dict[Value, None] = {}  # the strides hold only if none of these is negative
+        self.dividends = list(dict.fromkeys(self.pointer.dividends + (self.mask.dividends if self.mask else ())))
         is_sum = op.kind == "atomic" and op.operation == "add"
         has_vectors = not op.has("atomic") or (is_sum and op.type.element in hardware.vector_atomics)
         self.aligned_run = self._longest_run(hardware.widest_access if has_vectors else self.size)
@@ -58,12 +59,12 @@ class Access:
         run: Bits = []
         while (step := self.size << len(run)) < widest and len(run) < len(steps):
             if step not in steps:
-                is_likely = step in self.pointer.guesses
+                is_likely = step in self.likely_steps
                 self.obstacle = "alignment" if is_likely else "stride"
                 break
             position = steps.index(step)
             others = [None if i == position or 1 << i in run else other for i, other in enumerate(steps)]
-            if self.pointer.divisor <= step or any(other and other % (2 * step) for other in others):
+            if self.pointer.rest.divisor <= step or any(other and other % (2 * step) for other in others):
                 self.obstacle = "alignment"
                 break
             run.append(1 << position)
@@ -72,7 +73,7 @@ class Access:
     def _nearest_first(self) -> Bits:
         """Index bits by the distance that they move in memory. Then unknown ones, and those that do not move."""
         def distance(bit: int) -> tuple[int, int]:
-            guess = self.pointer.guesses[log2(bit)]
+            guess = self.likely_steps[log2(bit)]
             if guess is None:
                 return 1, bit
             return (0, abs(guess)) if guess else (2, bit)
@@ -115,12 +116,12 @@ class Access:
 
     def is_known(self) -> bool:
         """Whether we can tell along which axis the elements are neighbours."""
-        return self.size in self.pointer.guesses
+        return self.size in self.likely_steps
 
     def _pieces(self, layout: Layout, piece: int) -> int:
         """How many sectors or lines one warp asks for, over all its instructions."""
         vector = self.vector(layout)
-        guesses = [self.pointer.guesses[log2(bit)] for bit in layout[:self.lane_bits] if bit]
+        guesses = [self.likely_steps[log2(bit)] for bit in layout[:self.lane_bits] if bit]
         far = sum(guess is None or abs(guess) >= piece for guess in guesses)
         instructions = self.count >> (sum(map(bool, layout)) + len(vector))
         return instructions << far
@@ -150,7 +151,8 @@ class Access:
     def by_elements(self, layout: Layout) -> Access:
         """The same access, with an address and a mask for each element."""
         plain = copy.copy(self)
-        plain.layout, plain.pointer, plain.run, plain.dividends = layout, Strides([None] * log2(self.count)), [], {}
+        plain.layout, plain.run, plain.dividends = layout, [], []
+        plain.pointer = self.pointer._replace(steps=(None,) * log2(self.count))
         return plain
 
     def describe(self, how: str = "") -> str:

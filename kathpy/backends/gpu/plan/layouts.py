@@ -28,8 +28,10 @@ from kathpy.backends.gpu.layout import (
     without,
 )
 from kathpy.backends.gpu.plan.access import Access
-from kathpy.backends.gpu.plan.signs import Signs
 from kathpy.backends.gpu.plan.tiling import Tiling
+from kathpy.bir.analysis.bits import BitIndices
+from kathpy.bir.analysis.pointers import origins
+from kathpy.bir.flow import owners_of
 from kathpy.bir.ir import CONTROL, Block, Function, Value, count_uses
 from kathpy.bir.ops import OPS
 from kathpy.bir.queries import ACCESSES, VIEWS
@@ -45,7 +47,9 @@ class Plan:
         self.function = function
         self.hardware = hardware
         self.thread_bits = thread_bits
-        self.signs = Signs(function)
+        self.owners = owners_of(function)
+        self.indices = BitIndices(function).assuming_signs()
+        self.roots: dict[Value, Value | None] = {}  # the parameter that each access goes through, if there is just one
         self.layouts: dict[Value, Layout] = {}
         self.anchored: set[Value] = set()
         self.accesses: dict[Value, Access] = {}
@@ -86,11 +90,9 @@ class Plan:
 
     def _tested_or_proved(self, access: Access) -> Access:
         """An access pays for a test of signs only if it gains by it."""
-        op = access.op
-        access.dividends = self.signs.dividends([op.pointer, op.mask or op.pointer])
         if not access.dividends:
             return access
-        proved = Access(op, self.signs.proved, self.hardware, self.thread_bits)
+        proved = Access(access.op, self.indices.proved, self.hardware, self.thread_bits)
         proved.layout = access.layout
         return access if access.gains_over(proved) else proved
 
@@ -142,7 +144,9 @@ class Plan:
                 self._connect_control(op)
                 continue
             if kind in ACCESSES:
-                self.accesses[op] = Access(op, self.signs, self.hardware, self.thread_bits)
+                self.accesses[op] = Access(op, self.indices, self.hardware, self.thread_bits)
+                root, *others = origins([op.pointer], self.owners)
+                self.roots[op] = root if root in self.function.params and not others else None
             if op.type.shape:
                 self._counts[op] = op.type.count
                 if kind in ACCESSES or kind in ("dot", "gather", "histogram", "receive"):

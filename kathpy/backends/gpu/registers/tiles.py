@@ -20,12 +20,12 @@ from kathpy.backends.gpu.layout import (
     source_offset,
     union,
 )
-from kathpy.backends.gpu.plan.strides import Analysis
 from kathpy.backends.gpu.registers.elementwise import elementwise
 from kathpy.backends.gpu.shared.buffers import BEFORE_READ, mark
 from kathpy.backends.gpu.shared.convert import convert
 from kathpy.backends.gpu.shared.tile import SharedTile
 from kathpy.backends.gpu.threads import Elements, Threads, lowered
+from kathpy.bir.analysis.bits import BitIndices
 from kathpy.bir.ir import Block, Value
 
 Question = tuple[Value, Layout, Sequence[int]]
@@ -49,8 +49,8 @@ def all_offsets(layout: Layout, count: int) -> list[int]:
 
 
 class Tiles:
-    def __init__(self, threads: Threads, scalars: dict[Value, Value], strides: Analysis) -> None:
-        self.strides = strides
+    def __init__(self, threads: Threads, scalars: dict[Value, Value], indices: BitIndices) -> None:
+        self.indices = indices
         self.threads = threads
         self.b = threads.b
         self.everywhere: Layout = (0,) * log2(threads.count)  # the layout of a scalar
@@ -172,7 +172,7 @@ class Tiles:
 
     def _known_steps(self, value: Value, bits: int) -> dict[int, int]:
         """Along these bits, the elements of a quotient, a remainder or a mask are one of them plus a constant."""
-        if value.kind not in _OFTEN_STEPPED or (strides := self.strides[value]).is_promised:
+        if value.kind not in _OFTEN_STEPPED or (strides := self.indices.strides(value)).is_promised:
             return {}
         return {bit: step for bit in bits_of(bits) if (step := strides.steps[log2(bit)]) is not None}
 

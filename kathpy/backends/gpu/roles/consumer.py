@@ -59,8 +59,8 @@ class Consumer(Role):
     def _suits_a_box(self, store: Value) -> bool:
         """The engine's writes are in no order with other accesses, so it must be the only one to its parameter."""
         access = self.plan.accesses[store]
-        others = {other.pointer.root for other in self.plan.accesses.values() if other is not access}
-        is_alone = others.isdisjoint((access.pointer.root, None))
+        others = {root for other, root in self.plan.roots.items() if other is not store}
+        is_alone = others.isdisjoint((self.plan.roots[store], None))
         must_move = self.home(store.value) != access.layout  # through shared memory, in any case
         return (self.stores_boxes and is_alone and must_move and store.policy is None and not access.dividends
                 and access.count * access.size <= _LARGEST_STORED_BOX)

@@ -23,7 +23,7 @@ from kathpy.backends.gpu.roles.boxes import has_box
 from kathpy.backends.gpu.roles.budget import TEAM, budget, programs_without_producer
 from kathpy.backends.gpu.shared.operands import can_read
 from kathpy.backends.gpu.shared.tile import as_loaded
-from kathpy.bir.flow import inputs, owners_of
+from kathpy.bir.flow import inputs
 from kathpy.bir.ir import LOOPS, Block, Function, Value
 from kathpy.bir.ops import OPS, PURE
 from kathpy.bir.rewrite import Rewriter
@@ -83,9 +83,8 @@ class _Choice:
     def __init__(self, function: Function, hardware: Hardware, options: Options) -> None:
         self.hardware, self.may_use_boxes = hardware, hardware.box_copies and options.enabled("boxes")
         self.plan = Plan(function, hardware, log2(options.num_warps * hardware.warp_size))
-        self.owners = owners_of(function)
         self.ragged: set[Value] = set()  # loads whose mask may change inside a vector
-        self.written = {access.pointer.root for op, access in self.plan.accesses.items() if op.has("stores")}
+        self.written = {root for op, root in self.plan.roots.items() if op.has("stores")}
         self.readers: dict[Value, list[tuple[Value, int]]] = defaultdict(list)  # through views; with the position
         for op in function.body.walk():
             for position, arg in enumerate(op.args if op.kind not in ("reshape", "trans") else ()):
@@ -95,7 +94,7 @@ class _Choice:
         tilings, readers = self.plan.tilings, self.readers[load]
         if not all(op in tilings and tilings[op].is_grouped and side < 2 for op, side in readers):
             return None
-        access = Access(load, self.plan.signs, self.hardware, log2(TEAM))
+        access = Access(load, self.plan.indices, self.hardware, log2(TEAM))
         axis = access.consecutive_axis()
         if axis is None or not access.fills_with_zeros() or not self._can_produce(load):
             return None
@@ -129,14 +128,14 @@ class _Choice:
                 seen.add(value)
                 if not self._is_repeatable(value) or (value is not load and _is_held(value)):
                     return False
-                owner = self.owners.get(value.block)
+                owner = self.plan.owners.get(value.block)
                 pending += [*inputs(value, owner), *([owner] if owner else [])]
         return True
 
     def _is_repeatable(self, value: Value) -> bool:
         """Whether it is the same in another warp group, at an earlier time."""
         if value.kind == "load":
-            root = self.plan.accesses[value].pointer.root
+            root = self.plan.roots[value]
             return value.policy != "volatile" and root is not None and self.written.isdisjoint((root, None))
         return value.kind in ("const", "param", "result", "if", "for") or OPS[value.kind].effect == PURE
 

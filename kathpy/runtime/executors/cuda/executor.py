@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from ctypes import byref, c_float, c_int, c_void_p
 
 from kathpy import driver
-from kathpy.backends.gpu.plan.signs import for_usual_grids
 from kathpy.backends.ptx.module import entry_name, with_all_registers, with_version
 from kathpy.bir.ir import Function
 from kathpy.bir.module import Module
@@ -29,6 +28,17 @@ _LOCAL_BYTES, _REGISTERS, _MOST_DYNAMIC_SHARED = 3, 4, 8
 _ERROR_LOG, _ERROR_LOG_SIZE = 5, 6
 _UNTIMED_EVENT = 2
 _FEWEST_REGISTERS = 32  # what the driver's compiler falls back to
+
+
+def for_usual_grids(function: Function) -> Function:
+    """The same kernel, for only as many programs along each axis as keep `pid * BLOCK + arange(BLOCK)` from
+    overflowing. That number is its attr "most_programs". A kernel that divides no tile is left as it is."""
+    block = max((op.type.count for op in function.body.walk() if op.kind in ("srem", "sdiv")), default=1)
+    if block == 1:
+        return function
+    bounded = function.empty_copy()
+    bounded.body, bounded.attrs["most_programs"] = function.body, (1 << 31) // block
+    return bounded
 
 
 def _compile(name: str, text: bytes) -> tuple[c_void_p, int, int]:

@@ -1,0 +1,293 @@
+"""Forms over the single bits of a tile's index. They show contiguity, constancy and alignment, through any reshape.
+
+Every axis is a power of two long, so an element's row-major index is a string of bits, and here each bit is an axis of
+its own. One more rule then applies: what stays between two multiples of a divisor passes through an op unchanged.
+
+    (first + arange(8)) % n         srem(first + 4 * axis2, n) + axis0 + 2 * axis1
+    first + arange(8) < n           slt(first + 4 * axis2, n)
+
+That is, if 4 divides `n`, 8 divides `first`, and `first` is not negative. A bit that is a term of the sum, and in no
+other term, has a *step*: what the value gains when that bit goes from 0 to 1, whatever the others are. So the first
+tile has runs of four, and the mask is constant along them.
+
+Unlike plain `Indices`, these believe the user's hints, and follow values through loops and branches.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kathpy.bir.analysis.axes import NO_AXIS, is_rematerialisable, source_axes
+from kathpy.bir.analysis.forms import (
+    QUOTIENTS,
+    REMAINDERS,
+    Atom,
+    Axes,
+    Facts,
+    Form,
+    any_number,
+    lowest_bit,
+    period_of,
+    split,
+)
+from kathpy.bir.analysis.indices import EXTENSIONS, ORDERINGS, Indices, Seen, Slope
+from kathpy.bir.builder import Builder
+from kathpy.bir.ir import CONTROL, Block, Function, Value
+from kathpy.bir.numbers import wrap
+from kathpy.bir.types import I1, I32, I64, Shape, Type
+
+Steps = tuple[int | None, ...]  # for each index bit, the lowest first. A pointer's count bytes.
+
+_SET = -2  # in a view, a bit that is always 1, as NO_AXIS is one that is always 0
+_LONGEST_PROMISE = 4  # bits; `max_contiguous` is often untrue beyond the widest vector
+
+
+class Strides(NamedTuple):
+    steps: Steps  # None where that is not one constant
+    rest: Facts  # of the elements whose index has none of the bits with a step
+    is_promised: bool = False  # some step is the user's word
+    dividends: tuple[Value, ...] = ()  # all this holds only if no element of these is negative
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """How far the steps lead below and above the rest."""
+        steps = [step for step in self.steps if step]
+        return -sum(step for step in steps if step < 0), sum(step for step in steps if step > 0)
+
+
+def _bits_by_axis(shape: Shape, view: Axes) -> list[Axes]:
+    groups = []
+    for length in reversed(shape):
+        count = length.bit_length() - 1
+        groups.append(view[:count])
+        view = view[count:]
+    return groups[::-1]
+
+
+def _source_view(op: Value, view: Axes) -> Axes:
+    if op.kind == "reshape":
+        return view
+    if op.kind == "split":
+        return _SET if op.attribute("half") else NO_AXIS, *view
+    groups = _bits_by_axis(op.type.shape, view)
+    return tuple([bit for axis in reversed(source_axes(op) or ()) if axis != NO_AXIS for bit in groups[axis]])
+
+
+class BitIndices(Indices):
+    most_terms = 48
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        self.proved = self
+        self._results: dict[Value, Value] = {}  # the result that each carried parameter becomes
+        self._carried: dict[Value, tuple[Strides, Steps]] = {}  # by result: its strides and its likely steps
+        self._promised: set[Seen] = set()
+        self._dividends: dict[Seen, tuple[Value, ...]] = {}
+        self._likely: dict[tuple[Atom, int], int | None] = {}  # of the atoms that stand for a `rest`
+        while self._follow(function.body):
+            self._known, self._slopes, self._promised = {}, {}, set()
+
+    def assuming_signs(self) -> BitIndices:
+        """Another view of the kernel, which takes a dividend to be natural where `is_natural` can test that.
+
+        Signed division rounds toward zero, so below zero a run breaks one element after each multiple. And the sign can
+        seldom be proved: even `pid * 64` may overflow.
+        """
+        other = copy.copy(self)
+        other._known, other._promised, other._dividends = {}, set(), {}
+        return other
+
+    def is_natural(self, b: Builder, dividend: Value, first: Value) -> Value:
+        """Run-time code that tells from its first element whether none is negative."""
+        below, above = self.proved.strides(dividend).reach
+        return b.ule(b.sub(first, below), any_number(first.type).high - below - above)
+
+    def strides(self, value: Value) -> Strides:
+        seen = value, self.own_axes(value)
+        return self._strides_of(self.of(value), seen[1])._replace(is_promised=seen in self._promised,
+                                                                  dividends=self._dividends.get(seen, ()))
+
+    def likely_steps(self, value: Value) -> Steps:
+        """The steps between most elements, which are good only for choosing between ways that are all right."""
+        return self._likely_steps(self.of(value), self.own_axes(value))
+
+    def _strides_of(self, form: Form, bits: Axes) -> Strides:
+        tangled = {bit for atom, _ in form.terms if atom.kind != "axis" for bit in atom.axes}
+        factors = {atom.attr: factor for atom, factor in form.terms if atom.kind == "axis"}
+        steps = tuple([None if bit in tangled else wrap(factors.get(bit, 0), form.type.bits) for bit in bits])
+        rest = [term for term in form.terms if term[0].kind != "axis" or term[0].attr in tangled]
+        return Strides(steps, self.form(form.type, rest, form.constant).facts)
+
+    def _likely_steps(self, form: Form, bits: Axes) -> Steps:
+        slopes = [self.slope(form, bit) for bit in bits]
+        return tuple([slope.step.number if slope and not any(atom.kind in QUOTIENTS for atom in slope.premises)
+                      else None for slope in slopes])
+
+    def _find_slope(self, atom: Atom, axis: int) -> Slope | None:
+        step = self._likely.get((atom, axis))
+        return super()._find_slope(atom, axis) if step is None else Slope(self.constant(I64 if atom.type.is_pointer else atom.type, step))
+
+    def _guarded_slope(self, atom: Atom, axis: int) -> Slope | None:
+        """Of a `select` of which only one side moves. That side is taken to be chosen."""
+        sides = [self.slope(operand, axis) for operand in atom.operands[1:]]
+        moving = [side for side in sides if side is None or not side.is_flat]
+        return moving[0] if len(moving) == 1 else sides[0] if sides[0] == sides[1] else None
+
+    # The forms of values
+
+    def own_axes(self, value: Value) -> Axes:
+        return tuple(range(value.type.count.bit_length() - 1))
+
+    def _inputs(self, value: Value, axes: Axes) -> list[Seen]:
+        if value.has("view"):
+            return [(value.source, _source_view(value, axes))]
+        return [(value.source, self.own_axes(value))] if value.kind == "hint" else super()._inputs(value, axes)
+
+    def _build(self, value: Value, axes: Axes, inputs: tuple[Form, ...]) -> Form:
+        seen = value, axes
+        if self._promised or self._dividends:
+            operands = self._inputs(value, axes)
+            if not self._promised.isdisjoint(operands):
+                self._promised.add(seen)
+            if dividends := [dividend for operand in operands for dividend in self._dividends.get(operand, ())]:
+                self._dividends[seen] = tuple(dict.fromkeys(dividends))
+        if self.proved is self:
+            return self._plain_form(value, axes, inputs)
+        if value.kind in ("sdiv", "srem") and not inputs[0].is_natural and (natural := self._natural(value.left)):
+            inputs = self._form_with(value.left, axes, natural, natural.steps), inputs[1]
+            self._dividends[seen] = tuple(dict.fromkeys([*self._dividends.get(seen, ()), value.left]))
+        form = self._plain_form(value, axes, inputs)
+        if seen in self._dividends and not self._says_more(form, self.proved.of(value, axes)):
+            del self._dividends[seen]
+            return self.proved.of(value, axes)
+        return form
+
+    def _plain_form(self, value: Value, axes: Axes, inputs: tuple[Form, ...]) -> Form:
+        if value.has("view"):
+            return inputs[0]
+        if value.kind == "iota":
+            return self._sum_of_bits(I32, axes, [1 << bit for bit in range(len(axes))])
+        if value.kind == "hint" and not value.type.is_float:
+            return self._form_with(value, axes, *self._hinted(value))
+        if carried := self._carried.get(self._results.get(value, value)):
+            return self._form_with(value, axes, *carried)
+        return super()._build(value, axes, inputs)
+
+    def _sum_of_bits(self, type: Type, view: Axes, steps: Sequence[int | None]) -> Form:
+        terms = [(self.position(bit, 2), step) for bit, step in zip(view, steps) if step and bit >= 0]
+        return self.form(type, terms, sum(step for bit, step in zip(view, steps) if step and bit == _SET))
+
+    def _form_with(self, value: Value, view: Axes, strides: Strides, likely: Steps) -> Form:
+        """Of a value of which only this is known."""
+        tangled = {bit: guess for bit, step, guess in zip(view, strides.steps, likely) if step is None and bit >= 0}
+        rest = self._leaf(value, view, frozenset(tangled), strides.rest)
+        self._likely.update({(rest.terms[0][0], bit): guess for bit, guess in tangled.items()})
+        if strides.is_promised:
+            self._promised.add((value, view))
+        return self.add(rest, self._sum_of_bits(rest.type, view, strides.steps))
+
+    def _natural(self, dividend: Value) -> Strides | None:
+        """Its strides if it passes the test of `is_natural`, or None if there can be no test."""
+        strides, largest = self.proved.strides(dividend), any_number(dividend.type.element).high
+        below, above = strides.reach
+        is_known = None not in strides.steps and not strides.is_promised and below + above <= largest
+        if not (dividend.type.shape and is_known and is_rematerialisable(dividend)):
+            return None
+        return strides._replace(rest=Facts(below, largest - above, strides.rest.divisor))
+
+    def _says_more(self, form: Form, proved: Form) -> bool:
+        bits = tuple(form.axes | proved.axes)
+        new, old = self._strides_of(form, bits), self._strides_of(proved, bits)
+        return (new.steps, new.rest.divisor, form.is_natural) != (old.steps, old.rest.divisor, proved.is_natural)
+
+    def _hinted(self, hint: Value) -> tuple[Strides, Steps]:
+        strides, likely = self.strides(hint.source), list(self.likely_steps(hint.source))
+        steps, promise = list(strides.steps), hint.attribute("promise")
+        if promise != "multiple_of":
+            unit = 0 if promise == "max_constancy" else hint.type.pointee.size if hint.type.is_pointer else 1
+            for bits, length in zip(_bits_by_axis(hint.type.shape, self.own_axes(hint)), hint.attribute("numbers")):
+                for power, bit in enumerate(bits[:min(lowest_bit(length).bit_length() - 1, _LONGEST_PROMISE)]):
+                    if steps[bit] is None:
+                        steps[bit] = likely[bit] = unit << power
+            hint = hint.source  # a `multiple_of` says more, now that the runs are known
+        divisor = strides.rest.divisor
+        if hint.kind == "hint" and hint.attribute("promise") == "multiple_of":
+            # It speaks for the first element of each run, and what looks like a run may be one that we cannot prove.
+            unproved = [lowest_bit(guess) for step, guess in zip(steps, likely) if step is None and guess]
+            divisor = max(divisor, min([max(map(lowest_bit, hint.attribute("numbers"))), *unproved]))
+        return Strides(tuple(steps), strides.rest._replace(divisor=divisor), tuple(steps) != strides.steps), (*likely,)
+
+    # Simplifying
+
+    def _simplified(self, kind: str, type: Type, x: Form, *others: Form) -> Form | None:
+        if found := super()._simplified(kind, type, x, *others):
+            return found
+        if kind == "select":
+            common = self.form(type, [term for term in others[0].terms if term[0].kind == "axis"
+                                      and term in others[1].terms])
+            sides = [self.add(side, common, -1) for side in others]
+            return self.add(self.apply(kind, type, (x, *sides)), common) if common.terms else None
+        operands = [x, *others]
+        moving = int(kind in ("sle", "ule"))  # `y <= x` changes where `x < y` does
+        low = self._within(operands[moving], _window(kind, operands[moving], operands[-1 - moving]))
+        if low is None:
+            return None
+        operands[moving] = self.add(operands[moving], low, -1)
+        high = self.apply(kind, type, tuple(operands))
+        return self.add(high, low) if kind in REMAINDERS + EXTENSIONS else high
+
+    def _within(self, x: Form, window: int) -> Form | None:
+        """The most terms of `x` that stay between two multiples of `window`, or of a lesser power of two."""
+        divisors = {min(lowest_bit(factor) * atom.facts.divisor, window) for atom, factor in x.terms}
+        for period in sorted(divisors | {window}, reverse=True):
+            if parts := split(x, period):
+                _, rest, laps = parts
+                return self.form(x.type, rest, x.constant - laps * period) if rest else None
+        return None
+
+    # Loops and branches
+
+    def _follow(self, block: Block) -> bool:
+        """Widen what is known of results, until it covers all that flows into them. True if that took any widening."""
+        has_widened = False
+        for op in block.ops:
+            results = [result for result in op.results if op.kind in CONTROL and not result.type.is_float]
+            for inner in op.blocks:
+                self._results.update(zip(op.carried_by(inner), op.results))
+            for result in results if op.kind != "if" else ():
+                has_widened |= self._admit(result, op.initial[result.index])
+            for inner in op.blocks:
+                has_widened |= self._follow(inner)
+            for result in results:
+                for value in op.flows_into(result.index):
+                    has_widened |= self._admit(result, value)
+        return has_widened
+
+    def _admit(self, result: Value, value: Value) -> bool:
+        bits, form, before = self.own_axes(result), self.of(value), self._carried.get(result)
+        is_promised = (value, bits) in self._promised
+        if before:
+            either = self.form(I1, [(self.atom("either", I1, (), None, frozenset(), any_number(I1)), 1)])
+            form = self.apply("select", form.type, (either, self._form_with(result, bits, *before), form))
+            is_promised |= before[0].is_promised
+        strides = self._strides_of(form, bits)._replace(is_promised=is_promised)
+        if before and result.owner.kind != "if" and strides.rest[:2] != before[0].rest[:2]:  # it may grow on each trip
+            strides = strides._replace(rest=any_number(form.type)._replace(divisor=strides.rest.divisor))
+        self._carried[result] = strides, self._likely_steps(form, bits)
+        return not before or strides != before[0]
+
+
+def _window(kind: str, x: Form, y: Form) -> int:
+    """A power of two, between whose multiples an op treats `x` all alike. `y` is its other operand."""
+    if x.type is I1 or (kind in ("sdiv", "srem") and not x.is_natural):
+        return 1
+    half = 1 << x.type.bits - 1
+    if kind in EXTENSIONS:
+        return half
+    if kind == "and":
+        return 1 if y.number is None else min(lowest_bit(y.number + 1), half)
+    if kind in ("ashr", "lshr"):
+        return period_of(kind, y) or 1
+    return min(y.facts.divisor, half) if kind in ORDERINGS + QUOTIENTS + REMAINDERS else 1
