@@ -3,9 +3,9 @@
 A kernel makes its own tensor maps, so a launch passes nothing for them. They lie in a table of the module, by a hash of
 what they describe, and never change once made: the first program to need one makes it, and all later ones find it.
 
-The fence that shows a new map to the copy engine stalls every program on the multiprocessor, and cost a matmul a third
-of its speed. So only the launch that made a map runs it. No cache can hold an older copy for a later launch, since the
-engine never reads a map, nor its neighbourhood, before it is made.
+The copy engine reads a map through a cache of its own. So whoever makes one runs a release fence, and every program
+that uses it an acquire fence, even in a later launch: see "Usage of a Modified Tensor Map" in the CUDA programming
+guide. That fence holds up the engine, so only the warp that copies runs it, and only when it meets another map.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from kathpy.backends.ptx.instructions import Instruction
 from kathpy.backends.ptx.text import KernelText
 from kathpy.bir.ir import Value
 from kathpy.bir.ops.threads import MAP_AXIS_BITS
+from kathpy.bir.types import I64
 
 _FIRST_TURN = 2  # barriers 0 and 1 are all threads' and the consumers'
 _MAPS, _KEYS, _MAP_BYTES = "kathpy$maps", "kathpy$keys", 128
@@ -65,27 +66,27 @@ def _await_signal(p: KernelText, op: Value) -> None:
 def _declare_table(p: KernelText) -> None:
     p.module.require_version(TENSOR_MAPS)
     p.module.declarations[_MAPS] = f".global .align {_MAP_SPACING} .b8 {_MAPS}[{_MAP_SPACING << _TABLE_BITS}];"
-    p.module.declarations[_KEYS] = f".global .align 16 .b64 {_KEYS}[{2 << _TABLE_BITS}];"
+    p.module.declarations[_KEYS] = f".global .b64 {_KEYS}[{1 << _TABLE_BITS}];"
 
 
 def _tensor_map(p: KernelText, op: Value) -> None:
-    """A key is the stride, with the other numbers above it. Its lowest bit is set while the map is being made.
-
-    Beside it lies the complement of the number of the launch that made the map, so 0 stands for the latest.
-    """
+    """A key is the stride, with the other numbers above it. Its lowest bit is set while the map is being made."""
     _declare_table(p)
     (stride,), (extent,), (found,) = p.registers(op.operand("stride")), p.registers(op.operand("extent")), p.define(op)
     width, rows = op.attribute("width"), op.attribute("rows")
     look, wait, taken, hit, done = (p.label() for _ in range(5))
+    (latest,), acquires = p.fresh(I64), p.guard(op.operand("mask"))  # the key that this op found last
+    p.lines.insert(0, f"    mov.b64 {latest}, 0; mov.b64 {found}, 0;")
     lines = [
-        "{ .reg .b64 key, busy, seen, at, launch, maker; .reg .b32 slot, tries; .reg .pred p;",
+        "{ .reg .b64 key, busy, seen, at; .reg .b32 slot, tries; .reg .pred p;",
         f"cvt.u64.u32 key, {extent}; shl.b64 key, key, 32; or.b64 key, key, {stride};",
         f"or.b64 key, key, {width << 40 | rows << 48}; or.b64 busy, key, 1;",
+        f"setp.eq.b64 p, key, {latest}; @p bra {done}; mov.b64 {latest}, key;",
         f"mul.lo.u64 at, key, {_GOLDEN_RATIO:#x}; shr.u64 at, at, {64 - _TABLE_BITS}; cvt.u32.u64 slot, at;",
-        f"mov.b32 tries, {_PROBES}; mov.u64 launch, %gridid; not.b64 launch, launch;",
-        f"{look}: mov.u64 at, {_KEYS}; mad.wide.u32 at, slot, 16, at;",
+        f"mov.b32 tries, {_PROBES};",
+        f"{look}: mov.u64 at, {_KEYS}; mad.wide.u32 at, slot, 8, at;",
         f"mov.u64 {found}, {_MAPS}; mad.wide.u32 {found}, slot, {_MAP_SPACING}, {found};",
-        "ld.relaxed.gpu.global.b64 maker, [at+8]; ld.acquire.gpu.global.b64 seen, [at];",
+        "ld.acquire.gpu.global.b64 seen, [at];",
         f"setp.eq.b64 p, seen, key; @p bra {hit};",
         f"setp.eq.b64 p, seen, busy; @p bra {wait};",
         f"setp.ne.b64 p, seen, 0; @p bra {taken};",
@@ -93,15 +94,15 @@ def _tensor_map(p: KernelText, op: Value) -> None:
         f"atom.relaxed.gpu.global.cas.b64 seen, [at], 0, busy; setp.ne.b64 p, seen, 0; @p bra {wait};",
         f"cvta.global.u64 seen, {_MAPS}; tensormap.replace.tile.global_address.global.b1024.b64 [{found}], seen;",
         *_fill_map(found, stride, extent, width, rows),
-        "st.relaxed.gpu.global.b64 [at+8], launch;",
         "fence.proxy.tensormap::generic.release.gpu; st.release.gpu.global.b64 [at], key;",
         f"{wait}: bar.warp.sync -1; bra {look};",
         f"{taken}: add.u32 slot, slot, 1; and.b32 slot, slot, {(1 << _TABLE_BITS) - 1};",
         f"sub.u32 tries, tries, 1; setp.ne.b32 p, tries, 0; @p bra {look};",
         f"mov.b64 {found}, 0; bra {done};",
         f"{hit}: cvta.global.u64 {found}, {found};",
-        f"setp.gt.u64 p, maker, launch; @p bra {done};",
-        f"fence.proxy.tensormap::generic.acquire.gpu [{found}], {_MAP_BYTES};",
+        f"{acquires}fence.proxy.tensormap::generic.acquire.gpu [{found}], {_MAP_BYTES};",
+        # Some versions of the driver's compiler do not wait for the fence by themselves.
+        f"{acquires}cp.async.bulk.commit_group; {acquires}cp.async.bulk.wait_group.read 0;",
         f"{done}: }}"]
     for line in lines:
         p.emit(line)

@@ -127,7 +127,9 @@ class BitIndices(Indices):
 
     def _find_slope(self, atom: Atom, axis: int) -> Slope | None:
         step = self._likely.get((atom, axis))
-        return super()._find_slope(atom, axis) if step is None else Slope(self.constant(I64 if atom.type.is_pointer else atom.type, step))
+        if step is None:
+            return super()._find_slope(atom, axis)
+        return Slope(self.constant(I64 if atom.type.is_pointer else atom.type, step))
 
     def _guarded_slope(self, atom: Atom, axis: int) -> Slope | None:
         """Of a `select` of which only one side moves. That side is taken to be chosen."""

@@ -197,7 +197,10 @@ class Box(Point):
         return is_regular, b.resize(self.divide(f"{atom.kind[0]}rem", self.first(x), self.first(y)), I64), period
 
     def true_span(self, condition: Form, axis: int = NO_AXIS) -> Span:
-        """Where along `axis` a condition is true all across the box. It must have slopes."""
+        """Where along `axis` a condition is true all across the box. It must have slopes.
+
+        If it moves along no other axis, and at a constant pace, it is false outside that span.
+        """
         atom = condition.atom
         if atom is None or atom.kind not in ORDERINGS or not any(map(self.steps, atom.operands)):
             return Span(self.b.and_(self.keeps(condition), self.first(condition)))

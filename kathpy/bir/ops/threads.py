@@ -97,14 +97,17 @@ op("shuffle_xor", lambda v: v.type in (I32, F32) and types_of(v.args) == [v.type
 # Global memory. A size counts bytes. The `pointer` and the `address` of an op that is `addressed` are accessed.
 
 op("load_global", lambda v: types_of(v.args) == [PTR, I1, v.type] and _moves(v.type, v.attribute("size")),
-   operands="pointer mask other", attrs={"size": int, "policy": LOAD_POLICIES}, effect=READS, traits="addressed")
+   operands="pointer mask other", attrs={"size": int, "policy": LOAD_POLICIES}, effect=READS,
+   traits="addressed access")
 op("store_global", _check_store(PTR), operands="pointer value mask", attrs={"size": int, "policy": STORE_POLICIES},
    effect=WRITES, traits="addressed")
 # Both give the old value, or 0 where the mask is false. The words of a vector are full, and each element is atomic.
 op("atomic_global", _check_atomic, operands="pointer value mask",
-   attrs={"operation": set(ATOMIC_OPERATIONS), "element": str, **ORDERING}, effect=WRITES, traits="addressed")
+   attrs={"operation": set(ATOMIC_OPERATIONS), "element": str, **ORDERING}, effect=WRITES,
+   traits="addressed access atomic")
 op("cas_global", lambda v: v.type in (I32, I64) and types_of(v.args) == [PTR, v.type, v.type, I1],
-   operands="pointer expected value mask", attrs={"size": int, **ORDERING}, effect=WRITES, traits="addressed")
+   operands="pointer expected value mask", attrs={"size": int, **ORDERING}, effect=WRITES,
+   traits="addressed access atomic")
 
 # Shared memory
 
@@ -169,10 +172,11 @@ op("await_signal", _signature(VOID, I32, I32), operands="address parity", effect
 # The copy engine (TMA) moves `rows` rows of `width` bytes, swizzled in shared memory as a `group_mma` reads them.
 # Byte j of row i is at `map_origin + 16 * (low + (high << MAP_AXIS_BITS)) + (row + i) * stride + column + j`, which
 # wraps around. If `row + i >= rows` or `column + j >= extent`, it is read as zero, and not written.
-# A map is 0 where the kernel has run out of them. The lanes of a warp ask for one together.
+# A map is 0 where the kernel has run out of them. The lanes of a warp ask for one together, and may move boxes
+# with it only if their mask is true.
 MAP_AXIS_BITS = 30
 op("map_origin", _signature(I64))  # some valid address: the engine touches it for a box that is wholly outside its map
-op("tensor_map", _signature(I64, I64, I32), operands="stride extent", attrs={"width": int, "rows": int})
+op("tensor_map", _signature(I64, I64, I32, I1), operands="stride extent mask", attrs={"width": int, "rows": int})
 op("load_box", _signature(VOID, I32, I64, *[I32] * 5, I1), operands="address map column row low high signal mask",
    attrs={"size": int}, effect=WRITES, traits="addressed")
 op("store_box", _signature(VOID, I32, I64, *[I32] * 4, I1), operands="address map column row low high mask",

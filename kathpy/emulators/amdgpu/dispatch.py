@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import struct
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -21,7 +22,8 @@ Grid = tuple[int, int, int]
 
 _ARGUMENTS_ADDRESS, _PRINTF_ADDRESS = 0xFFFF_0000_0000, 0xFFFE_0000_0000  # above any address of a process
 _THREADS_IN_A_BATCH = 8192
-_BRANCHES_IN_A_TURN = 64  # so that a wave that spins on a lock lets its holder run
+_BRANCHES_IN_A_TURN = 8  # so that a wave that spins on a lock lets its holder run
+_TURNS_IN_A_ROUND = 512  # of one batch; after that it may be waiting for a later one
 
 
 def launch(kernel: Kernel, grid: Grid, threads: int, arguments: bytes, memory: Memory, dynamic_lds: int = 0,
@@ -51,17 +53,24 @@ def launch(kernel: Kernel, grid: Grid, threads: int, arguments: bytes, memory: M
 
 
 def _run_grid(kernel: Kernel, grid: Grid, threads: int, memory: Memory, dynamic_lds: int) -> Counter[str]:
+    """Batches start one after another, and each round of those that are running admits one more."""
     executed: Counter[str] = Counter()
     waves, total, together = -(-threads // kernel.wave_size), math.prod(grid), max(1, _THREADS_IN_A_BATCH // threads)
+
+    def turns_of_batch(first: int) -> Iterator[Bundle]:
+        groups = min(together, total - first)
+        batch = Batch(kernel, memory, groups, waves, kernel.lds_bytes + dynamic_lds)
+        bundle = Bundle(kernel, batch, groups, waves)
+        _set_up(kernel, bundle, grid, threads, first)
+        yield from _run_batch(kernel, bundle, groups)
+        for address, count in batch.executed.items():
+            executed[kernel.image.instructions[address][0].partition(" ")[0]] += count
+
+    batches = map(turns_of_batch, range(0, total, together))
+    running: list[Iterator[Bundle]] = []
     with np.errstate(all="ignore"):
-        for first in range(0, total, together):
-            groups = min(together, total - first)
-            batch = Batch(kernel, memory, groups, waves, kernel.lds_bytes + dynamic_lds)
-            bundle = Bundle(kernel, batch, groups, waves)
-            _set_up(kernel, bundle, grid, threads, first)
-            _run_batch(kernel, bundle, groups)
-            for address, count in batch.executed.items():
-                executed[kernel.image.instructions[address][0].partition(" ")[0]] += count
+        while running := [*running, *islice(batches, 1)]:
+            running = [turns for turns in running if next(islice(turns, _TURNS_IN_A_ROUND, None), None)]
     return executed
 
 
@@ -85,7 +94,8 @@ def _set_up(kernel: Kernel, bundle: Bundle, grid: Grid, threads: int, first_grou
         bundle.set_scalar(EXEC + index, words[:, index:index + 1])
 
 
-def _run_batch(kernel: Kernel, whole: Bundle, groups: int) -> None:
+def _run_batch(kernel: Kernel, whole: Bundle, groups: int) -> Iterator[Bundle]:
+    """Yields each bundle before its turn."""
     def count(bundle: Bundle) -> np.ndarray:
         return np.bincount(bundle.group[:, 0], minlength=groups)
 
@@ -93,6 +103,7 @@ def _run_batch(kernel: Kernel, whole: Bundle, groups: int) -> None:
     running = count(whole)  # the waves of each workgroup that have neither ended nor reached a barrier
     while ready:
         bundle = ready.popleft()
+        yield bundle
         outcome = _take_turn(kernel, bundle)
         if isinstance(outcome, list):
             ready += outcome

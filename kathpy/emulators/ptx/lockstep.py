@@ -41,19 +41,26 @@ class Lockstep(Interpreter):
     def __init__(self, function: Function, memory: Memory, grid: Sequence[int]) -> None:
         super().__init__(memory, grid)
         self.function = function
-        self.become(range(function.attrs["threads"]))
-        self.shared = SharedMemory(0)
 
-    def become(self, ids: range) -> None:
-        """Run as these threads of the program. `threads` are their places in each list."""
+    def call(self, function: Function, arguments: Sequence[float | Elements]) -> Elements:
+        """Run a program, maybe while another waits for it."""
+        waiting = dict(vars(self))
+        self.run_program(self.program, list(arguments))
+        vars(self).update(waiting)
+        return []
+
+    def run_program(self, program: tuple[int, ...], arguments: Elements) -> None:
+        self.program = program
+        self.run_threads(range(self.function.attrs["threads"]), arguments)
+
+    def run_threads(self, ids: range, arguments: Elements) -> None:
+        """`threads` are their places in each list."""
         self.ids, self.threads = ids, range(len(ids))
         self.everyone = self.active = [1] * len(ids)
-
-    def run_program(self, program: tuple[int, int, int], arguments: Sequence[float]) -> None:
-        self.program, self.shared = program, SharedMemory(self.function.attrs["shared_bytes"])
+        self.shared = SharedMemory(self.function.attrs["shared_bytes"])
         types = map(named, self.function.attrs["parameter_types"])
-        self.call(self.function, [to_bits(normalise(number, type), type) if type.bits < 32 else number
-                                  for number, type in zip(arguments, types)])
+        super().call(self.function, [to_bits(normalise(number, type), type) if type.bits < 32 else number
+                                     for number, type in zip(arguments, types)])
 
     def constant(self, type: Type, number: float) -> Elements:
         each = [number] * len(self.threads)
@@ -101,9 +108,10 @@ class Lockstep(Interpreter):
 
     def op_while(self, op: Value, *carried: Elements) -> Sequence[Elements]:
         state: Sequence[Elements] = carried
-        running = self.active
+        running, after_trip = self.active, self.watch(op)
         while any(running := list(map(min, running, self._run_where(running, op.blocks[0], state)[0]))):
             state = self._trip(running, op.blocks[1], state, state)
+            after_trip(state)
         return state
 
     # Registers

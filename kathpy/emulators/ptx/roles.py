@@ -63,7 +63,8 @@ def _agreed(values: Elements) -> int:
 class RoleSimulator(MatrixSimulator):
     most_maps = 256
 
-    def run_program(self, program: tuple[int, int, int], arguments: Sequence[float]) -> None:
+    def run_program(self, program: tuple[int, ...], arguments: Elements) -> None:
+        self.program = program
         consumers = self.function.attrs.get("consumers")
         self.is_producer = False
         if consumers is None:
@@ -71,18 +72,17 @@ class RoleSimulator(MatrixSimulator):
         self.teams: list[deque[_Wait | Callable[[], None]]] = []  # the notes of each
         self.signals: dict[int, _Signal] = {}
         self.maps: list[_Map] = []
+        self.acquired: set[tuple[int, int]] = set()  # each map's number, with a thread that may use it
         self.unsignalled: list[slice] = []  # that the producer's threads have written
         self.stores: list[Callable[[], None]] = []  # that the engine has yet to do
         self.turns = [0, 0]  # passed to each group and not yet taken
         self.has_started = False
         self.is_producer = True
         for first in range(consumers, self.function.attrs["threads"], _TEAM):
-            self.become(range(first, first + _TEAM))
             self.teams.append(deque())
-            super().run_program(program, arguments)
+            self.run_threads(range(first, first + _TEAM), arguments)
         self.is_producer = False
-        self.become(range(consumers))
-        super().run_program(program, arguments)
+        self.run_threads(range(consumers), arguments)
         if any(self.teams):
             raise Fault("deadlock: the producer waits for a slot that is never released")
         if self.stores:
@@ -123,7 +123,7 @@ class RoleSimulator(MatrixSimulator):
             raise Fault("deadlock: a barrier is reached while the consumers take turns")
         super().op_barrier(op)
 
-    # In lockstep, both groups take at once. The second is owed its turn, which the first must pass.
+    # In lockstep, both groups take at once. The second takes on credit a turn that the first must pass.
 
     def op_take_turn(self, op: Value, groups: Elements, mask: Elements) -> None:
         for group in {groups[thread] for thread in self.enabled(mask)}:
@@ -191,22 +191,24 @@ class RoleSimulator(MatrixSimulator):
 
     # The copy engine
 
-    def op_tensor_map(self, op: Value, strides: Elements, extents: Elements) -> Elements:
+    def op_tensor_map(self, op: Value, strides: Elements, extents: Elements, mask: Elements) -> Elements:
         map = _Map(_agreed(strides), _agreed(extents), *op.attr)
         if map.stride % _CHUNK or not 0 < map.stride < 1 << 32 or not 0 < map.extent <= map.width:
             raise Fault(f"no tensor map has a stride of {map.stride} bytes and an extent of {map.extent}")
         if map not in self.maps and len(self.maps) < self.most_maps:
             self.maps.append(map)
-        return self.constant(I64, self.maps.index(map) + 1 if map in self.maps else 0)
+        number = self.maps.index(map) + 1 if map in self.maps else 0
+        self.acquired.update((number, self.ids[thread]) for thread in self.enabled(mask) if number)
+        return self.constant(I64, number)
 
     def op_map_origin(self, op: Value) -> Elements:
         return self.constant(I64, _ORIGIN)
 
-    def _chunks(self, address: int, number: int, column: int, row: int, low: int, high: int
-                ) -> list[tuple[int, int, int]]:
+    def _chunks(self, box: Sequence[Elements], thread: int) -> list[tuple[int, int, int]]:
         """Each chunk of a box: its shared address, its global address, and how many of its bytes are inside the map."""
-        if not number:
-            raise Fault("a box is moved without a tensor map")
+        address, number, column, row, low, high = (operand[thread] for operand in box)
+        if (number, self.ids[thread]) not in self.acquired:
+            raise Fault("missing fence: a box is moved by a thread that has not acquired its tensor map")
         stride, extent, width, rows = self.maps[number - 1]
         corner = wrap(_ORIGIN + _CHUNK * (low + (high << MAP_AXIS_BITS)), 64)
         if min(column, row, low, high) < 0 or high >> MAP_AXIS_BITS or column % _CHUNK or address % (8 * width):
@@ -219,7 +221,7 @@ class RoleSimulator(MatrixSimulator):
         *box, signals, mask = operands
         for thread in self.enabled(mask):
             chunks = [(at, (self.memory.read(source, size) if size else b"").ljust(_CHUNK, b"\0"))
-                      for at, source, size in self._chunks(*[operand[thread] for operand in box])]
+                      for at, source, size in self._chunks(box, thread)]
             self.teams[-1].append(partial(self._arrive, signals[thread], chunks))
 
     def _arrive(self, signal: int, chunks: list[tuple[int, bytes]]) -> None:
@@ -228,7 +230,7 @@ class RoleSimulator(MatrixSimulator):
     def op_store_box(self, op: Value, *operands: Elements) -> None:
         *box, mask = operands
         for thread in self.enabled(mask):
-            for at, target, size in self._chunks(*[operand[thread] for operand in box]):
+            for at, target, size in self._chunks(box, thread):
                 data = self.shared.read_for_engine(at)[:size].ljust(_CHUNK, b"\0")  # as an H200 was seen to do
                 self.stores += [partial(self.memory.write, target, data)] if size else []
 

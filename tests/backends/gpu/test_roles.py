@@ -9,7 +9,9 @@ import kathpy
 import kathpy.language as tl
 from kathpy import driver
 from kathpy.bir.interpret import Fault, Interpreter
+from kathpy.bir.ir import Value
 from kathpy.bir.text import print_function
+from kathpy.bir.types import I1
 from kathpy.emulators.ptx.roles import RoleSimulator
 from tests.backends.gpu.support import HAS_GPU, array, assemble, lowered, np, ptx_of, seeds
 from tests.backends.gpu.test_dot import kinds_in
@@ -195,6 +197,16 @@ def test_the_loss_of_any_wait_signal_or_turn_is_reported():
                 run(kernel, function, *arguments)
             reported.add(op.kind)
     assert len(reported) == 6
+
+
+def test_each_warp_that_moves_boxes_acquires_their_maps():
+    kernel, arguments = chain(16, 16, num_stages=2)
+    function, text = lowered(kernel), ptx_of(kernel)
+    maps = [op for op in function.body.walk() if op.kind == "tensor_map"]
+    assert len(re.findall(r"@%p\d+ fence.proxy.tensormap::generic.acquire", text)) == len(maps)
+    maps[0].args = *maps[0].args[:2], Value("const", I1, attr=0)
+    with pytest.raises(Fault, match="has not acquired its tensor map"):
+        run(kernel, function, *arguments)
 
 
 def test_a_slot_that_is_released_under_a_running_dot_is_reported():

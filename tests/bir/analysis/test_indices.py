@@ -8,7 +8,7 @@ import random
 
 import pytest
 
-from kathpy.bir.analysis.boxes import Box, can_cut, slopes_of
+from kathpy.bir.analysis.boxes import Box, can_cut, pace, slopes_of
 from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.analysis.ranges import Ranges, Unbounded
 from kathpy.bir.builder import Builder
@@ -98,6 +98,8 @@ def check_box(rng, b, indices, table, tile, seen):
         inside = [cell for cell in cells if start <= cell[axes[-1]] - origin[axes[-1]] < stop]
         seen["spans"] += bool(inside)
         assert all(values[cell] for cell in inside), form
+        if form.axes == {axes[-1]} and form.atom and pace(indices, form.atom, axes[-1]):
+            assert sum(values[cell] for cell in cells) == len(inside), form
     for premise in slopes[axes[0]].breaks[:1] if len(axes) == 1 else ():
         if can_cut(indices, premise, axes[0]) and box.keeps(*premise.operands).number:
             holds, room = box.room(premise, axes[0])

@@ -30,6 +30,7 @@ from kathpy.backends.gpu.layout import (
 from kathpy.backends.gpu.plan.access import Access
 from kathpy.backends.gpu.plan.tiling import Tiling
 from kathpy.bir.analysis.bits import BitIndices
+from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.analysis.pointers import origins
 from kathpy.bir.flow import owners_of
 from kathpy.bir.ir import CONTROL, Block, Function, Value, count_uses
@@ -49,6 +50,7 @@ class Plan:
         self.thread_bits = thread_bits
         self.owners = owners_of(function)
         self.indices = BitIndices(function).assuming_signs()
+        self.by_axes = Indices(function)
         self.roots: dict[Value, Value | None] = {}  # the parameter that each access goes through, if there is just one
         self.layouts: dict[Value, Layout] = {}
         self.anchored: set[Value] = set()

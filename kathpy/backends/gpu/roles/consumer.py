@@ -9,7 +9,7 @@ from kathpy.backends.gpu.loops.lookahead import is_in_a_loop
 from kathpy.backends.gpu.ops.context import Schedule
 from kathpy.backends.gpu.ops.memory import store_elements
 from kathpy.backends.gpu.plan.layouts import Plan
-from kathpy.backends.gpu.roles.boxes import find_box
+from kathpy.backends.gpu.roles.boxes import BoxCopy, find_box
 from kathpy.backends.gpu.roles.overlap import overlap
 from kathpy.backends.gpu.roles.queues import Role, Shared
 from kathpy.backends.gpu.shared.buffers import AFTER_READ, IN_USE, READ, WRITE, Buffer, mark
@@ -67,10 +67,11 @@ class Consumer(Role):
 
     def _store_box(self, op: Value) -> bool:
         b, threads, access = self.b, self.threads, self.plan.accesses[op]
-        box = find_box(b, self.tiles.scalar, access) if self._suits_a_box(op) else None
-        if box is None or (axis := access.consecutive_axis()) is None:
+        outline = find_box(self.plan.by_axes, access) if self._suits_a_box(op) else None
+        if outline is None:
             return False
-        home, tile = self.home(op.value), SharedTile.ring(threads, op.value.type, axis, 1)
+        box = BoxCopy(self, outline)
+        home, tile = self.home(op.value), SharedTile.ring(threads, op.value.type, outline.column_axis, 1)
         elements = self.tiles.whole(op.value, home)
         self.outgoing.append(tile.buffer)
         if is_in_a_loop(b.block):  # an earlier trip's copy may still be running
@@ -84,14 +85,10 @@ class Consumer(Role):
         b.emit("publish_shared", VOID)
         mark(b, tile.buffer, READ)
 
-        def by_engine() -> None:
-            is_chosen = b.emit("elect", I1)
-            b.branch(b.eq(threads.warp, 0), lambda: box.copy("store_box", tile.base, is_chosen))
-
         def by_threads() -> None:
             store_elements(self, access, tile.read(access.layout, register_bits(access.layout, access.count)))
 
-        b.branch(box.holds, by_engine, by_threads, "likely")
+        b.branch(box.holds, lambda: box.copy("store_box", tile.base, b.emit("elect", I1)), by_threads, "likely")
         self.note(op, "store: by TMA wherever it is a box of memory")
         return True
 

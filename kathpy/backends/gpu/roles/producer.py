@@ -15,7 +15,7 @@ from kathpy.backends.gpu.layout import log2, register_bits
 from kathpy.backends.gpu.ops.fallback import as_more_threads
 from kathpy.backends.gpu.ops.memory import copy_by_elements, signs_hold, start_copy
 from kathpy.backends.gpu.plan.access import Access
-from kathpy.backends.gpu.roles.boxes import find_box
+from kathpy.backends.gpu.roles.boxes import BoxCopy, find_box
 from kathpy.backends.gpu.roles.queues import Role
 from kathpy.backends.gpu.shared.tile import SharedTile
 from kathpy.bir.ir import Value
@@ -54,16 +54,17 @@ class Producer(Role):
         b, threads, access = self.b, self.threads, self.plan.accesses[op.value]
         queue, slot, parity = self.advance(op)
         tile, full = queue.ring.slot(slot).used_by(threads), queue.full(slot)
-        box = find_box(b, self.tiles.scalar, access) if self.uses_boxes else None
+        outline = find_box(self.plan.by_axes, access) if self.uses_boxes else None
+        box = BoxCopy(self, outline) if outline else None
 
         def by_engine() -> None:
             assert box is not None
             is_chosen = b.emit("elect", I1)
-            b.branch(b.eq(threads.warp, 0), lambda: box.copy("load_box", tile.base, full, is_chosen))
+            box.copy("load_box", tile.base, full, is_chosen)
             b.emit("signal", VOID, (full, is_chosen), threads.hardware.warp_size)
 
         def by_vectors() -> None:
-            self._copy(access, tile, is_rare=box is not None and not box.may_wrap)
+            self._copy(access, tile, is_rare=outline is not None and not outline.may_wrap)
             b.emit("signal_after_copies", VOID, (full,))
 
         def by_elements() -> None:

@@ -19,7 +19,7 @@ from kathpy.backends.gpu.loops.lookahead import feeds_dots, is_in_a_loop, only_a
 from kathpy.backends.gpu.plan.access import Access, orders_memory
 from kathpy.backends.gpu.plan.layouts import Plan
 from kathpy.backends.gpu.plan.tiling import GROUP_WARPS
-from kathpy.backends.gpu.roles.boxes import has_box
+from kathpy.backends.gpu.roles.boxes import find_box
 from kathpy.backends.gpu.roles.budget import TEAM, budget, programs_without_producer
 from kathpy.backends.gpu.shared.operands import can_read
 from kathpy.backends.gpu.shared.tile import as_loaded
@@ -102,7 +102,7 @@ class _Choice:
             return None
         if not access.can_copy():
             self.ragged.add(load)
-        return axis if access.can_copy() or (self.may_use_boxes and has_box(access)) else None
+        return axis if access.can_copy() or (self.may_use_boxes and find_box(self.plan.by_axes, access)) else None
 
     def gains(self, forms: dict[Value, QueueForm], loops: list[Value]) -> bool:
         if any(load in self.ragged and form.slots > 1 for load, form in forms.items()):
