@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from kathpy.bir.ir import Function
+from kathpy.bir.ir import Function, Value
 from kathpy.errors import UsageError
 from kathpy.options import Options
 from kathpy.recursion import deep_stack
@@ -25,6 +25,12 @@ class Pass(NamedTuple):
     run: Callable[[Function, Target, Options], Function] | None = None  # leaves no dead code; None only marks a stage
     is_optional: bool = False  # KATHPY_DISABLE_PASSES may name it, and the results stay the same
     is_stage: bool = False  # listings show the function after it
+    needs: Callable[[Value], object] | None = None  # true of some op wherever it has work; elsewhere it is not loaded
+
+    def applies(self, function: Function, options: Options) -> bool:
+        if self.is_optional and not options.enabled(self.name):
+            return False
+        return self.needs is None or any(map(self.needs, function.body.walk()))
 
 
 @contextmanager
@@ -41,6 +47,14 @@ def compiling() -> Iterator[None]:
             gc.enable()
 
 
+@contextmanager
+def timed(subject: str, step: str) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    if os.environ.get("KATHPY_TIME_PASSES", "0") not in ("", "0"):
+        sys.stderr.write(f"# {subject}: {step} {(time.perf_counter() - start) * 1e3:.2f} ms\n")
+
+
 def asked_dumps() -> list[str]:
     """The words of `KATHPY_DUMP`. A cache must be bypassed if there are any."""
     asked = os.environ.get("KATHPY_DUMP") or ("all" if os.environ.get("MLIR_ENABLE_DUMP", "0") not in ("", "0") else "")
@@ -53,7 +67,7 @@ def _dumped(passes: Sequence[Pass]) -> list[str]:
         return [row.name for row in passes if row.is_stage]
     for name in asked:
         if name not in names:
-            raise UsageError(f"KATHPY_DUMP names an unknown stage, {name!r}",
+            raise UsageError(f"KATHPY_DUMP names an unknown pass, {name!r}",
                              hint=f"choose from all, {', '.join(names)}")
     return asked
 
@@ -68,17 +82,13 @@ def verified(function: Function, options: Options) -> Function:
 def run_passes(passes: Sequence[Pass], function: Function, target: Target, options: Options,
                observe: Observer | None, first: str, last: str) -> Function:
     names, dumped = [row.name for row in passes], _dumped(passes)
-    is_timed = os.environ.get("KATHPY_TIME_PASSES", "0") not in ("", "0")
     with compiling():
         verified(function, options)
         for row in passes[names.index(first):names.index(last) + 1]:
-            if row.run and (not row.is_optional or options.enabled(row.name)):
-                before, start = function, time.perf_counter()
-                function = row.run(function, target, options)
-                if is_timed:
-                    sys.stderr.write(f"# {function.name}: {row.name} {(time.perf_counter() - start) * 1e3:.2f} ms\n")
-                if function is not before:
-                    verified(function, options)
+            if row.run:
+                with timed(function.name, row.name):
+                    after = row.run(function, target, options) if row.applies(function, options) else function
+                function = function if after is function else verified(after, options)
             if row.name in dumped:
                 from kathpy.bir.text import print_function
                 sys.stderr.write(f"# {function.name} after {row.name}\n{print_function(function)}\n")
