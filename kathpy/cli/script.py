@@ -19,7 +19,7 @@ from kathpy.cli.flags import Request
 from kathpy.cli.settings import with_flags
 from kathpy.compat.install import install
 from kathpy.errors import KathpyError, UsageError
-from kathpy.runtime.launching.launch import observe
+from kathpy.runtime.launching.launch import add_launch_hook
 
 
 def read_kernels(request: Request) -> tuple[list[Export], list[str]]:
@@ -28,7 +28,7 @@ def read_kernels(request: Request) -> tuple[list[Export], list[str]]:
     recorder = Recorder(request.levels[0], partial(with_flags, request), request.kernels, request.skips_hooks)
     before = set(sys.modules)
     with ExitStack() as stack:
-        stack.callback(observe(recorder, is_passive=True))
+        stack.callback(add_launch_hook(recorder, is_passive=True))
         stack.enter_context(_as_main(request))
         if "-" in (request.output, request.header):
             stack.enter_context(redirect_stdout(sys.stderr))

@@ -24,7 +24,7 @@ def _stage_names(target: Target) -> list[str]:
     return [*driver.stages(target), *(["assembly"] if target.is_gpu else ["select", "allocate"])]
 
 
-def _lower(export: Export, target: Target, last: str, observe: driver.Observer | None = None) -> Function:
+def _lower(export: Export, target: Target, last: str, observe: driver.StageHook | None = None) -> Function:
     """One variant, as an object for a CPU or the text for a GPU holds it."""
     variant = export.typical
     kernel = variant.function if target.is_gpu else limit_threads(variant.function, variant.threads)

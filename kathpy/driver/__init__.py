@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 from kathpy.bir.ir import Function
 from kathpy.bir.module import Module
 from kathpy.driver.back_ends import cpu_back_end, gpu_back_end
-from kathpy.driver.passes import Observer, Pass, asked_dumps, compiling, run_passes, verified
+from kathpy.driver.passes import Pass, StageHook, asked_dumps, compiling, run_passes, verified
 from kathpy.options import Options
 from kathpy.target import Target
 
 if TYPE_CHECKING:
     from kathpy.backends.machine.image import Image
 
-__all__ = ["Observer", "asked_dumps", "assemble", "can_encode", "compiling", "cpu_back_end", "encode",
+__all__ = ["StageHook", "asked_dumps", "assemble", "can_encode", "compiling", "cpu_back_end", "encode",
            "encode_with_text", "expand_host_code", "gpu_back_end", "lower", "optimisations", "pass_list", "stages"]
 
 
@@ -37,10 +37,10 @@ def optimisations() -> dict[str, str]:
     return optional | cpu.SWITCHES | gpu.SWITCHES
 
 
-def lower(function: Function, target: Target, options: Options, observe: Observer | None = None, *,
+def lower(function: Function, target: Target, options: Options, on_stage: StageHook | None = None, *,
           first: str = "tile", last: str = "expand") -> Function:
     """Take a kernel through the passes from `first` to `last`."""
-    return run_passes(pass_list(target), function, target, options, observe, first, last)
+    return run_passes(pass_list(target), function, target, options, on_stage, first, last)
 
 
 def expand_host_code(module: Module, target: Target, options: Options) -> Module:

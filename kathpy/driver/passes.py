@@ -16,7 +16,7 @@ from kathpy.options import Options
 from kathpy.recursion import deep_stack
 from kathpy.target import Target
 
-Observer = Callable[[str, Function], None]  # a stage's name, and the function after it
+StageHook = Callable[[str, Function], None]  # a stage's name, and the function after it
 
 
 class Pass(NamedTuple):
@@ -80,7 +80,7 @@ def verified(function: Function, options: Options) -> Function:
 
 
 def run_passes(passes: Sequence[Pass], function: Function, target: Target, options: Options,
-               observe: Observer | None, first: str, last: str) -> Function:
+               on_stage: StageHook | None, first: str, last: str) -> Function:
     names, dumped = [row.name for row in passes], _dumped(passes)
     with compiling():
         verified(function, options)
@@ -92,6 +92,6 @@ def run_passes(passes: Sequence[Pass], function: Function, target: Target, optio
             if row.name in dumped:
                 from kathpy.bir.text import print_function
                 sys.stderr.write(f"# {function.name} after {row.name}\n{print_function(function)}\n")
-            if observe and row.is_stage:
-                observe(row.name, function)
+            if on_stage and row.is_stage:
+                on_stage(row.name, function)
     return function

@@ -5,14 +5,14 @@ from __future__ import annotations
 from kathpy.backends.rt import launch
 from kathpy.bir.ir import Function
 from kathpy.bir.module import Module
-from kathpy.driver import Observer, compiling, expand_host_code, lower
+from kathpy.driver import StageHook, compiling, expand_host_code, lower
 from kathpy.options import Options
 from kathpy.target import Target
 
 
-def build_program(kernel: Function, target: Target, options: Options, observe: Observer | None = None) -> Function:
+def build_program(kernel: Function, target: Target, options: Options, on_stage: StageHook | None = None) -> Function:
     """One specialisation, ready to assemble. Its attrs have the `scratch_bytes` and `schedule` of a job."""
-    program = lower(kernel, target, options, observe)
+    program = lower(kernel, target, options, on_stage)
     program.name = launch.program_symbol(kernel.name)
     program.attrs.update(linkage="global", schedule=launch.schedule(kernel))
     return program

@@ -108,7 +108,7 @@ def test_a_dlpack_export_lives_until_its_launch_ends():
         assert any(each() is not None and each().ctypes.data == one.values[0] for each in alive)
         one.run()
 
-    stop = launch.observe(check)
+    stop = launch.add_launch_hook(check)
     try:
         copy[(1,)](Exporter(), out, 4)
     finally:
@@ -272,7 +272,7 @@ def combine(out, source, scale, BIAS: tl.constexpr = 0):
 
 
 def test_a_repeated_launch_is_never_mistaken_for_a_different_one():
-    """The third launch of a kind takes the shortcut, and each other kind follows it once."""
+    """The third launch of a kind takes the fast path, and each other kind follows it once."""
     out = array("d", [0])
     sources = [None, floats([5]), array("i", [6]), b"\7"]
     if np := sys.modules.get("numpy"):

@@ -191,7 +191,7 @@ def test_repeated_launches_follow_the_key_the_cache_and_the_configs():
         return counts[0] / 4
 
     kernel.cache.update({(2,): small, (3,): large})
-    assert [added(2), added(3), added(2)] == [8, 16, 8] and kernel._shortcut and kernel.best_config is small
+    assert [added(2), added(3), added(2)] == [8, 16, 8] and kernel._fast_path and kernel.best_config is small
     kernel.cache[(2,)] = large
     assert added(2) == 16
     large.kwargs["BLOCK"] = 32
@@ -214,7 +214,7 @@ def test_observers_learn_how_a_launch_was_written():
     calls, grid = [], lambda meta: (1,)
     tuned = counting(key=[], restore_value=["counts"])
     kernel = kathpy.heuristics({"n": lambda named: 7})(tuned)
-    stop = launch.observe(lambda one: (calls.append(one.call), one.run()), is_passive=True)
+    stop = launch.add_launch_hook(lambda one: (calls.append(one.call), one.run()), is_passive=True)
     try:
         kernel[grid](floats([0] * 8), 1)
     finally:

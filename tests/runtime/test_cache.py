@@ -89,7 +89,7 @@ def test_rebinding_anything_that_was_read_recompiles(monkeypatch):
 
     def result():
         out = floats([0])
-        for _ in range(3):  # the last takes the shortcut
+        for _ in range(3):  # the last takes the fast path
             kernel[(1,)](out)
         return out[0]
 

@@ -44,7 +44,7 @@ def constant(value):
         tl.store(out, VALUE)
 
     out = floats([0])
-    for _ in range(3):  # the last takes the shortcut
+    for _ in range(3):  # the last takes the fast path
         compiled = kernel[(1,)](out, value)
     assert out[0] == value
     return compiled

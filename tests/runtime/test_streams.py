@@ -10,7 +10,7 @@ from kathpy.compat.compiler import ASTSource
 from kathpy.runtime.args import memory
 from kathpy.runtime.executors.executor import Executor
 from kathpy.runtime.executors.streams import current_stream
-from kathpy.runtime.launching import select
+from kathpy.runtime.launching import devices
 from kathpy.target import find_target
 from tests.runtime import kernels
 
@@ -33,7 +33,7 @@ class Notes(Executor):
 def notes(monkeypatch):
     taken = []
     for ordinal in (0, 1):
-        monkeypatch.setitem(select._executors, f"cuda:{ordinal}", Notes(ordinal, taken))
+        monkeypatch.setitem(devices._executors, f"cuda:{ordinal}", Notes(ordinal, taken))
     monkeypatch.setattr(memory, "gpu_holding", lambda address: f"cuda:{address >> 20}")
     monkeypatch.setattr("kathpy.runtime.executors.streams._ask_torch", lambda ordinal: 0)
     return taken
@@ -64,8 +64,8 @@ def test_a_launch_falls_between_what_an_arrays_own_stream_has_and_will_have(note
 
 def test_a_kernel_compiled_without_a_gpu_runs_where_its_arrays_are(notes, monkeypatch):
     source = ASTSource(kernels.put, {"out": "*fp32", "value": "fp32"})
-    kernel = kathpy.compile(source, target=select.GPUTarget("cuda", 80, 32))
-    monkeypatch.setattr(select, "default_device", lambda: "cuda:0")
+    kernel = kathpy.compile(source, target=devices.GPUTarget("cuda", 80, 32))
+    monkeypatch.setattr(devices, "default_device", lambda: "cuda:0")
     for each in (kernel, pickle.loads(pickle.dumps(kernel))):
         each._init_handles()
         for ordinal in (1, 0):

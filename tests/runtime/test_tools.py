@@ -1,4 +1,4 @@
-"""KATHPY_PROFILE, KATHPY_DEBUG, KATHPY_DUMP, observers, and kernels' names for profilers."""
+"""KATHPY_PROFILE, KATHPY_DEBUG, KATHPY_DUMP, launch_hooks, and kernels' names for profilers."""
 
 import csv
 from pathlib import Path
@@ -8,7 +8,7 @@ import pytest
 import kathpy
 import kathpy.language as tl
 from kathpy.bir.parse import parse_module
-from kathpy.runtime.launching import launch, select
+from kathpy.runtime.launching import devices, launch
 from tests.runtime.kernels import add, doubled, floats
 from tests.support.stand_in import python, write
 
@@ -69,9 +69,9 @@ def test_an_observer_can_replay_a_launch_elsewhere():
     def twice(one):
         seen.append((one.kernel.name, one.grid, one.arguments))
         one.run()
-        one.on(select.cpu_executor("interpreter")).run()
+        one.on(devices.cpu_executor("interpreter")).run()
 
-    stop = launch.observe(twice)
+    stop = launch.add_launch_hook(twice)
     try:
         add[(1,)](x, x, x, 1)
     finally:

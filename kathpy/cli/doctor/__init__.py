@@ -20,7 +20,7 @@ from kathpy.emulators.executors.cuda import executor_for_cpu_memory
 from kathpy.errors import KathpyError, ToolchainError, UsageError
 from kathpy.runtime import cache
 from kathpy.runtime.executors import cuda, native
-from kathpy.runtime.launching.select import cpu_executor
+from kathpy.runtime.launching.devices import cpu_executor
 from kathpy.target import HOST_SYSTEM, LINUX, MACOS, TARGETS, WINDOWS, Target, find_target, host_archs, why_not_native
 
 _IGNORED_SETTINGS = ("KATHPY_INTERPRET", "TRITON_INTERPRET", "KATHPY_CHECK", "KATHPY_PROFILE", "KATHPY_TARGET")

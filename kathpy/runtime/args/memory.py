@@ -33,7 +33,7 @@ _DLPACK_DEVICES = {1: "cpu", 2: "cuda:{}", 3: "cpu", 10: "hip:{}", 13: "cuda:{}"
 HIGH_ADDRESS = 1 << 40
 _LEGACY_STREAM = 1  # in the array protocols as in the driver
 
-# Names the device of an address. `launching.select`, which knows the drivers, sets it.
+# Names the device of an address. `launching.devices`, which knows the drivers, sets it.
 gpu_holding: Callable[[int], str] = lambda address: ""  # noqa: E731
 
 

@@ -144,7 +144,7 @@ class Executable:
 
 
 class PackedRunner:
-    """A runner that packs its numbers into one job, and makes one call. `shortcut` writes the same steps out in line.
+    """A runner that packs its numbers into one job, and makes one call. `fast_path` writes the same steps out in line.
 
     A job is 8-byte slots: `header`, the grid, a zero for the status, then the parameters. `submit` gives that
     status, and `failure` the error for one that is not 0.

@@ -2,7 +2,7 @@
 
 A warm launch reads each argument once, looks the kinds up in a dict, and calls the runner that it finds.
 Everything else, from checking the arguments to compiling, happens only when that look-up fails. A launch
-like the one before it skips even the look-up; see `shortcut`.
+like the one before it skips even the look-up; see `fast_path`.
 """
 
 from __future__ import annotations
@@ -24,19 +24,20 @@ from kathpy.runtime.args.memory import Loan
 from kathpy.runtime.args.wrappers import MockTensor, TensorDescriptor
 from kathpy.runtime.errors import ArgumentError
 from kathpy.runtime.executors.executor import Executor, Numbers, compile_lock
-from kathpy.runtime.launching import pickling, profile, reach, select
+from kathpy.runtime.launching import dependencies, devices, pickling, profile
+from kathpy.runtime.launching.fast_path import FastPath, Sample, write_fast_path
 from kathpy.runtime.launching.grid import checked_grid
 from kathpy.runtime.launching.introspection import Introspected, as_triton_describes
 from kathpy.runtime.launching.kernel import CompiledKernel, Signature, dispatch
-from kathpy.runtime.launching.launch import Call, observers
-from kathpy.runtime.launching.shortcut import Sample, Shortcut, write_shortcut
+from kathpy.runtime.launching.launch import Call, launch_hooks
 from kathpy.runtime.settings import Settings
 
 # Under Triton's AsyncCompileMode, `warmup` hands its work to this, and returns what it gives.
 defer_warmup: ContextVar[Callable[[Callable[[], object]], object] | None] = ContextVar("defer_warmup", default=None)
-compile_observers: list[Callable[[CompiledKernel], None]] = []  # told of each new specialisation
-_REMADE = ("_forms", "_variants", "_kernels", "_bindings", "_shortcut", "_tree", "_origin", "_parameters",
+compile_hooks: list[Callable[[CompiledKernel], None]] = []  # told of each new specialisation
+_REMADE = ("_forms", "_variants", "_kernels", "_bindings", "_fast_path", "_tree", "_origin", "_parameters",
            "__globals__")  # after unpickling
+compile_observers = compile_hooks  # until callers have moved
 constexpr_function = ConstexprFunction
 _edits = {"count": 0}  # of any function's source text; each kernel watches this like a global
 
@@ -71,7 +72,7 @@ class KernelInterface:
 class _Variant:
     """What launches with one combination of kinds run. A GPU has one of these for each pattern of alignment."""
 
-    __slots__ = ("kernel", "take", "is_flat", "is_nested", "has_loans", "by_alignment", "shortcut")
+    __slots__ = ("kernel", "take", "is_flat", "is_nested", "has_loans", "by_alignment", "fast_path")
 
     def __init__(self, kernel: CompiledKernel, arguments: Sequence[object], values: Numbers) -> None:
         self.kernel = kernel
@@ -79,7 +80,7 @@ class _Variant:
         self.take = None if kernel.taken is None else picker(kernel.taken)
         self.is_nested = any(isinstance(argument, (tuple, TensorDescriptor)) for argument in arguments)
         self.is_flat = not self.is_nested and len(leaves(arguments)) == len(arguments)  # each is one number
-        self.shortcut: Shortcut | None = None
+        self.fast_path: FastPath | None = None
         self.by_alignment: dict[Hashable, _Variant] | None = {} if kernel.executor.uses_divisors else None
 
 
@@ -115,8 +116,8 @@ class JITFunction(Introspected, KernelInterface):
         super().forget()
         self._forms: dict[Hashable, CallForm] = {}
         self._variants: dict[Hashable, _Variant] = {}
-        self._bindings: dict[Hashable, reach.Binding] = {"edits": (_edits.get, "count", _edits["count"])}
-        self._shortcut: Shortcut | None = None
+        self._bindings: dict[Hashable, dependencies.Binding] = {"edits": (_edits.get, "count", _edits["count"])}
+        self._fast_path: FastPath | None = None
 
     def notice_rebinding(self) -> None:
         """Forget the code if anything that it was built from is now another object."""
@@ -131,18 +132,18 @@ class JITFunction(Introspected, KernelInterface):
     def __getitem__(self, grid: object) -> Callable[..., CompiledKernel]:
         if grid is None or self.pre_run_hooks or getattr(self.run, "__func__", None) is not _OWN_RUN:
             return super().__getitem__(grid)
-        return MethodType(self._shortcut or self._enter, grid)
+        return MethodType(self._fast_path or self._enter, grid)
 
     def run(self, *args: object, grid: object, warmup: bool = False, **kwargs: object) -> CompiledKernel:
         for hook in self.pre_run_hooks:
             hook(*args, **kwargs)
-        shortcut = None if warmup else self._shortcut
-        return shortcut(grid, *args, **kwargs) if shortcut else self._launch(grid, args, kwargs, warmup)
+        fast_path = None if warmup else self._fast_path
+        return fast_path(grid, *args, **kwargs) if fast_path else self._launch(grid, args, kwargs, warmup)
 
     def _enter(self, grid: object, /, *args: object, **kwargs: object) -> CompiledKernel:
-        """A `kernel[grid]` that was made before there was a shortcut may be kept, and called when there is one."""
-        shortcut = self._shortcut
-        return shortcut(grid, *args, **kwargs) if shortcut else self._launch(grid, args, kwargs)
+        """A `kernel[grid]` that was made before there was a fast path may be kept, and called when there is one."""
+        fast_path = self._fast_path
+        return fast_path(grid, *args, **kwargs) if fast_path else self._launch(grid, args, kwargs)
 
     def _launch(self, written_grid: object, args: Sequence[object], kwargs: dict[str, object],
                 warmup: bool = False) -> CompiledKernel:
@@ -160,13 +161,13 @@ class JITFunction(Introspected, KernelInterface):
         arguments = form.variables(given) if variant.is_flat else leaves(form.variables(given))
         if variant.take is not None:
             values, arguments = variant.take(values), variant.take(arguments)
-        if observers or current.profile or variant.has_loans or form.stream is not None:
+        if launch_hooks or current.profile or variant.has_loans or form.stream is not None:
             call = Call.now(self, written_grid, dict(zip(form.names, given)))
             dispatch(kernel, grid, values, arguments, call, None if form.stream is None else given[form.stream])
             return kernel
-        if is_repeat and variant.shortcut is None and not variant.is_nested and (sample := self.sample(args, kwargs)):
-            variant.shortcut = write_shortcut(sample, self._launch)
-        self._shortcut = variant.shortcut
+        if is_repeat and variant.fast_path is None and not variant.is_nested and (sample := self.sample(args, kwargs)):
+            variant.fast_path = write_fast_path(sample, self._launch)
+        self._fast_path = variant.fast_path
         kernel.runner(grid, values, arguments)
         return kernel
 
@@ -189,7 +190,7 @@ class JITFunction(Introspected, KernelInterface):
         return form, given, values, current, key, variant
 
     def sample(self, args: Sequence[object], kwargs: dict[str, object]) -> Sample | None:
-        """What a shortcut for a launch that was just made needs, if it can have one."""
+        """What a fast path for a launch that was just made needs, if it can have one."""
         form, given, values, current, _, variant = self._look_up(args, kwargs)
         if variant is None or variant.is_nested or variant.has_loans or form.stream is not None or current.profile:
             return None
@@ -210,7 +211,7 @@ class JITFunction(Introspected, KernelInterface):
     def _add_variant(self, key: Hashable, values: Numbers, named: dict[str, object], current: Settings) -> _Variant:
         checker = self._check(named)
         device, repeatable = checker.device()
-        executor = select.executor_for(device or select.default_device(), current, bool(self.interpret))
+        executor = devices.executor_for(device or devices.default_device(), current, bool(self.interpret))
         passed: list[bool] = []
         arguments = {param.name: param.specialise(named[param.name], executor, passed) for param in self.params}
         variable = [param.num for param in self.params if not param.is_constexpr]
@@ -239,7 +240,7 @@ class JITFunction(Introspected, KernelInterface):
             kernel = self._kernels.get(key)
             if kernel is None:
                 start = perf_counter()
-                with driver.compiling(), reach.Recorder(arguments.values()) as reads:
+                with driver.compiling(), dependencies.Recorder(arguments.values()) as reads:
                     function = executor.build_kernel(self, arguments, options, reads.note_attribute)
                     if most_programs:
                         function.attrs["most_programs"] = most_programs
@@ -255,13 +256,13 @@ class JITFunction(Introspected, KernelInterface):
                 self._bindings = {**reads.found, **self._bindings}
                 self._kernels[key] = kernel
                 profile.watch_torch_profiler()
-                for observer in compile_observers:
-                    observer(kernel)
+                for hook in compile_hooks:
+                    hook(kernel)
         return kernel
 
     def lookup(self, name: str) -> object:
-        if reach.Recorder.active:
-            reach.Recorder.active.note_name(self.fn, name)
+        if dependencies.Recorder.active:
+            dependencies.Recorder.active.note_name(self.fn, name)
         return super().lookup(name)
 
     def __reduce__(self) -> pickling.Reduction:

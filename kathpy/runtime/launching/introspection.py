@@ -11,7 +11,7 @@ from kathpy.frontend.parameters import NO_DEFAULT, Param
 from kathpy.runtime.args.arguments import specialise, without_numpy
 from kathpy.runtime.cache import digest
 from kathpy.runtime.executors.executor import Executor
-from kathpy.runtime.launching import reach
+from kathpy.runtime.launching import dependencies
 from kathpy.runtime.launching.kernel import CompiledKernel
 
 
@@ -111,8 +111,8 @@ class Introspected(LiveSource):
     @property
     def cache_key(self) -> str:
         """Changes with the source of this function and its helpers, and with the constants that they read."""
-        reached = [self, *(thing for _, _, thing in reach.bindings([self]).values())]
-        return digest(*map(reach.fingerprint, reached))
+        reached = [self, *(thing for _, _, thing in dependencies.bindings([self]).values())]
+        return digest(*map(dependencies.fingerprint, reached))
 
     @property
     def device_caches(self) -> dict[object, tuple[object, ...]]:
@@ -142,7 +142,7 @@ class Introspected(LiveSource):
 
     def get_capture_scope(self) -> dict[str, object]:
         cells = zip(self.fn.__code__.co_freevars, self.fn.__closure__ or ())
-        return {**self.fn.__globals__, **{name: reach.read_cell(cell) for name, cell in cells}}
+        return {**self.fn.__globals__, **{name: dependencies.read_cell(cell) for name, cell in cells}}
 
     def is_gluon(self) -> bool:
         return False

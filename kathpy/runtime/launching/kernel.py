@@ -14,9 +14,9 @@ from kathpy.runtime.args.arguments import READERS, Checker, leaves
 from kathpy.runtime.args.calls import stream_handle
 from kathpy.runtime.errors import ArgumentError
 from kathpy.runtime.executors.executor import Executable, Executor, Grid, Numbers, compile_lock
-from kathpy.runtime.launching import profile, select
+from kathpy.runtime.launching import devices, profile
 from kathpy.runtime.launching.grid import checked_grid
-from kathpy.runtime.launching.launch import Call, Launch, observers
+from kathpy.runtime.launching.launch import Call, Launch, launch_hooks
 
 _LIVE = ("function", "executor", "target", "runner", "_others", "_accepted")
 _TEXT_FILES = ("asm", "ptx", "amdgcn")
@@ -31,7 +31,7 @@ def _text_of(function: Function) -> str:
 def dispatch(kernel: Executable, grid: Grid, values: Numbers, arguments: Sequence[object], call: Call | None,
              stream: object) -> None:
     """Run on the right stream, under whatever watches launches."""
-    whole = Launch(kernel, grid, values, arguments, call, stream_handle(kernel.name, stream), observers)
+    whole = Launch(kernel, grid, values, arguments, call, stream_handle(kernel.name, stream), launch_hooks)
     if path := settings.current().profile:
         profile.time_launch(path, whole)
     else:
@@ -57,9 +57,9 @@ class CompiledKernel(Executable):
     def __init__(self, function: Function, executor: Executor, options: Options, src: Any = None) -> None:
         super().__init__(function, executor, options)
         self.src = src  # a Signature
-        self.device = select.device_name(executor)
+        self.device = devices.device_name(executor)
         vars(self.metadata).update(
-            name=self.name, hash=self.hash, target=select.describe_target(self.target), num_warps=options.num_warps,
+            name=self.name, hash=self.hash, target=devices.describe_target(self.target), num_warps=options.num_warps,
             num_stages=options.num_stages, num_ctas=1, cluster_dims=(1, 1, 1), debug=options.asserts,
             enable_fp_fusion=options.fuse_multiply_add)
         self.taken: Sequence[int] | None = None  # which of a call's numbers the function takes; None for all
@@ -74,7 +74,7 @@ class CompiledKernel(Executable):
             raise AttributeError(name)
         from kathpy.bir.parse import parse_function
 
-        executor = select.executor_for("cpu" if self.device == "cpu" else select.default_device(), settings.current())
+        executor = devices.executor_for("cpu" if self.device == "cpu" else devices.default_device(), settings.current())
         with compile_lock:
             taken, warps = self.taken, self.metadata.num_warps
             CompiledKernel.__init__(self, parse_function(self.text), executor, self.options, self.src)
@@ -108,10 +108,10 @@ class CompiledKernel(Executable):
     def _on_device(self, device: str) -> Executable:
         """Triton compiles for a kind of GPU, and launches on whichever one is current."""
         if not device and self.executor.ordinal < 0:
-            device = select.default_device()
+            device = devices.default_device()
         if device == self.device or not device.startswith(self.executor.memory):
             return self
-        return self.on(select.executor_for(device, settings.current()))
+        return self.on(devices.executor_for(device, settings.current()))
 
     def _check(self, arguments: Sequence[object]) -> str:
         """Refuse arguments that this code cannot have been compiled for. Gives their device, if they have one."""
@@ -143,7 +143,7 @@ class CompiledKernel(Executable):
 
     def _init_handles(self) -> None:
         vars(self).pop("run", None)  # Inductor's pickles hide the method
-        here = self._on_device(select.default_device())
+        here = self._on_device(devices.default_device())
         here.load()
         vars(self.metadata).update({name: getattr(here.metadata, name) for name in ("shared", "n_regs", "n_spills")})
 

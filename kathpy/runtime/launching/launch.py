@@ -12,32 +12,32 @@ from kathpy.runtime.args.memory import Loan
 from kathpy.runtime.executors.executor import Executable, Executor, Grid, Numbers
 from kathpy.runtime.executors.streams import current_stream, on_stream
 
-Observer = Callable[["Launch"], None]
+LaunchHook = Callable[["Launch"], None]
 
-observers: list[Observer] = []
-_passive: set[Observer] = set()
+launch_hooks: list[LaunchHook] = []
+_passive: set[LaunchHook] = set()
 _decorators: ContextVar[tuple[object, ...]] = ContextVar("decorators", default=())
 is_tuning = ContextVar("is_tuning", default=False)
 
 
-def observe(observer: Observer, *, is_passive: bool = False) -> Callable[[], None]:
-    """Call `observer` in place of each launch; it calls `launch.run()`. Returns a function that ends this.
+def add_launch_hook(hook: LaunchHook, *, is_passive: bool = False) -> Callable[[], None]:
+    """Call `hook` in place of each launch; it calls `launch.run()`. Returns a function that ends this.
 
-    A passive observer does little else, so launches can still be timed.
+    A passive hook does little else, so launches can still be timed.
     """
-    observers.append(observer)
+    launch_hooks.append(hook)
     if is_passive:
-        _passive.add(observer)
-    return lambda: observers.remove(observer)
+        _passive.add(hook)
+    return lambda: launch_hooks.remove(hook)
 
 
 def can_be_timed() -> bool:
-    return _passive.issuperset(observers)
+    return _passive.issuperset(launch_hooks)
 
 
 @contextmanager
 def through(decorator: object) -> Iterator[None]:
-    """Tell observers that the launches inside came through this autotuner or these heuristics."""
+    """Tell hooks that the launches inside came through this autotuner or these heuristics."""
     token = _decorators.set((*_decorators.get(), decorator))
     try:
         yield
@@ -66,12 +66,12 @@ class Launch(NamedTuple):
     arguments: Sequence[object]  # the objects that the values came from
     call: Call | None = None  # None if a compiled kernel was launched directly, as Inductor does
     stream: int | None = None  # if the launch named one
-    observers: Sequence[Observer] = ()  # that have yet to see it
+    launch_hooks: Sequence[LaunchHook] = ()  # that have yet to see it
 
     def run(self) -> None:
-        if self.observers:
-            *inner, outermost = self.observers
-            outermost(self._replace(observers=inner))
+        if self.launch_hooks:
+            *inner, outermost = self.launch_hooks
+            outermost(self._replace(launch_hooks=inner))
         elif self.kernel.executor.memory == "cpu":
             self.kernel.runner(self.grid, self.values, self.arguments)
         else:
@@ -93,5 +93,8 @@ class Launch(NamedTuple):
             executor.synchronize()  # the memory may go as soon as this returns
 
     def on(self, executor: Executor) -> Launch:
-        """The same launch, compiled for another executor and observed by nobody."""
-        return self._replace(kernel=self.kernel.on(executor), observers=())
+        """The same launch, compiled for another executor and without hooks."""
+        return self._replace(kernel=self.kernel.on(executor), launch_hooks=())
+
+
+observers, observe = launch_hooks, add_launch_hook  # until callers have moved

@@ -15,7 +15,7 @@ from typing import Any
 
 from kathpy.frontend.constants import constexpr
 from kathpy.frontend.function import ConstexprFunction
-from kathpy.runtime.launching.reach import read_cell
+from kathpy.runtime.launching.dependencies import read_cell
 
 Reduction = tuple[Any, ...]
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from threading import Lock
 
 from kathpy.runtime.executors.executor import Executable
-from kathpy.runtime.launching.launch import Launch, observe
+from kathpy.runtime.launching.launch import Launch, add_launch_hook
 
 COLUMNS = ("kernel", "calls", "total_ms", "mean_us", "min_us", "max_us", "compile_ms", "specialisations", "target",
            "source")
@@ -56,7 +56,7 @@ def time_launch(path: str, launch: Launch) -> None:
 
 
 def watch_torch_profiler() -> None:
-    """Launches are observed only while torch's profiler runs, so that they pay nothing otherwise."""
+    """Launches are hooked only while torch's profiler runs, so that they pay nothing otherwise."""
     global _is_watching_torch
     profiler = sys.modules.get("torch.autograd.profiler")
     if _is_watching_torch or profiler is None or not hasattr(profiler, "_set_is_profiler_enabled"):
@@ -73,7 +73,7 @@ def watch_torch_profiler() -> None:
         while stops:
             stops.pop()()
         if is_on:
-            stops.append(observe(record, is_passive=True))
+            stops.append(add_launch_hook(record, is_passive=True))
 
     vars(profiler)["_set_is_profiler_enabled"] = switch
     switch(profiler._is_profiler_enabled)

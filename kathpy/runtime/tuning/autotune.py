@@ -21,13 +21,13 @@ from kathpy.runtime.args.calls import GPU_OPTIONS
 from kathpy.runtime.args.contents import contents_restorer, fill_with_zeros
 from kathpy.runtime.args.memory import is_instance, protocol_of
 from kathpy.runtime.errors import ArgumentError, AutotunerError
-from kathpy.runtime.launching import select
+from kathpy.runtime.launching import devices
+from kathpy.runtime.launching.fast_path import FastPath, write_fast_path
 from kathpy.runtime.launching.function import JITFunction, KernelInterface
 from kathpy.runtime.launching.grid import checked_grid
 from kathpy.runtime.launching.kernel import CompiledKernel
-from kathpy.runtime.launching.launch import can_be_timed, is_tuning, observers
+from kathpy.runtime.launching.launch import can_be_timed, is_tuning, launch_hooks
 from kathpy.runtime.launching.pickling import Reduction, reduce_kernel
-from kathpy.runtime.launching.shortcut import Shortcut, write_shortcut
 from kathpy.runtime.tuning.config import Config
 from kathpy.runtime.tuning.decorated import Decorated, Kernel, Named, arg_names_of
 from kathpy.runtime.tuning.trials import NEVER, QUANTILES, Trials
@@ -57,7 +57,7 @@ def _as_key(value: object) -> Hashable:
 
 
 class Autotuner(Decorated):
-    _shortcut: Shortcut | None = None  # for launches like the last
+    _fast_path: FastPath | None = None  # for launches like the last
 
     def __init__(self, fn: Kernel, arg_names: Sequence[str], configs: Sequence[Config], key: Sequence[str],
                  reset_to_zero: Sequence[str] | None, restore_value: Sequence[str] | None,
@@ -86,16 +86,16 @@ class Autotuner(Decorated):
         self.configs_timings: dict[Config, list[float]] = {}
         self._restorers: list[Callable[[], object]] = []
         self._trials: tuple[Hashable, Trials] | None = None  # with what marks the launch that they are for
-        self._shortcuts: dict[Hashable, Shortcut | None] = {}
+        self._fast_paths: dict[Hashable, FastPath | None] = {}
 
     def __reduce__(self) -> Reduction:
         """What tuning found stays behind, since it holds for this machine."""
-        fresh: Named = {"cache": {}, "configs_timings": {}, "_trials": None, "_shortcut": None, "_shortcuts": {}}
+        fresh: Named = {"cache": {}, "configs_timings": {}, "_trials": None, "_fast_path": None, "_fast_paths": {}}
         return reduce_kernel(self, self.base_fn, {**vars(self), **fresh})
 
     def __copy__(self) -> KernelInterface:
         twin = super().__copy__()
-        vars(twin).update(_shortcut=None, _shortcuts={})  # those lead back to this one
+        vars(twin).update(_fast_path=None, _fast_paths={})  # those lead back to this one
         return twin
 
     @property
@@ -109,7 +109,7 @@ class Autotuner(Decorated):
 
     @staticmethod
     def _time(call: Callable[[], object]) -> float:
-        return select.executor_for(select.default_device(), settings.current()).milliseconds(call)
+        return devices.executor_for(devices.default_device(), settings.current()).milliseconds(call)
 
     def _before_trial(self, named: Named, reset_only: bool = False) -> None:
         self._for_each(self.reset_to_zero, named, fill_with_zeros)
@@ -131,33 +131,33 @@ class Autotuner(Decorated):
         return results
 
     def __getitem__(self, grid: object) -> Callable[..., CompiledKernel]:
-        if grid is None or self._shortcut is None or getattr(self.run, "__func__", None) is not _OWN_RUN:
+        if grid is None or self._fast_path is None or getattr(self.run, "__func__", None) is not _OWN_RUN:
             return super().__getitem__(grid)
-        return MethodType(self._shortcut, grid)
+        return MethodType(self._fast_path, grid)
 
     def run(self, *args: object, grid: object, warmup: bool = False, **kwargs: object) -> CompiledKernel:
-        shortcut = None if warmup else self._shortcut
-        return shortcut(grid, *args, **kwargs) if shortcut else self._launch(grid, args, kwargs, warmup)
+        fast_path = None if warmup else self._fast_path
+        return fast_path(grid, *args, **kwargs) if fast_path else self._launch(grid, args, kwargs, warmup)
 
     def _launch(self, grid: object, args: Sequence[object], kwargs: Named, warmup: bool = False) -> CompiledKernel:
         config, key, keywords = self.configs[0], None, {"grid": grid, "warmup": warmup, **kwargs}
         if len(self.configs) > 1:
             key = self._key(dict(zip(self.arg_names, args), **kwargs))
             config = self.cache.get(key) or (config if warmup else self._tune(key, args, keywords))
-        self.best_config, self._shortcut = config, None
+        self.best_config, self._fast_path = config, None
         keywords = self._with_config(config, keywords)
         if config.pre_hook:
             config.pre_hook(dict(zip(self.arg_names, args), **keywords))
         kernel = self._pass_on(args, keywords)
-        if not (warmup or config.pre_hook or observers) and isinstance(self.fn, JITFunction) and self.fn.is_plain():
-            # The function's own shortcut stands for the kinds of these arguments. It has one from their second launch.
-            like = key, id(config), self.fn._shortcut
-            if like not in self._shortcuts and self.fn._shortcut:
-                self._shortcuts[like] = self._write_shortcut(key, config, args, kwargs)
-            self._shortcut = self._shortcuts.get(like)
+        if not (warmup or config.pre_hook or launch_hooks) and isinstance(self.fn, JITFunction) and self.fn.is_plain():
+            # The function's own fast path stands for the kinds of these arguments. It has one from their second launch.
+            like = key, id(config), self.fn._fast_path
+            if like not in self._fast_paths and self.fn._fast_path:
+                self._fast_paths[like] = self._write_fast_path(key, config, args, kwargs)
+            self._fast_path = self._fast_paths.get(like)
         return kernel
 
-    def _write_shortcut(self, key: Hashable, config: Config, args: Sequence[object], kwargs: Named) -> Shortcut | None:
+    def _write_fast_path(self, key: Hashable, config: Config, args: Sequence[object], kwargs: Named) -> FastPath | None:
         """One launcher that does the work of both this and the jit function."""
         fn, merged = self.fn, self._with_config(config, kwargs)
         sample, named = fn.sample(args, merged), dict(zip(self.arg_names, args), **kwargs)
@@ -171,7 +171,7 @@ class Autotuner(Decorated):
             is_same = chosen is config and vars(config) == fields and self.fn is fn
             return is_same and fn._forms is forms and fn.is_plain()
 
-        return write_shortcut(sample._replace(conditions=[*sample.conditions, still_holds]), self._launch,
+        return write_fast_path(sample._replace(conditions=[*sample.conditions, still_holds]), self._launch,
                               added=len(merged) - len(kwargs), fixed=self.keys if len(self.configs) > 1 else ())
 
     def warmup(self, *args: object, **kwargs: object) -> list[CompiledKernel]:

@@ -8,7 +8,7 @@ from typing import Any
 from kathpy.runtime.errors import ArgumentError
 from kathpy.runtime.launching.function import JITFunction, KernelInterface
 from kathpy.runtime.launching.kernel import CompiledKernel
-from kathpy.runtime.launching.launch import observers, through
+from kathpy.runtime.launching.launch import launch_hooks, through
 from kathpy.runtime.launching.pickling import Reduction, reduce_kernel
 
 Named = dict[str, Any]
@@ -29,7 +29,7 @@ class Decorated(KernelInterface):
 
     def _pass_on(self, args: Sequence[object], kwargs: Named) -> CompiledKernel:
         run: Callable[..., CompiledKernel] = self.fn.run
-        if not observers:
+        if not launch_hooks:
             return run(*args, **kwargs)
         with through(self):
             return run(*args, **kwargs)

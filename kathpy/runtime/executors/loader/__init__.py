@@ -19,7 +19,7 @@ from kathpy import driver
 from kathpy.bir.module import Module
 from kathpy.errors import ToolchainError
 from kathpy.options import Options
-from kathpy.runtime.executors.loader.observers import announce
+from kathpy.runtime.executors.loader.debuggers import announce
 from kathpy.target import Target, memory
 
 if TYPE_CHECKING:  # a launch from the cache imports no back end
