@@ -40,7 +40,8 @@ _HOMES = {
     "compat.install": "install",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
-_SUBMODULES = ("language", "runtime", "testing")
+# The last three are ours alone. `from kathpy import limits` asks for one here first, and need not load Triton's names.
+_SUBMODULES = ("language", "runtime", "testing", "driver", "limits", "toolchain")
 __all__ = ["ArgumentError", "CheckError", "CompileError", "CompiledKernel", "Config", "JITFunction", "KathpyError",
            "KernelInterface", "LaunchError", "MockTensor", "TensorDescriptor", "TensorWrapper", "ToolchainError",
            "UndefinedValueWarning", "UsageError", "aggregate", "autotune", "cdiv", "compile", "constexpr_function",

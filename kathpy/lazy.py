@@ -11,12 +11,10 @@ need is named in place of being imported, best in the table that chooses it:
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
 from importlib import import_module
 from typing import Any
 
 
-@cache
 def resolve(path: str) -> Any:
     """What "module:name" stands for. The module is given from below `kathpy`."""
     module, name = path.split(":")

@@ -29,7 +29,9 @@ class Launcher:
     """Runs checked calls. `host` is the CPU that the entry points are for."""
 
     host: Target
-    exports: Sequence[str] = (failures.SET_HANDLER,)  # the functions of `shared` that applications call
+    # Names the function that makes what is the same in every object, and that a program needs once. Applications call
+    # those of its functions that begin with "kathpy_".
+    library = "backends.rt.failures:module"
 
     def refusals(self, b: Routine) -> list[Refusal]:
         """Reasons why this CPU cannot run any call."""
@@ -51,10 +53,6 @@ class Launcher:
     def support(self) -> Module:
         """The host functions and variables that `refusals` and `run` use, not yet expanded."""
         raise NotImplementedError
-
-    def shared(self) -> Module:
-        """More of those, which are the same in every object. A program needs them once."""
-        return failures.module(self.host)
 
 
 def choose(b: Routine, variant: Value, values: Sequence[Value]) -> Value:

@@ -7,19 +7,21 @@ from typing import NamedTuple
 
 from kathpy.aot.entry import Launcher, entry_points
 from kathpy.aot.export import Export
-from kathpy.aot.launchers import cpu as cpu_launcher
 from kathpy.aot.launchers import features
-from kathpy.aot.programs import Job, Program, Progress, compile_all
+from kathpy.aot.launchers.cpu import FreestandingLauncher, PoolLauncher, without_reports
+from kathpy.aot.programs import LIBRARY_PART, Job, Program, Progress, compile_all
 from kathpy.aot.threads import limit_threads
-from kathpy.backends.rt.pool import join
-from kathpy.backends.rt.routine import Field, Routine
+from kathpy.backends.rt.routine import Field, Routine, join
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.module import Module, Variable, binding_of
 from kathpy.bir.types import I32
 from kathpy.driver import assemble, expand_host_code
+from kathpy.lazy import lazy, resolve
 from kathpy.options import Options
+from kathpy.runtime import cache
 from kathpy.target import Target, x86
 
+_GPU_LAUNCHERS = {"ptx": lazy("aot.launchers.cuda:CudaLauncher"), "amdgpu": lazy("aot.launchers.hip:HipLauncher")}
 _BEST_FORM_NAME = "kathpy.best_form"
 _BEST_FORM = Field(_BEST_FORM_NAME, 0, I32)
 
@@ -62,13 +64,10 @@ def _compile(exports: Sequence[Export], platform: Platform, progress: Progress |
 
 def _launcher(platform: Platform, lowered: dict[Export, list[Function]], options: Options) -> Launcher:
     target = platform.levels[0]
-    if target.family == "amdgpu":
-        from kathpy.aot.launchers.hip import HipLauncher
-        return HipLauncher(platform.host, lowered, target, options)
-    if target.is_gpu:
-        from kathpy.aot.launchers.cuda import CudaLauncher
-        return CudaLauncher(platform.host, lowered, target, options)
-    return (cpu_launcher.FreestandingLauncher if options.freestanding else cpu_launcher.PoolLauncher)(target, lowered)
+    if not target.is_gpu:
+        return (FreestandingLauncher if options.freestanding else PoolLauncher)(target, lowered)
+    launcher: Launcher = _GPU_LAUNCHERS[target.family](platform.host, lowered, target, options)
+    return launcher
 
 
 class Object:
@@ -86,10 +85,9 @@ class Object:
         needs_tests = platform.levels[1:] and not features.is_tested(platform.host, options.freestanding)
         tests = [features.features_module(platform.host, options.freestanding)] if needs_tests else []
         kept = [Variable(_BEST_FORM_NAME, 4, alignment=4)] if platform.levels[1:] else []
-        self._own, self._shared = join(Module(entries, kept), launcher.support(), *tests), launcher.shared()
-        public = {*launcher.exports, *(function.name for function in entries)}
-        for module in (self._own, self._shared):
-            _set_visibility(module, public, visibility)
+        self._own = join(Module(entries, kept), launcher.support(), *tests)
+        _set_visibility(self._own, {function.name for function in entries}, visibility)
+        self._library, self._visibility = launcher.library, visibility
 
     def _best_form(self, b: Routine) -> Value:
         """Its index among all the forms. The first call finds it, and keeps one more than it."""
@@ -106,22 +104,37 @@ class Object:
         kept = b.read(_BEST_FORM)
         return b.sub(b.either(b.eq(kept, 0), find, lambda: kept), 1)
 
-    def _text(self, module: Module, programs: Sequence[Program]) -> str:
-        functions = expand_host_code(module, self.platform.host, self.options).functions
+    def _kernels_text(self) -> str:
+        programs = self._programs
+        functions = expand_host_code(self._own, self.platform.host, self.options).functions
         if self.options.freestanding:
-            functions = [cpu_launcher.without_reports(function) for function in functions]
+            functions = [without_reports(function) for function in functions]
         functions[:0] = [program.function for program in programs if not program.text]
         siblings = [program.function.name for program in programs if program.text]
-        last = assemble(Module(functions, module.variables, siblings=siblings), self.platform.widest, self.options)
+        last = assemble(Module(functions, self._own.variables, siblings=siblings), self.platform.widest, self.options)
         return "".join(program.text for program in programs) + last
 
+    def _library_text(self, part: int) -> str:
+        """What all objects share. It takes longer to compile than most kernels, so the cache keeps it."""
+        def build() -> dict[str, bytes]:
+            module = resolve(self._library)(host)
+            public = {each.name for each in module.functions if each.name.startswith("kathpy_")}
+            _set_visibility(module, public, self._visibility)
+            module = expand_host_code(module, host, options)
+            module.part = part
+            return {"library.s": assemble(module, host, options).encode()}
+
+        host, options = self.platform.host, Options(verify=self.options.verify, line_info=self.options.line_info)
+        key = cache.digest(cache.compiler_hash(), self._library, repr(host), options.key(), self._visibility, part)
+        return cache.Entry("library_for_c", key).fetch(build)[0]["library.s"].decode()
+
     def text(self) -> str:
-        return self._text(join(self._own, self._shared), self._programs)
+        return (self._library_text(LIBRARY_PART) if self._library else "") + self._kernels_text()
 
     def members(self) -> dict[str, str]:
-        """For an archive. What all objects share stands apart, so that a linker takes it from one archive only."""
-        shared = {"kathpy_runtime.o": self._text(self._shared, ())} if self._shared.functions else {}
-        return {"kernels.o": self._text(self._own, self._programs), **shared}
+        """For an archive. The library stands apart, so that a linker takes it from one archive only."""
+        library = {"kathpy_runtime.o": self._library_text(0)} if self._library else {}
+        return {"kernels.o": self._kernels_text(), **library}
 
 
 def _set_visibility(module: Module, public: set[str], visibility: str) -> None:

@@ -16,11 +16,15 @@ from kathpy.backends.rt import launch
 from kathpy.bir.ir import Function
 from kathpy.bir.module import Module
 from kathpy.bir.text import print_function
+from kathpy.lazy import lazy
 from kathpy.options import Options
 from kathpy.target import Target
 
+_helping = lazy("aot.workers:helping")
+
 Progress = Callable[[int, int], None]  # is told how many jobs are done, of how many
 
+LIBRARY_PART = 1  # of the object's assembly; those of programs follow
 WORTH_A_WORKER = 0.7  # seconds of work; starting one takes about half of that
 _MOST_WORKERS = 15
 _MOST_FORMS = 8  # of one level
@@ -71,7 +75,7 @@ def _finish(job: Job, function: Function, index: int) -> Program:
         function = without_reports(function)
     if job.options.line_info:  # parts cannot share a table of files
         return Program(function, "")
-    part = 1 + job.number * _MOST_FORMS + index
+    part = LIBRARY_PART + 1 + job.number * _MOST_FORMS + index
     return Program(function, driver.assemble(Module([function], part=part), target, job.options))
 
 
@@ -97,9 +101,8 @@ def compile_all(jobs: Sequence[Job], progress: Progress | None = None) -> list[l
             seconds_left = (time.perf_counter() - start) * len(waiting)
             wanted = min(_spare_cores(), len(waiting) - 1, int(seconds_left / WORTH_A_WORKER))
             if wanted > 0 and not helpers and len(done) > 1:  # the first job also pays for imports
-                from kathpy.aot.workers import helping
                 helpers = wanted
-                stack.enter_context(helping(helpers, _compile, waiting, done))
+                stack.enter_context(_helping(helpers, _compile, waiting, done))
     for job in jobs:
         if job.number not in done:  # its worker failed
             compile_here(job)

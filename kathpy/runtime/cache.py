@@ -33,14 +33,18 @@ def digest(*parts: object) -> str:
 
 @functools.cache
 def compiler_hash() -> str:
-    """Changes with any of kathpy's source."""
-    total = hashlib.sha256()
-    for parent, folders, names in os.walk(os.path.dirname(os.path.dirname(__file__))):
-        folders[:] = sorted(set(folders) - {"__pycache__"})
-        for name in sorted(names):
+    """Changes with any of kathpy's source. Every process reads it all, so file objects would be too slow."""
+    total, folders = hashlib.sha256(), [os.path.dirname(os.path.dirname(__file__))]
+    for folder in folders:
+        for name in sorted(os.listdir(folder)):
+            path = folder + os.sep + name
             if name.endswith((".py", ".pyc")):
-                with open(os.path.join(parent, name), "rb", buffering=0) as file:
-                    total.update(file.read())
+                file = os.open(path, os.O_RDONLY)
+                while data := os.read(file, 1 << 16):
+                    total.update(data)
+                os.close(file)
+            elif name != "__pycache__" and os.path.isdir(path):
+                folders.append(path)
     return total.hexdigest()
 
 

@@ -34,11 +34,13 @@ def _names(value: str) -> frozenset[str]:
 
 class Settings:
     __slots__ = ("target", "interpret", "check", "debug", "prints", "profile", "verify", "disabled", "fuse",
-                 "_set", "_unset")
+                 "_set", "_unset", "_newest", "_count")
 
     def __init__(self) -> None:
         self._set = tuple((key, _variables[key]) for key in _keys if key in _variables)
         self._unset = tuple(key for key in _keys if key not in _variables)
+        self._newest: object = None
+        self._count = -1
         self.target = text("KATHPY_TARGET")
         self.interpret = flag("KATHPY_INTERPRET", "TRITON_INTERPRET")
         self.check = _names(text("KATHPY_CHECK").lower()) if flag("KATHPY_CHECK") else frozenset()
@@ -56,7 +58,17 @@ class Settings:
         for key, value in self._set:
             if _variables.get(key) != value:
                 return False
-        return _present.isdisjoint(self._unset)
+        # A new variable goes last, under a new key object. So none has been set while the last is the one that it was.
+        try:
+            newest = next(reversed(_variables), None)
+        except RuntimeError:  # another thread is setting one
+            return _present.isdisjoint(self._unset)
+        if newest is self._newest and len(_variables) == self._count:
+            return True
+        if not _present.isdisjoint(self._unset):
+            return False
+        self._newest, self._count = newest, len(_variables)
+        return True
 
 
 _seen: dict[tuple[object, ...], Settings] = {}

@@ -138,7 +138,7 @@ def test_eight_processes_fill_one_cache(cache_dir):
             if not children[-1]:
                 os._exit(doubled(add, 19) != twice_each(19))
         assert [os.waitpid(child, 0)[1] for child in children] == [0] * 8""", KATHPY_VERIFY=0)
-    assert sorted(path.name.partition("-")[0] for path in cache_dir.iterdir()) == ["add", "kathpy", "thread_pool"]
+    assert sorted(path.name.partition("-")[0] for path in cache_dir.iterdir()) == ["add", "kathpy", "submit"]
     python("-c", FROM_THE_CACHE, KATHPY_VERIFY=0)
 
 

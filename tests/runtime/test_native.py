@@ -38,6 +38,20 @@ def test_a_large_launch():
     assert doubled(add, 100_000) == twice_each(100_000) and native.thread_count() >= 1
 
 
+def test_the_pool_is_built_by_the_first_launch_that_needs_it(cache_dir):
+    python("-c", """if True:
+        import os
+        from tests.runtime.kernels import *
+
+        def has_pool():
+            return any(name.startswith("thread_pool") for name in os.listdir(os.environ["KATHPY_CACHE_DIR"]))
+
+        for _ in range(3):  # the last takes the fast path
+            assert doubled(add, 19) == twice_each(19) and not has_pool()
+        assert doubled(add, 400_000) == twice_each(400_000) and has_pool()
+    """)
+
+
 def test_grid_barriers_from_two_threads():
     meet(128)
     with ThreadPoolExecutor(2) as threads:

@@ -7,26 +7,25 @@ from collections.abc import Sequence
 from kathpy.aot.entry import Launcher, Refusal, choose
 from kathpy.aot.export import Export
 from kathpy.aot.launchers import features
-from kathpy.backends.rt import failures, from_c, launch, pool, programs, report
+from kathpy.backends.rt import failures, launch, programs, report
 from kathpy.backends.rt.failures import Failure
-from kathpy.backends.rt.routine import Routine
+from kathpy.backends.rt.routine import Routine, join
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.module import Module, Variable
-from kathpy.bir.passes.prune import prune
-from kathpy.bir.rewrite import Rewriter
+from kathpy.bir.rewrite import without
 from kathpy.bir.types import I64
 from kathpy.target import Target
 
 
-def _costs(export: Export) -> str:
-    return f"{export.name}.costs"
+def _histories(export: Export) -> str:
+    return f"{export.name}.histories"
 
 
 class PoolLauncher(Launcher):
     """`lowered` holds each kernel's programs, which `variant` indexes."""
 
     freestanding = False
-    exports: Sequence[str] = from_c.EXPORTS
+    library = "backends.rt.from_c:module"
 
     def __init__(self, target: Target, lowered: dict[Export, list[Function]]) -> None:
         self.host = target
@@ -43,7 +42,7 @@ class PoolLauncher(Launcher):
             launch.PROGRAM: choose(b, variant, [b.symbol(program.name) for program in lowered]),
             launch.SCRATCH_BYTES: choose(b, variant, [b.i64(program.attrs["scratch_bytes"]) for program in lowered]),
             launch.SCHEDULE: choose(b, variant, [b.i64(program.attrs["schedule"]) for program in lowered]),
-            launch.COST: b.ptradd(b.symbol(_costs(export)), b.mul(b.resize(variant, I64), 8)),
+            launch.HISTORY: b.ptradd(b.symbol(_histories(export)), b.mul(b.resize(variant, I64), 8)),
             launch.MESSAGE: b.i64(0) if self.freestanding else b.message_buffer,
         }
         for offset, value in header.items():
@@ -60,14 +59,11 @@ class PoolLauncher(Launcher):
     def run_job(self, b: Routine, export: Export, job: Value) -> Value:
         return b.call(launch.RUN_JOB, job, returns=I64)
 
-    def shared(self) -> Module:
-        return from_c.module(self.host)
-
     def support(self) -> Module:
-        costs = [Variable(_costs(export), 8 * len(lowered), alignment=8) for export, lowered in self.lowered.items()]
+        kept = [Variable(_histories(export), 8 * len(lowered), alignment=8) for export, lowered in self.lowered.items()]
         is_tested = features.is_tested(self.host, self.freestanding)
         tests = [features.features_module(self.host, self.freestanding)] if is_tested else []
-        return pool.join(Module([], costs), *tests)
+        return join(Module([], kept), *tests)
 
 
 def _fail(b: Routine, export: Export, status: Value, scratch_bytes: Value, grid: Sequence[Value]) -> Value:
@@ -95,28 +91,19 @@ class FreestandingLauncher(PoolLauncher):
     """The caller runs every program. Each kernel's scratch is a static variable, so its calls must not overlap."""
 
     freestanding = True
-    exports = ()
+    library = ""
 
     def run_job(self, b: Routine, export: Export, job: Value) -> Value:
         return programs.run_all(b, job, b.symbol(f"{export.name}.scratch"))
-
-    def shared(self) -> Module:
-        return Module()
 
     def support(self) -> Module:
         sizes = {export.name: max(launch.SCRATCH_ZEROED, *(program.attrs["scratch_bytes"] for program in lowered))
                  for export, lowered in self.lowered.items()}
         scratch = [Variable(f"{name}.scratch", size, alignment=launch.SCRATCH_ALIGNMENT)
                    for name, size in sizes.items()]
-        return pool.join(super().support(), Module([programs.range_function(self.host)], scratch))
-
-
-class _Silence(Rewriter):
-    def visit(self, op: Value) -> None:
-        if not report.is_report(op):
-            super().visit(op)
+        return join(super().support(), Module([programs.range_function(self.host)], scratch))
 
 
 def without_reports(function: Function) -> Function:
     """`function` for where there is no C library to print with. Failures still show in the status."""
-    return prune(_Silence(function).run())
+    return without(function, report.is_report)

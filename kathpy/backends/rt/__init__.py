@@ -2,6 +2,6 @@
 
     what programs see    launch (the blocks of memory), polls, report
     running a grid       pool (start here), team, claims, programs, waits, workers, arena, process
-    who calls it         from_c with failures, from_python with faults and names
+    who calls it         from_c with failures, from_python behind submit, with faults and names
     below all that       systems (what each operating system calls things), routine (the builder)
 """

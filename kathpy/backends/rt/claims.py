@@ -6,6 +6,9 @@ order make one slice, and so do those of a launch that began as a small one.
 
 Whoever works on a slice claims its next range from the slice's counter. A range starts as one program, grows
 while it is quick, and shrinks towards the slice's end, so tiny programs share one claim and uneven ones balance.
+
+All that takes microseconds, and moves data between caches. So a brief launch on threads that are already spinning is
+static: a range is a whole slice, and only the caller goes round, for the slices of threads that have not come.
 """
 
 from __future__ import annotations
@@ -16,7 +19,7 @@ from kathpy.backends.rt import launch, process, programs
 from kathpy.backends.rt.routine import Routine
 from kathpy.backends.rt.team import MOST_SLICES, WILL_BORROW, Team, Thread
 from kathpy.bir.ir import Value
-from kathpy.bir.types import I64
+from kathpy.bir.types import I32, I64
 
 # Nanoseconds
 QUICK_RANGE = 50_000
@@ -28,9 +31,10 @@ def make_one_slice(b: Routine, team: Team) -> None:
     b.write(first, 0)
     b.write(end, b.get(team.total))
     b.write(team.slices, 1)
+    b.write(team.is_static, 0)
 
 
-def cut(b: Routine, team: Team) -> None:
+def cut(b: Routine, team: Team, is_brief: Value) -> None:
     """Before any program has been claimed."""
     def set_up(number: Value, start: Value) -> list[Value]:
         stop = b.add(b.add(start, size), b.resize(b.slt(number, extra), I64, signed=False))
@@ -45,6 +49,7 @@ def cut(b: Routine, team: Team) -> None:
     extra = b.sub(total, b.mul(size, count))
     b.loop(0, count, 1, [b.i64(0)], set_up)
     b.write(team.slices, count)
+    b.write(team.is_static, b.resize(b.and_(is_brief, b.eq(count, b.get(team.threads))), I32, signed=False))
 
 
 def unclaimed(b: Routine, team: Team) -> Value:
@@ -58,9 +63,10 @@ def _claim(b: Routine, team: Team, thread: Thread, slice: Value, wanted: Value) 
     def take() -> list[Value]:
         # With others about, a range is at most half of a fair share of what is left.
         threads = b.get(team.threads)
-        among_all = b.select(b.eq(threads, 1), 0, b.sub(65, b.unary("clz", b.sub(threads, 1))))
-        share = b.ashr(left, b.select(b.eq(b.get(team.slices), 1), among_all, 1))
+        among_all = b.select(b.eq(threads, 1), 1, b.add(threads, threads))
+        share = b.binary("udiv", left, b.select(b.eq(b.get(team.slices), 1), among_all, 2))
         size = b.select(b.ne(b.get(team.may_wait), 0), b.i64(1), b.smax(b.smin(wanted, share), 1))
+        size = b.select(b.ne(b.get(team.is_static), 0), left, size)
         first = b.update("add", counter, size)
         return [first, b.smin(size, b.sub(end, first))]
 
@@ -78,24 +84,27 @@ def run(b: Routine, team: Team, scratch: Value, after_range: Callable[[Value, Va
     `after_range` is told the time, and what a program cost.
     """
     def visit(turn: Value, *timing: Value) -> list[Value]:
-        def run_range(first: Value, size: Value, largest: Value, cost: Value) -> list[Value]:
-            programs.run_range(b, b.get(team.job), scratch, first, size)
-            now = process.now(b)
-            time = b.sub(now, b.get(thread.range_began))
-            b.write(thread.range_began, now)
-            each = b.smax(b.binary("udiv", b.smax(b.sub(time, _CLAIM), 0), size), 1)
-            after_range(now, each)
-            larger = b.shl(size, b.select(b.slt(time, QUICK_RANGE // 8), b.i64(3), 1))
-            wanted = b.select(b.slt(time, QUICK_RANGE), larger, b.lshr(size, 1))
-            timing = b.smax(largest, size), b.select(b.sle(largest, size), each, cost)
-            return [*_claim(b, team, thread, slice, wanted), *timing]
+        def claim_and_run(wanted: Value, largest: Value, cost: Value) -> list[Value]:
+            def run_range() -> list[Value]:
+                programs.run_range(b, b.get(team.job), scratch, first, size)
+                now = process.now(b)
+                time = b.sub(now, b.get(thread.range_began))
+                b.write(thread.range_began, now)
+                each = b.smax(b.binary("udiv", b.smax(b.sub(time, _CLAIM), 0), size), 1)
+                after_range(now, each)
+                larger = b.shl(size, b.select(b.slt(time, QUICK_RANGE // 8), b.i64(3), 1))
+                return [b.select(b.slt(time, QUICK_RANGE), larger, b.smax(b.lshr(size, 1), 1)),
+                        b.smax(largest, size), b.select(b.sle(largest, size), each, cost)]
+
+            first, size = _claim(b, team, thread, slice, wanted)
+            return list(b.branch(b.slt(0, size), run_range, lambda: [b.i64(0), largest, cost]))
 
         place = b.add(own, turn)
         slice = b.select(b.slt(place, slices), place, b.sub(place, slices))
-        claimed = _claim(b, team, thread, slice, b.i64(1))
-        return list(b.repeat([*claimed, *timing], lambda first, size, *timing: b.slt(0, size), run_range)[2:])
+        return list(b.repeat([b.i64(1), *timing], lambda wanted, *timing: b.ne(wanted, 0), claim_and_run)[1:])
 
     thread, slices = Thread(scratch), b.get(team.slices)
     number = b.get(thread.number)
     own = b.either(b.slt(number, slices), lambda: number, lambda: b.binary("urem", number, slices))
-    return b.loop(0, slices, 1, [b.i64(0), b.i64(0)], visit)[1]
+    stays = b.and_(b.ne(b.get(team.is_static), 0), b.ne(number, 0))
+    return b.loop(0, b.select(stays, 1, slices), 1, [b.i64(0), b.i64(0)], visit)[1]

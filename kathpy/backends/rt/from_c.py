@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from kathpy.backends.rt import arena, failures, pool, process, workers
-from kathpy.backends.rt.routine import Field, Routine, define
+from kathpy.backends.rt.routine import Field, Routine, define, join
 from kathpy.backends.rt.systems import SERVICES
 from kathpy.backends.rt.team import Team
 from kathpy.bir.ir import Value
@@ -77,11 +77,10 @@ _API: dict[str, tuple[list[tuple[str, Type]], Callable[..., Value | None]]] = {
     "kathpy_set_thread_pool": ([("parallel_for", PTR), ("context", PTR)], _set_thread_pool),
     "kathpy_shutdown": ([], _shutdown),
 }
-EXPORTS = (*_API, failures.SET_HANDLER)
 
 
 def module(target: Target) -> Module:
     functions = [define(target, name, parameters, body, "weak") for name, (parameters, body) in _API.items()]
     if SERVICES[target.system].stops_at_unload:
         functions.append(define(target, "kathpy.unload", [], _unload))
-    return pool.join(pool.module(target, _C()), Module(functions, [_SETTINGS]), failures.module(target))
+    return join(pool.module(target, _C()), Module(functions, [_SETTINGS]), failures.module(target))

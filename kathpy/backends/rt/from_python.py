@@ -1,4 +1,4 @@
-"""The library as the JIT loads it: Ctrl-C ends a launch, and torch's OpenMP threads are used where there are some.
+"""The pool as the JIT loads it: Ctrl-C ends a launch, and torch's OpenMP threads are used where there are some.
 
 Python runs a signal's handler only when its main thread asks, so that thread asks now and then during a long launch.
 If the handler raises, the launch ends and the exception is kept for the JIT to raise. If not, the launch goes on.
@@ -8,8 +8,8 @@ OpenMP's threads spin for milliseconds after each of torch's operators, so our o
 
 from __future__ import annotations
 
-from kathpy.backends.rt import faults, names, pool, process
-from kathpy.backends.rt.routine import Field, Routine, define, text
+from kathpy.backends.rt import names, pool, process
+from kathpy.backends.rt.routine import Field, Routine, define, join, text
 from kathpy.backends.rt.team import Team
 from kathpy.bir.ir import Value
 from kathpy.bir.module import Module, Variable
@@ -87,4 +87,4 @@ def module(target: Target) -> Module:
                  define(target, names.THREAD_COUNT, [], _thread_count, "global"),
                  define(target, names.RESIDENT_PROGRAMS, [], _resident_programs, "global")]
     state = Variable(names.STATE, 8 * len(_SLOTS), linkage="global")
-    return pool.join(pool.module(target, _Python()), Module(functions, [state]), faults.module(target))
+    return join(pool.module(target, _Python()), Module(functions, [state]))

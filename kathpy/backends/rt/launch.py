@@ -20,7 +20,7 @@ SLOT = 8
 
 # Byte offsets in a job.
 PROGRAM, SCRATCH_BYTES, SCHEDULE = 0, 8, 16
-COST = 24  # the address of an `i64` that outlives the launch: nanoseconds for one program, or 0 before the first
+HISTORY = 24  # the address of 8 bytes, zeros at first, in which the pool notes how the kernel's launches went
 MESSAGE = 32  # the address of MESSAGE_BYTES for the line of a failed assert, or 0 to have it printed
 LAUNCH = 40
 MESSAGE_BYTES = 1024

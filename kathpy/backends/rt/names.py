@@ -1,6 +1,12 @@
-"""What the JIT must know of the pool in order to use it. They stand apart so that a cached pool needs no builder."""
+"""What the JIT must know of the library in order to use it. It stands apart so that cached code needs no builder."""
 
 from __future__ import annotations
+
+# Of `submit`. POOL is a word for the address of `launch.RUN_JOB`. In a job from Python, the word after the history is
+# the most programs that may run without a pool.
+SUBMIT, POOL = "kathpy.submit", "kathpy.pool"
+NEEDS_POOL = 5  # a status, beside those of `launch`
+STATIC_SCRATCH = 1 << 17
 
 # Functions of `from_python` and `faults`, which take nothing.
 THREAD_COUNT, RESIDENT_PROGRAMS, WATCH_FAULTS = "kathpy.thread_count", "kathpy.resident_programs", "kathpy.watch_faults"

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from kathpy.backends.rt import launch
 from kathpy.bir.builder import Builder
-from kathpy.bir.ir import LOOPS, Value
+from kathpy.bir.ir import LOOPS, Block, Function, Value
 from kathpy.bir.queries import synchronises
 from kathpy.bir.types import I32, I64, PTR, VOID
 
@@ -32,10 +32,18 @@ def _work(op: Value) -> int:
     """Of one trip, if `op` is a loop. A loop inside it with a count that is not known answers for itself."""
     if op.has("product"):
         return op.type.count * op.left.type.shape[-1] // 2
-    total = max(_SCALAR_WORK, op.type.count, *(arg.type.count for arg in op.args))
-    for block in op.blocks:
-        total += sum(_work(inner) * ((inner.kind in LOOPS and _constant_trips(inner)) or 1) for inner in block.ops)
-    return total
+    return max(_SCALAR_WORK, op.type.count, *(arg.type.count for arg in op.args)) + sum(map(_work_in, op.blocks))
+
+
+def _work_in(block: Block) -> int:
+    return sum(_work(op) * (_constant_trips(op) or 1) for op in block.ops)
+
+
+def most_in_a_period(kernel: Function) -> int:
+    """How many programs do no more than PERIOD's work together. None do, if a loop's count is unknown."""
+    if any(op.kind == "print" or (op.kind in LOOPS and _constant_trips(op) is None) for op in kernel.body.walk()):
+        return 0
+    return PERIOD // _work_in(kernel.body)
 
 
 def _has_regular_counter(b: Builder, loop: Value) -> bool:

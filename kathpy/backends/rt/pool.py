@@ -18,7 +18,7 @@ from abc import ABC, abstractmethod
 from functools import partial
 
 from kathpy.backends.rt import arena, claims, launch, polls, process, programs, waits, workers
-from kathpy.backends.rt.routine import Field, Routine, define
+from kathpy.backends.rt.routine import Field, Routine, define, join
 from kathpy.backends.rt.team import BORROWED, NOBODY, UNDECIDED, WILL_BORROW, WORKERS, Team, Thread
 from kathpy.bir.ir import Value
 from kathpy.bir.module import Module
@@ -29,12 +29,14 @@ from kathpy.target import Target
 WORTH_BORROWING = 6_000  # work left, below which not even threads that are spinning would help
 WORTH_WAKING = 25_000
 WORTH_WAKING_ALL = 400_000
+BRIEF = 40_000  # a launch on borrowed threads in which balancing their work would cost more than it gains
 WARM_UP = 3_000  # programs timed earlier than this in a launch mostly measure cache misses
 CHECK_EVERY = 100_000_000  # for an interrupt
 
 TASK = "kathpy.task"  # void (ptr team, i32 number): run programs until none is left
-_WORK, _EXTRA, _POLL = "kathpy.work", "kathpy.extra_thread", "kathpy.poll"
+_WORK, _EXTRA, _POLL, _REVIEW = "kathpy.work", "kathpy.extra_thread", "kathpy.poll", "kathpy.review"
 _ASK, _WAIT, _CHECK = "kathpy.ask_for_help", "kathpy.wait_for_zero", "kathpy.check_for_interrupt"
+_PREPARE = "kathpy.prepare_scratch"
 _EXTRA_NUMBER = 255  # they share one row of the shelf, so that few of their arenas are kept
 
 
@@ -58,8 +60,8 @@ class Application(ABC):
 
 
 def _time_for(b: Routine, cost: Value, count: Value) -> Value:
-    """As far as any decision depends on it."""
-    return b.mul(b.smin(cost, WORTH_WAKING_ALL), b.smin(count, WORTH_WAKING_ALL))
+    """As far as any decision depends on it, and without overflow."""
+    return b.mul(b.smin(cost, 1 << 30), b.smin(count, 1 << 30))
 
 
 def _consider(b: Routine, application: Application, team: Team, time: Value) -> None:
@@ -70,24 +72,24 @@ def _consider(b: Routine, application: Application, team: Team, time: Value) -> 
 
 def _ask_for_help(application: Application, b: Routine, address: Value, time: Value) -> None:
     """A launch that finds the workers taken stays undecided, and so asks again."""
-    def share(help: int) -> None:
-        b.write(team.help, help)
-        b.write(team.threads, b.smin(threads, b.get(team.total)))
+    def share() -> None:
+        count = b.smin(threads, b.get(team.total))
+        b.write(team.help, b.select(is_lent, b.i32(WILL_BORROW), WORKERS))
+        b.write(team.threads, count)
         b.intrinsic("save_float_mode", b.address(team.float_mode))
-        b.when(b.eq(claims.unclaimed(b, team), b.get(team.total)), lambda: claims.cut(b, team))
+        is_brief = b.and_(is_lent, b.and_(b.ne(b.get(team.was_brief), 0), b.slt(time, b.mul(count, BRIEF))))
+        b.when(b.eq(claims.unclaimed(b, team), b.get(team.total)), lambda: claims.cut(b, team, is_brief))
+        b.when(b.not_(is_lent), lambda: workers.open_to(b, team, b.sle(WORTH_WAKING_ALL, time)))
 
-    def wake_workers() -> None:
-        share(WORKERS)
-        workers.open_to(b, team, b.sle(WORTH_WAKING_ALL, time))
-
-    def try_workers() -> None:
-        b.when(b.and_then(b.slt(WORTH_WAKING, time), lambda: workers.take(b, threads)), wake_workers)
+    def has_helpers() -> Value:
+        wants_workers = b.and_(b.not_(is_lent), b.slt(WORTH_WAKING, time))
+        return b.or_(is_lent, b.and_then(wants_workers, lambda: workers.take(b, threads)))
 
     team = Team(b, address)
-    process.enter(b)
+    # Noticing a `fork` takes a system call, and matters only to threads of our own.
+    b.when(b.not_(b.and_(application.may_lend(b), process.was_entered(b))), lambda: process.enter(b))
     threads, is_lent = application.threads(b)
-    b.when(b.slt(threads, 2), lambda: b.write(team.help, NOBODY),
-           lambda: b.when(is_lent, lambda: share(WILL_BORROW), try_workers))
+    b.when(b.slt(threads, 2), lambda: b.write(team.help, NOBODY), lambda: b.when(has_helpers(), share))
 
 
 def _check_for_interrupt(application: Application, b: Routine, address: Value, now: Value) -> None:
@@ -102,16 +104,19 @@ def _check_for_interrupt(application: Application, b: Routine, address: Value, n
     b.when(b.slt(due, now), check)
 
 
-def _poll(application: Application, b: Routine, scratch: Value, spins: Value) -> Value:
-    """What `polls` calls. Gives the status."""
-    def as_caller() -> None:
-        cost = b.sub(now, b.get(thread.range_began))
-        _consider(b, application, team, _time_for(b, cost, b.smax(claims.unclaimed(b, team), 0)))
-        b.call(_CHECK, team.address, now)
+def _review(application: Application, b: Routine, address: Value, now: Value, cost: Value) -> None:
+    """What the caller does now and then, knowing that a program takes `cost`."""
+    team = Team(b, address)
+    _consider(b, application, team, _time_for(b, cost, b.smax(claims.unclaimed(b, team), 0)))
+    b.call(_CHECK, address, now)
 
+
+def _poll(b: Routine, scratch: Value, spins: Value) -> Value:
+    """What `polls` calls. Gives the status."""
     thread = Thread(scratch)
     team, now = Team(b, b.get(thread.team)), process.now(b)
-    b.when(b.eq(b.get(thread.number), 0), as_caller)
+    cost = b.sub(now, b.get(thread.range_began))
+    b.when(b.eq(b.get(thread.number), 0), lambda: b.call(_REVIEW, team.address, now, cost))
     b.when(b.ne(b.get(team.may_wait), 0), lambda: waits.poll(b, team, thread, spins, now, _EXTRA),
            lambda: b.when(b.ne(spins, 0), lambda: process.system(b).yield_core(b)))
     return b.read(team.status)
@@ -133,8 +138,8 @@ def _wait_for_zero(b: Routine, team: Value, address: Value) -> None:
     b.when(b.not_(is_zero()), wait)
 
 
-def _prepare_scratch(b: Routine, team: Team, scratch: Value, number: Value, now: Value) -> None:
-    thread = Thread(scratch)
+def _prepare_scratch(b: Routine, address: Value, scratch: Value, number: Value, now: Value) -> None:
+    team, thread = Team(b, address), Thread(scratch)
     programs.clear_scratch(b, scratch)
     b.write(Field(scratch, launch.POLL, PTR), b.symbol(_POLL))
     b.write(Field(scratch, launch.COUNTDOWN, I32), polls.PERIOD)
@@ -144,24 +149,16 @@ def _prepare_scratch(b: Routine, team: Team, scratch: Value, number: Value, now:
     b.write(thread.range_began, now)
 
 
-def _cost(b: Routine, team: Team) -> Field:
-    return Field(b.cast("bitcast", team.of_job(launch.COST), PTR), 0, I64)
-
-
-def _work(application: Application, b: Routine, address: Value, scratch: Value, number: Value, began: Value) -> None:
+def _work(b: Routine, address: Value, scratch: Value, number: Value, began: Value) -> None:
     def after_range(now: Value, cost: Value) -> None:
-        def as_caller() -> None:
-            _consider(b, application, team, _time_for(b, cost, b.smax(claims.unclaimed(b, team), 0)))
-            b.call(_CHECK, address, now)
-
         b.when(b.ne(b.get(team.may_wait), 0), lambda: waits.after_program(b, team, Thread(scratch), now))
-        b.when(b.and_(is_caller, b.slt(WARM_UP, b.sub(now, began))), as_caller)
+        b.when(b.and_(is_caller, b.slt(WARM_UP, b.sub(now, began))), lambda: b.call(_REVIEW, address, now, cost))
 
     team, is_caller = Team(b, address), b.eq(number, 0)
-    _prepare_scratch(b, team, scratch, number, began)
+    b.call(_PREPARE, address, scratch, number, began)
     cost = claims.run(b, team, scratch, after_range)
     programs.flush(b, b.get(team.job), scratch)
-    b.when(b.and_(is_caller, b.ne(cost, 0)), lambda: b.write(_cost(b, team), cost))
+    b.when(b.and_(is_caller, b.ne(cost, 0)), lambda: b.write(team.cost, b.resize(b.smin(cost, 1 << 30), I32)))
 
 
 def _leave(b: Routine, team: Team) -> None:
@@ -211,6 +208,7 @@ def _run_many(application: Application, b: Routine, team: Team, scratch: Value) 
     def borrow() -> None:
         b.write(team.help, BORROWED)
         application.lend(b, team)
+        b.write(team.was_brief, b.resize(b.slt(b.sub(process.now(b), began), BRIEF), I32, signed=False))
 
     def end_extras() -> None:
         wait_for_all(b, team)
@@ -223,7 +221,7 @@ def _run_many(application: Application, b: Routine, team: Team, scratch: Value) 
     b.write(team.threads, 1)
     b.write(team.running, 1)
     b.when(b.ne(b.get(team.may_wait), 0), lambda: waits.prepare(b, team))
-    cost = b.get(_cost(b, team))
+    cost = b.resize(b.get(team.cost), I64)
     _consider(b, application, team, b.select(b.eq(cost, 0), WORTH_WAKING + 1, _time_for(b, cost, b.get(team.total))))
     b.when(b.ne(b.get(team.help), WILL_BORROW), work)
     b.update("add", team.running, -1)
@@ -237,7 +235,7 @@ def _run_one(b: Routine, team: Team, scratch: Value) -> None:
     """With no look at the clock."""
     b.write(team.help, NOBODY)
     b.write(team.may_wait, 0)
-    _prepare_scratch(b, team, scratch, b.i64(0), b.i64(0))
+    b.call(_PREPARE, team.address, scratch, 0, 0)
     programs.run_range(b, b.get(team.job), scratch, 0, 1)
     programs.flush(b, b.get(team.job), scratch)
 
@@ -261,21 +259,18 @@ def _run_job(application: Application, b: Routine, job: Value) -> Value:
     return programs.with_total(b, job, run)
 
 
-def join(*modules: Module) -> Module:
-    return Module([function for module in modules for function in module.functions],
-                  [variable for module in modules for variable in module.variables])
-
-
 def module(target: Target, application: Application) -> Module:
+    of_a_thread = [("team", PTR), ("scratch", PTR), ("number", I64), ("began", I64)]
     functions = [
         define(target, launch.RUN_JOB, [("job", PTR)], partial(_run_job, application), linkage="weak"),
-        define(target, _WORK, [("team", PTR), ("scratch", PTR), ("number", I64), ("began", I64)],
-               partial(_work, application)),
+        define(target, _WORK, of_a_thread, _work),
+        define(target, _PREPARE, of_a_thread, _prepare_scratch),
         programs.range_function(target),
         define(target, _ASK, [("team", PTR), ("time", I64)], partial(_ask_for_help, application)),
         define(target, TASK, [("team", PTR), ("number", I32)], _task),
         define(target, _WAIT, [("team", PTR), ("count", PTR)], _wait_for_zero),
-        define(target, _POLL, [("scratch", PTR), ("spins", I64)], partial(_poll, application)),
+        define(target, _POLL, [("scratch", PTR), ("spins", I64)], _poll),
+        define(target, _REVIEW, [("team", PTR), ("now", I64), ("cost", I64)], partial(_review, application)),
         define(target, _CHECK, [("team", PTR), ("now", I64)], partial(_check_for_interrupt, application)),
         define(target, _EXTRA, [("team", PTR)], _extra_thread),
     ]

@@ -48,6 +48,11 @@ def is_entered(b: Routine) -> Value:
     return b.eq(b.acquire(_ID), system(b).process_id(b))
 
 
+def was_entered(b: Routine) -> Value:
+    """By this process, or by one that it was forked from."""
+    return b.ne(b.acquire(_ID), 0)
+
+
 def _number_in(b: Routine, variable: str) -> Value:
     setting = b.call("getenv", variable, returns=PTR)
     return b.either(b.is_null(setting), lambda: b.i64(0), lambda: b.call("strtoll", setting, 0, 10, returns=I64))

@@ -14,7 +14,7 @@ _RUN_RANGE = "kathpy.run_programs"
 _MOST_PROGRAMS = 1 << 62
 
 
-def _grid(b: Routine, job: Value) -> list[Value]:
+def grid(b: Routine, job: Value) -> list[Value]:
     return [launch.load_grid(b, b.ptradd(job, launch.LAUNCH), axis) for axis in range(3)]
 
 
@@ -24,7 +24,7 @@ def status(b: Routine, job: Value) -> Value:
 
 def with_total(b: Routine, job: Value, run: Callable[[Value], Value]) -> Value:
     """The status of `run(number of programs)`, or of a grid that is empty or cannot be run."""
-    gx, gy, gz = (b.resize(length, I64) for length in _grid(b, job))
+    gx, gy, gz = (b.resize(length, I64) for length in grid(b, job))
     plane = b.mul(gx, gy)
     total = b.mul(plane, gz)
     is_negative = b.slt(b.or_(b.or_(gx, gy), gz), 0)
@@ -35,8 +35,7 @@ def with_total(b: Routine, job: Value, run: Callable[[Value], Value]) -> Value:
 
 
 def clear_scratch(b: Routine, scratch: Value) -> None:
-    for offset in range(0, launch.SCRATCH_ZEROED, 8):
-        b.store(b.ptradd(scratch, offset), b.i64(0))
+    b.each(0, launch.SCRATCH_ZEROED, 8, lambda offset: b.store(b.ptradd(scratch, offset), b.i64(0)))
 
 
 def run_range(b: Routine, job: Value, scratch: Value, first: Value | int, count: Value | int) -> None:
@@ -51,15 +50,16 @@ def flush(b: Routine, job: Value, scratch: Value) -> None:
            lambda: b.call(program, block, scratch, *map(b.i32, (launch.FLUSH, 0, 0, 1))))
 
 
-def run_all(b: Routine, job: Value, scratch: Value) -> Value:
+def run_serially(b: Routine, job: Value, scratch: Value, total: Value) -> Value:
     """The whole grid, without a pool. Gives the status."""
-    def run(total: Value) -> Value:
-        clear_scratch(b, scratch)
-        run_range(b, job, scratch, 0, total)
-        flush(b, job, scratch)
-        return status(b, job)
+    clear_scratch(b, scratch)
+    run_range(b, job, scratch, 0, total)
+    flush(b, job, scratch)
+    return status(b, job)
 
-    return with_total(b, job, run)
+
+def run_all(b: Routine, job: Value, scratch: Value) -> Value:
+    return with_total(b, job, lambda total: run_serially(b, job, scratch, total))
 
 
 def _run_range(b: Routine, job: Value, scratch: Value, first: Value, count: Value) -> None:
@@ -76,7 +76,7 @@ def _run_range(b: Routine, job: Value, scratch: Value, first: Value, count: Valu
         is_last = b.eq(b.add(y, 1), gy)
         return [b.sub(left, size), zero, b.select(is_last, zero, b.add(y, 1)), b.select(is_last, b.add(z, 1), z)]
 
-    (gx, gy, _), zero = _grid(b, job), b.i32(0)
+    (gx, gy, _), zero = grid(b, job), b.i32(0)
     program = b.load(PTR, b.ptradd(job, launch.PROGRAM))
     ids = b.branch(b.slt(first, b.resize(gx, I64)), lambda: [b.resize(first, I32), zero, zero], coordinates)
     b.repeat([count, *ids], lambda left, *ids: b.and_(b.slt(0, left), b.eq(status(b, job), 0)), run_row)

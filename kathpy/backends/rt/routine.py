@@ -9,6 +9,7 @@ from typing import NamedTuple
 from kathpy.backends.rt.launch import MESSAGE_BYTES
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Function, Parameter, Value
+from kathpy.bir.module import Module
 from kathpy.bir.types import I1, I32, I64, PTR, VOID, Type
 from kathpy.target import Target
 
@@ -153,3 +154,8 @@ def define(target: Target, name: str, parameters: Sequence[tuple[str, Type]], bo
     result = body(b, *b.function.params)
     b.finish(() if result is None else (result,))
     return b.function
+
+
+def join(*modules: Module) -> Module:
+    return Module([function for module in modules for function in module.functions],
+                  [variable for module in modules for variable in module.variables])

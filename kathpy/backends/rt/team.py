@@ -31,7 +31,8 @@ class Team:
         self.float_mode = Field(address, 40, I64)
         self.help = Field(address, 48, I32)
         self.may_wait = Field(address, 52, I32)
-        self.next_check = Field(address, 56, I64)  # the time at which to look for an interrupt
+        self.is_static = Field(address, 56, I32)  # see `claims`
+        self.next_check = Field(address, 64, I64)  # the time at which to look for an interrupt
 
         self.running = Field(address, _LINES, I32)  # threads that may be in a program
         # See `waits`.
@@ -46,6 +47,16 @@ class Team:
     @property
     def status(self) -> Field:
         return Field(self.b.get(self.job), launch.LAUNCH + launch.STATUS, I64)
+
+    @property
+    def cost(self) -> Field:
+        """Nanoseconds for one program in the kernel's last launch, or 0 before the first."""
+        return Field(self.b.cast("bitcast", self.of_job(launch.HISTORY), PTR), 0, I32)
+
+    @property
+    def was_brief(self) -> Field:
+        """The last launch on borrowed threads, as a whole. `cost` may be of programs that are cheaper than most."""
+        return self.cost._replace(offset=4)
 
     def slice(self, number: Value | int) -> tuple[Field, Field]:
         """Its first program not yet claimed, and its end."""

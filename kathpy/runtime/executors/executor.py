@@ -6,14 +6,13 @@ runner that it loads. The JIT never sees machine code.
 
 from __future__ import annotations
 
-import copy
 import os
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from threading import RLock
 from time import perf_counter
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Protocol
 
 from kathpy import driver
 from kathpy.bir.ir import Function
@@ -21,6 +20,7 @@ from kathpy.bir.numbers import normalise, to_bits
 from kathpy.bir.text import print_function
 from kathpy.bir.types import F32, F64, I64
 from kathpy.frontend.function import Source
+from kathpy.frontend.kernel import build_kernel
 from kathpy.options import Options
 from kathpy.runtime import cache
 from kathpy.target import Target
@@ -29,6 +29,7 @@ Grid = tuple[int, int, int]
 Numbers = Sequence[Any]  # one for each parameter of a function: an int (an address, for a pointer) or a float
 # Takes a grid without zeros, the numbers, and the objects that those came from. Raises LaunchError if the kernel fails.
 Runner = Callable[[Grid, Numbers, Sequence[object]], None]
+Packer = Callable[..., bytes]
 
 CPU_SHARED_MEMORY = 256 << 10  # what a CPU claims to have; libraries choose their block sizes by it
 OUT_OF_RANGE = (OverflowError, struct.error)
@@ -37,6 +38,12 @@ _SLOT_CODES = {F32: "f4x", F64: "d"}
 compile_lock = RLock()  # held while compiling or loading, so that threads do not repeat each other's work
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=compile_lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+class Names(Protocol):
+    """What a runner's `inline(names, numbers)` is given, to write its work into a fast path."""
+
+    def refer(self, thing: object) -> str: ...
 
 
 class Executor:
@@ -52,8 +59,6 @@ class Executor:
     def build_kernel(self, source: Source, arguments: Mapping[str, object], options: Options,
                      on_attribute: Callable[[object, str, object], None]) -> Function:
         """Run the frontend. Only the debugging executors change how."""
-        from kathpy.frontend.kernel import build_kernel
-
         return build_kernel(source, arguments, self.target, options, on_attribute)
 
     def build(self, function: Function, options: Options) -> dict[str, bytes]:
@@ -104,10 +109,8 @@ class Executable:
 
     def __init__(self, function: Function, executor: Executor, options: Options) -> None:
         self.function, self.executor, self.target, self.name = function, executor, executor.target, function.name
-        self.options = options
-        if not self.target.is_gpu:
-            self.options = copy.copy(options)
-            self.options.num_warps, self.options.num_stages = Options().num_warps, Options().num_stages
+        for_gpus = () if self.target.is_gpu else ("num_warps", "num_stages")
+        self.options = Options(**{name: value for name, value in vars(options).items() if name not in for_gpus})
         self.runner: Runner = self._load_and_run
         self._others: dict[Executor, Executable] = {}
         with driver.compiling():
@@ -143,44 +146,25 @@ class Executable:
         self.runner(grid, values, arguments)
 
 
-class PackedRunner:
-    """A runner that packs its numbers into one job, and makes one call. `fast_path` writes the same steps out in line.
+def slot_packers(function: Function, leading: int = 0, header_bytes: int = 0) -> tuple[Packer, Packer]:
+    """Two forms of `pack_slots`. The first is quick, but raises one of OUT_OF_RANGE where a number has to wrap.
 
-    A job is 8-byte slots: `header`, the grid, a zero for the status, then the parameters. `submit` gives that
-    status, and `failure` the error for one that is not 0.
+    With `header_bytes`, their first argument is so many bytes, which are packed already.
     """
-
-    __slots__ = ("header", "submit", "failure", "pack_in_range", "pack_any")
-
-    def __init__(self, function: Function, header: Sequence[int], submit: Callable[[bytes], int],
-                 failure: Callable[[int, Grid], Exception]) -> None:
-        self.header, self.submit, self.failure = header, submit, failure
-        self.pack_in_range, self.pack_any = slot_packers(function, leading=len(header) + 4)
-
-    def __call__(self, grid: Grid, values: Numbers, arguments: Sequence[object]) -> None:
-        try:
-            job = self.pack_in_range(*self.header, *grid, 0, *values)
-        except OUT_OF_RANGE:
-            job = self.pack_any(*self.header, *grid, 0, *values)
-        status = self.submit(job)  # writes the status slot, which is safe because nobody else has seen these bytes
-        if status:
-            raise self.failure(status, grid)
-
-
-def slot_packers(function: Function, leading: int = 0) -> tuple[Callable[..., bytes], Callable[..., bytes]]:
-    """Two forms of `pack_slots`. The first is quick, but raises one of OUT_OF_RANGE where a number has to wrap."""
     types = [I64] * leading + [I64 if param.type.is_pointer else param.type for param in function.params]
 
-    def pack_any(*values: float) -> bytes:
-        return b"".join(to_bits(normalise(value, type), type).to_bytes(8, "little")
-                        for value, type in zip(values, types))
+    def pack_any(*values: Any) -> bytes:
+        header, numbers = (values[0], values[1:]) if header_bytes else (b"", values)
+        return header + b"".join(to_bits(normalise(number, type), type).to_bytes(8, "little")
+                                 for number, type in zip(numbers, types))
 
     if any(type.is_float and type.bits < 32 for type in types):
         return pack_any, pack_any
-    return struct.Struct("<" + "".join(_SLOT_CODES.get(type, "q") for type in types)).pack, pack_any
+    codes = [f"{header_bytes}s" if header_bytes else "", *(_SLOT_CODES.get(type, "q") for type in types)]
+    return struct.Struct("<" + "".join(codes)).pack, pack_any
 
 
-def pack_slots(function: Function, leading: int = 0) -> Callable[..., bytes]:
+def pack_slots(function: Function, leading: int = 0) -> Packer:
     """A function from `leading` integers, then the parameters' values, to their 8-byte slots."""
     pack_in_range, pack_any = slot_packers(function, leading)
 

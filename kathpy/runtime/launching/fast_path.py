@@ -23,7 +23,7 @@ from kathpy.frontend.dtypes import dtype
 from kathpy.runtime.args.arguments import DIVISOR, READERS, freeze
 from kathpy.runtime.args.calls import IGNORED_OPTIONS, CallForm
 from kathpy.runtime.args.memory import HIGH_ADDRESS, is_instance, tensor_address
-from kathpy.runtime.executors.executor import OUT_OF_RANGE, Numbers, PackedRunner, Runner
+from kathpy.runtime.executors.executor import OUT_OF_RANGE, Numbers, Runner
 from kathpy.runtime.launching.dependencies import Binding
 from kathpy.runtime.launching.grid import GRID_LIMIT, checked_grid
 from kathpy.runtime.launching.kernel import CompiledKernel
@@ -52,13 +52,6 @@ def launch(grid, {positional_defaults} /, *more, {keyword_defaults} **others):
     return kernel
 """
 _CALL_RUNNER = "runner((x, y, z), ({numbers}), ({objects}))"
-# What a PackedRunner does, without its call and its tuples.
-_SUBMIT_JOB = """try:
-        job = pack_in_range({header} x, y, z, 0, {numbers})
-    except OUT_OF_RANGE:
-        job = runner.pack_any({header} x, y, z, 0, {numbers})
-    if status := submit(job):
-        raise runner.failure(status, (x, y, z))"""
 _ABSENT = object()
 _IMMUTABLE = (int, float, str, type(None), dtype)
 
@@ -189,10 +182,7 @@ def run_statement(namespace: Namespace, runner: Runner, numbers: Sequence[str], 
     namespace.update(runner=runner, OUT_OF_RANGE=OUT_OF_RANGE)
     if hasattr(runner, "inline"):
         return str(runner.inline(namespace, numbers))
-    if not isinstance(runner, PackedRunner):
-        return _CALL_RUNNER.format(numbers=_items(numbers), objects=_items(objects))
-    namespace.update(pack_in_range=runner.pack_in_range, submit=runner.submit)
-    return _SUBMIT_JOB.format(header=_items(map(str, runner.header)), numbers=_items(numbers))
+    return _CALL_RUNNER.format(numbers=_items(numbers), objects=_items(objects))
 
 
 def _all_of(tests: Iterable[str]) -> str:

@@ -7,6 +7,7 @@ like the one before it skips even the look-up; see `fast_path`.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextvars import ContextVar
 from functools import partial
@@ -16,6 +17,7 @@ from typing import Any, cast
 
 from kathpy import driver
 from kathpy.frontend.function import ConstexprFunction
+from kathpy.lazy import lazy
 from kathpy.options import Options
 from kathpy.runtime import settings
 from kathpy.runtime.args.arguments import DIVISOR, READERS, Checker, freeze, leaves
@@ -24,13 +26,18 @@ from kathpy.runtime.args.memory import Loan
 from kathpy.runtime.args.wrappers import MockTensor, TensorDescriptor
 from kathpy.runtime.errors import ArgumentError
 from kathpy.runtime.executors.executor import Executor, Numbers, compile_lock
-from kathpy.runtime.launching import dependencies, devices, pickling, profile
+from kathpy.runtime.launching import dependencies, devices
 from kathpy.runtime.launching.fast_path import FastPath, Sample, write_fast_path
 from kathpy.runtime.launching.grid import checked_grid
 from kathpy.runtime.launching.introspection import Introspected, as_triton_describes
 from kathpy.runtime.launching.kernel import CompiledKernel, Signature, dispatch
 from kathpy.runtime.launching.launch import Call, launch_hooks
 from kathpy.runtime.settings import Settings
+
+_keep_stages = lazy("runtime.launching.dump:keep_stages")
+_note_compile = lazy("runtime.launching.profile:note_compile")
+_watch_torch_profiler = lazy("runtime.launching.profile:watch_torch_profiler")
+_reduce_kernel = lazy("runtime.launching.pickling:reduce_kernel")
 
 # Under Triton's AsyncCompileMode, `warmup` hands its work to this, and returns what it gives.
 defer_warmup: ContextVar[Callable[[Callable[[], object]], object] | None] = ContextVar("defer_warmup", default=None)
@@ -248,14 +255,13 @@ class JITFunction(Introspected, KernelInterface):
                         function.name = self._repr(as_triton_describes(arguments))
                     kernel = CompiledKernel(function, executor, options, Signature(self, variable))
                 if current.profile:
-                    profile.note_compile(current.profile, kernel, perf_counter() - start)
+                    _note_compile(current.profile, kernel, perf_counter() - start)
                 if current.debug:
-                    from kathpy.runtime.launching.dump import keep_stages
-
-                    keep_stages(kernel)
+                    _keep_stages(kernel)
                 self._bindings = {**reads.found, **self._bindings}
                 self._kernels[key] = kernel
-                profile.watch_torch_profiler()
+                if "torch" in sys.modules:
+                    _watch_torch_profiler()
                 for hook in compile_hooks:
                     hook(kernel)
         return kernel
@@ -265,12 +271,12 @@ class JITFunction(Introspected, KernelInterface):
             dependencies.Recorder.active.note_name(self.fn, name)
         return super().lookup(name)
 
-    def __reduce__(self) -> pickling.Reduction:
+    def __reduce__(self) -> tuple[object, ...]:
         """Inductor clears `fn` before it pickles, and then wants only the description back."""
         state = {name: value for name, value in vars(self).items() if name not in _REMADE}
         if self.fn:
             state["_params"] = None
-        return pickling.reduce_kernel(self, self.fn, state)
+        return tuple(_reduce_kernel(self, self.fn, state))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _tree=None, _parameters=None, __globals__=state["fn"] and state["fn"].__globals__)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Hashable
 from types import SimpleNamespace
 
@@ -136,8 +137,6 @@ class Introspected(LiveSource):
         return inspect.getsourcelines(self.fn)[0]
 
     def parse(self) -> object:
-        import ast
-
         return ast.parse(self.src)
 
     def get_capture_scope(self) -> dict[str, object]:

@@ -8,15 +8,19 @@ from typing import Any
 from kathpy import driver
 from kathpy.bir.ir import Function
 from kathpy.bir.text import print_function
+from kathpy.lazy import lazy
 from kathpy.options import Options
 from kathpy.runtime import settings
 from kathpy.runtime.args.arguments import READERS, Checker, leaves
 from kathpy.runtime.args.calls import stream_handle
 from kathpy.runtime.errors import ArgumentError
 from kathpy.runtime.executors.executor import Executable, Executor, Grid, Numbers, compile_lock
-from kathpy.runtime.launching import devices, profile
+from kathpy.runtime.launching import devices
 from kathpy.runtime.launching.grid import checked_grid
 from kathpy.runtime.launching.launch import Call, Launch, launch_hooks
+
+_parse_function = lazy("bir.parse:parse_function")
+_time_launch = lazy("runtime.launching.profile:time_launch")
 
 _LIVE = ("function", "executor", "target", "runner", "_others", "_accepted")
 _TEXT_FILES = ("asm", "ptx", "amdgcn")
@@ -33,7 +37,7 @@ def dispatch(kernel: Executable, grid: Grid, values: Numbers, arguments: Sequenc
     """Run on the right stream, under whatever watches launches."""
     whole = Launch(kernel, grid, values, arguments, call, stream_handle(kernel.name, stream), launch_hooks)
     if path := settings.current().profile:
-        profile.time_launch(path, whole)
+        _time_launch(path, whole)
     else:
         whole.run()
 
@@ -72,12 +76,10 @@ class CompiledKernel(Executable):
         """Fills the slots of a kernel that came from a pickle."""
         if name not in _LIVE:
             raise AttributeError(name)
-        from kathpy.bir.parse import parse_function
-
         executor = devices.executor_for("cpu" if self.device == "cpu" else devices.default_device(), settings.current())
         with compile_lock:
             taken, warps = self.taken, self.metadata.num_warps
-            CompiledKernel.__init__(self, parse_function(self.text), executor, self.options, self.src)
+            CompiledKernel.__init__(self, _parse_function(self.text), executor, self.options, self.src)
             self.taken, self.metadata.num_warps = taken, warps
         return getattr(self, name)
 

@@ -7,6 +7,7 @@ Python version on both sides. Compiled code never goes; the other side finds it 
 
 from __future__ import annotations
 
+import dis
 import marshal
 import sys
 from importlib import import_module
@@ -113,8 +114,6 @@ def _whole_function(fn: FunctionType, packed: dict[int, _Packed]) -> Reduction:
 
 def _global_names(fn: FunctionType) -> set[str]:
     """The names that are not only attributes. A local's annotation, as in `n: tl.constexpr = 4`, leaves no bytecode."""
-    import dis
-
     codes = [fn.__code__]
     for code in codes:
         codes += [constant for constant in code.co_consts if hasattr(constant, "co_code")]

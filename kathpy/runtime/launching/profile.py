@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import atexit
+import csv
+import io
 import os
 import sys
 from collections.abc import Callable
 from threading import Lock
 
+from kathpy.errors import KathpyError
+from kathpy.lazy import lazy
 from kathpy.runtime.executors.executor import Executable
 from kathpy.runtime.launching.launch import Launch, add_launch_hook
+
+_write_files = lazy("toolchain:write_files")
 
 COLUMNS = ("kernel", "calls", "total_ms", "mean_us", "min_us", "max_us", "compile_ms", "specialisations", "target",
            "source")
@@ -92,12 +98,6 @@ def write() -> None:
 
 
 def _write_file(path: str, rows: dict[tuple[str, str, str], _Row]) -> None:
-    import csv
-    import io
-
-    from kathpy.errors import KathpyError
-    from kathpy.toolchain import write_files
-
     text = io.StringIO()
     table = csv.writer(text, lineterminator="\n")
     table.writerow(COLUMNS)
@@ -106,6 +106,6 @@ def _write_file(path: str, rows: dict[tuple[str, str, str], _Row]) -> None:
         table.writerow([_inert(name), row.calls, *(f"{time:.3f}" for time in (*times, row.compiling * 1e3)),
                         row.specialisations, arch, _inert(source)])
     try:
-        write_files({path: text.getvalue().encode(errors="replace")})
+        _write_files({path: text.getvalue().encode(errors="replace")})
     except KathpyError as error:
         print(f"kathpy: warning: KATHPY_PROFILE: {error}", file=sys.stderr)

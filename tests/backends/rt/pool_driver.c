@@ -223,6 +223,7 @@ static void the_application_lends_threads(void) {
     kathpy_set_thread_pool(lend_one_thread, &times_lent);
     each_program_once();
     CHECK(times_lent > 0);
+    for (int i = 0; i < 200; i++) check_visits(1001 + 100 * i, 1, 1);  /* some are brief enough to be static */
     kathpy_set_thread_pool(lend_new_threads, NULL);
     each_program_once();
     CHECK(threads_made == 0);

@@ -3,7 +3,7 @@
 import pytest
 
 from kathpy import driver
-from kathpy.backends.rt import from_c, from_python, process, workers
+from kathpy.backends.rt import from_c, from_python, process, submit, workers
 from kathpy.backends.rt.routine import Field
 from kathpy.options import Options
 from kathpy.target import LINUX, MACOS, WINDOWS, find_target
@@ -57,11 +57,11 @@ def test_the_pool_is_baseline_code_whatever_the_level(tmp_path):
     check(need("as"), "-march=generic64+ibt", tmp_path / "pool.s", "-o", tmp_path / "pool.o")
 
 
-@pytest.mark.parametrize("library", [from_c, from_python])
 @pytest.mark.parametrize("system", [LINUX, MACOS, WINDOWS])
-def test_variadic_calls_say_where_their_fixed_arguments_end(library, system):
+def test_variadic_calls_say_where_their_fixed_arguments_end(system):
     """Apple's convention passes the others on the stack."""
     fixed = {"syscall": 1, "printf": 1, "dprintf": 2, "fscanf": 2, "snprintf": 3}
-    calls = [op for function in library.module(find_target("x86-64").on(system)).functions
+    calls = [op for library in (from_c, from_python, submit)
+             for function in library.module(find_target("x86-64").on(system)).functions
              for op in function.body.walk() if op.kind == "call" and op.args[0].kind == "symbol"]
     assert all(op.attr == fixed.get(op.args[0].attr) for op in calls) and any(op.attr for op in calls)

@@ -74,7 +74,7 @@ class Loaded:
         return self._addresses[name]
 
 
-class Library:
+class SharedObject:
     """A shared library, from memory. The dynamic linker finds its symbols, and tells debuggers."""
 
     start = size = 0
@@ -107,7 +107,7 @@ def build(module: Module, target: Target, options: Options) -> dict[str, bytes]:
     return {"kernel.so": toolchain.shared_library(driver.assemble(module, target, options), target)}
 
 
-def load(files: Mapping[str, bytes], symbols: Mapping[str, int] | None = None) -> Loaded | Library:
+def load(files: Mapping[str, bytes], symbols: Mapping[str, int] | None = None) -> Loaded | SharedObject:
     if "kernel.so" in files:
-        return Library(files["kernel.so"])
+        return SharedObject(files["kernel.so"])
     return Loaded(cast("Image", SimpleNamespace(**marshal.loads(files["kernel.image"]))), symbols)

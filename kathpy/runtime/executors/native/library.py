@@ -1,4 +1,4 @@
-"""The Python side of `backends.rt.from_python`: loads the pool once, and keeps it informed."""
+"""The Python side of `backends.rt`: loads `submit` once, and the pool when a launch first needs it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable
 
 from kathpy.backends.rt import launch, names
-from kathpy.driver import programs
+from kathpy.lazy import resolve
 from kathpy.options import Options
 from kathpy.runtime import cache
 from kathpy.runtime.executors import loader
@@ -18,7 +18,8 @@ from kathpy.runtime.executors.executor import compile_lock
 from kathpy.target import find_target, host_archs
 
 _FORKED_WITHOUT_EXEC = 0x40  # among the flags of a Linux process
-_pool: Pool | None = None
+_METH_O = 8
+_library: Library | None = None
 
 
 class _Kernel(ctypes.Structure):
@@ -49,31 +50,40 @@ def _may_be_forked() -> bool:
         return True
 
 
-class Pool:
-    def __init__(self) -> None:
-        target = find_target(host_archs()[0])
-        entry = cache.Entry("thread_pool", cache.digest(cache.compiler_hash(), "pool", repr(target)))
-        files, _ = entry.fetch(lambda: loader.build(programs.build_pool(target, Options()), target, Options()))
-        libraries = _torch_libraries() + ([ctypes.CDLL(None)] if sys.platform == "linux" else [])
-        self._code = loader.load(files, {name: loader.address_in(libraries, name) for name in names.OPENMP_PLACES})
-        ctypes.pythonapi["Py_IncRef"](ctypes.py_object(self))  # its workers outlive the interpreter
+class _Method(ctypes.Structure):
+    """PyMethodDef."""
 
-        # Like any ctypes call, it releases the GIL.
-        self.run_job: Callable[[bytes], int] = self._function(launch.RUN_JOB, ctypes.c_int64)
-        self.thread_count = self._function(names.THREAD_COUNT, ctypes.c_int)
-        self.resident_programs = self._function(names.RESIDENT_PROGRAMS, ctypes.c_int)
+    _fields_ = [("name", ctypes.c_char_p), ("function", ctypes.c_void_p), ("flags", ctypes.c_int),
+                ("doc", ctypes.c_char_p)]
+
+
+class _Part:
+    """Code that stays loaded for ever, since workers and signal handlers outlive the interpreter."""
+
+    def __init__(self, name: str, builder: str, symbols: dict[str, int]) -> None:
+        target = find_target(host_archs()[0])
+        entry = cache.Entry(name, cache.digest(cache.compiler_hash(), name, repr(target)))
+        files, _ = entry.fetch(lambda: loader.build(resolve(builder)(target, Options()), target, Options()))
+        self._code = loader.load(files, symbols)
+        ctypes.pythonapi["Py_IncRef"](ctypes.py_object(self))
+
+    def _function(self, name: str) -> Callable[[], int]:
+        return ctypes.CFUNCTYPE(ctypes.c_int)(self._code.address(name))
+
+
+class Pool(_Part):
+    def __init__(self) -> None:
+        libraries = _torch_libraries() + ([ctypes.CDLL(None)] if sys.platform == "linux" else [])
+        super().__init__("thread_pool", "driver.programs:build_pool",
+                         {name: loader.address_in(libraries, name) for name in names.OPENMP_PLACES})
+        self.run_job = self._code.address(launch.RUN_JOB)
+        self.thread_count = self._function(names.THREAD_COUNT)
+        self.resident_programs = self._function(names.RESIDENT_PROGRAMS)
         self._state = (ctypes.c_uint64 * len(names.SLOTS)).from_address(self._code.address(names.STATE))
-        self._first_kernel = ctypes.c_uint64.from_address(self._code.address(names.KERNELS))
-        self._kernels: list[_Kernel] = []
-        self._spare_kernels: list[_Kernel] = []
         self._has_seen_torch = False
         self._set("main_thread", threading.main_thread().ident or 0)
-        self._function(names.WATCH_FAULTS, ctypes.c_int)()
         if sys.platform != "win32":
             os.register_at_fork(after_in_child=self._after_fork)
-
-    def _function(self, name: str, result: type[ctypes.c_int | ctypes.c_int64]) -> Callable[..., int]:
-        return ctypes.CFUNCTYPE(result)(self._code.address(name))
 
     def _set(self, slot: str, value: int) -> None:
         self._state[names.SLOTS.index(slot)] = value
@@ -90,7 +100,36 @@ class Pool:
                 for name, address in zip(names.OPENMP, addresses):
                     self._set(name, address)
 
-    def add(self, name: str, code: loader.Loaded | loader.Library) -> None:
+    def raise_interrupt(self) -> None:
+        """Raise what a signal's handler raised during the launch that has just ended."""
+        exception = [ctypes.c_void_p(self._state[names.SLOTS.index(slot)]) for slot in names.EXCEPTION]
+        ctypes.pythonapi["PyErr_Restore"](*exception)
+
+
+class Library(_Part):
+    def __init__(self) -> None:
+        super().__init__("submit", "driver.programs:build_submit", {})
+        # A built-in function is called several times faster than one of ctypes.
+        self._method = _Method(b"submit", self._code.address(names.SUBMIT), _METH_O)
+        new_function = ctypes.pythonapi["PyCFunction_NewEx"]
+        new_function.restype = ctypes.py_object
+        self.submit: Callable[[bytes], int] = new_function(ctypes.byref(self._method), None, None)
+        self._pool: Pool | None = None
+        self._first_kernel = ctypes.c_uint64.from_address(self._code.address(names.KERNELS))
+        self._kernels: list[_Kernel] = []
+        self._spare_kernels: list[_Kernel] = []
+        self._function(names.WATCH_FAULTS)()
+
+    def pool(self) -> Pool:
+        """Once there is one, it runs every job."""
+        if self._pool is None:
+            with compile_lock:
+                self._pool = self._pool or Pool()
+        self._pool.look_for_torch()
+        ctypes.c_uint64.from_address(self._code.address(names.POOL)).value = self._pool.run_job
+        return self._pool
+
+    def add(self, name: str, code: loader.Loaded | loader.SharedObject) -> None:
         """Have a fault in `code` reported, for as long as it is loaded."""
         if self._spare_kernels:
             kernel = self._spare_kernels.pop()
@@ -104,15 +143,10 @@ class Pool:
         kernel.size = 0
         self._spare_kernels.append(kernel)
 
-    def raise_interrupt(self) -> None:
-        """Raise what a signal's handler raised during the launch that has just ended."""
-        exception = [ctypes.c_void_p(self._state[names.SLOTS.index(slot)]) for slot in names.EXCEPTION]
-        ctypes.pythonapi["PyErr_Restore"](*exception)
 
-
-def shared_pool() -> Pool:
-    global _pool
-    with compile_lock:
-        _pool = _pool or Pool()
-        _pool.look_for_torch()
-    return _pool
+def shared_library() -> Library:
+    global _library
+    if _library is None:
+        with compile_lock:
+            _library = _library or Library()
+    return _library
