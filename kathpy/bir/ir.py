@@ -35,7 +35,7 @@ class Op(NamedTuple):
         stores    it may change that memory
         atomic    a program may learn through it what another has done
         view      each element of its result is one element of `source`
-        product   it is a dot, in one of its forms
+        product   it is a dot of some kind
         blocks    it owns blocks
         results   it is read through `result`s
     """
@@ -44,7 +44,7 @@ class Op(NamedTuple):
     check: Check  # true of a well-typed op; it may also raise on a malformed one
     meaning: Meaning | None  # only of an elementwise op, whose operands all have the shape of its result
     operands: dict[str, int]  # the position of each operand that has a name
-    # The form of each attribute: a type, a set of choices and types, or a list with the form of all fields of a tuple.
+    # What each attribute may be: a type, a set of choices and types, or a list that says so of all fields of a tuple.
     # `Value.attr` holds a single attribute as it is, and several as a tuple.
     attrs: dict[str, object]
     effect: int  # an op with blocks also has the effects of the ops inside them

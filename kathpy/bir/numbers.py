@@ -53,16 +53,16 @@ def unsigned(value: int, bits: int) -> int:
 
 def round_exact(mantissa: int, exponent: int, element: Type, toward_zero: bool = False) -> float:
     """`mantissa * 2**exponent`, rounded once."""
-    form, size = FORMATS[element], abs(mantissa)
-    dropped = max(size.bit_length() - form.fraction_bits - 1, 1 - form.bias - form.fraction_bits - exponent)
+    format, size = FORMATS[element], abs(mantissa)
+    dropped = max(size.bit_length() - format.fraction_bits - 1, 1 - format.bias - format.fraction_bits - exponent)
     if dropped > 0:
         size, rest, half = size >> dropped, size % (1 << dropped), 1 << (dropped - 1)
         size += not toward_zero and (rest > half or (rest == half and size & 1))
         exponent += dropped
     value = math.ldexp(size, exponent) if not size or size.bit_length() + exponent <= 1024 else math.inf
-    if value > form.largest:
-        value = form.largest if toward_zero or form.saturates else math.inf
-    return -value if mantissa < 0 and (value or form.specials != "nan-zero") else value
+    if value > format.largest:
+        value = format.largest if toward_zero or format.saturates else math.inf
+    return -value if mantissa < 0 and (value or format.specials != "nan-zero") else value
 
 
 def split_float(value: float) -> tuple[int, int]:
@@ -79,13 +79,13 @@ def round_float(value: float, element: Type, toward_zero: bool = False) -> float
         return value
     if element is F32 and not toward_zero and -3e38 < value < 3e38:
         return float(_SINGLE.unpack(_SINGLE.pack(value))[0])
-    form = FORMATS[element]
+    format = FORMATS[element]
     if value != value:
-        return form.largest if form.specials == "none" else value
+        return format.largest if format.specials == "none" else value
     if value == 0:
-        return 0.0 if form.specials == "nan-zero" else value
+        return 0.0 if format.specials == "nan-zero" else value
     if math.isinf(value):
-        return math.copysign(form.largest, value) if form.saturates else value
+        return math.copysign(format.largest, value) if format.saturates else value
     return round_exact(*split_float(value), element, toward_zero)
 
 
@@ -103,30 +103,30 @@ def to_bits(value: Any, element: Type) -> int:
     double: int = _QUAD_WORD.unpack(_DOUBLE.pack(value))[0]
     if element is F64:
         return double
-    form, top = FORMATS[element], element.bits - 1
-    sign, width = double >> 63 << top, form.fraction_bits
+    format, top = FORMATS[element], element.bits - 1
+    sign, width = double >> 63 << top, format.fraction_bits
     if not math.isfinite(value):
-        if form.specials != "ieee":
-            return 1 << top if form.specials == "nan-zero" else sign | (1 << top) - 1
+        if format.specials != "ieee":
+            return 1 << top if format.specials == "nan-zero" else sign | (1 << top) - 1
         payload = unsigned(double, 52) >> 52 - width or (value != value) << width - 1
-        return sign | (1 << form.exponent_bits) - 1 << width | payload
-    exponent = max(math.frexp(value)[1] - 1, 1 - form.bias) if value else 1 - form.bias
+        return sign | (1 << format.exponent_bits) - 1 << width | payload
+    exponent = max(math.frexp(value)[1] - 1, 1 - format.bias) if value else 1 - format.bias
     # The leading one of a normal number adds the one that the exponent field lacks.
-    return sign | (exponent + form.bias - 1 << width) + int(math.ldexp(abs(value), width - exponent))
+    return sign | (exponent + format.bias - 1 << width) + int(math.ldexp(abs(value), width - exponent))
 
 
 def from_bits(pattern: int, element: Type) -> Any:
     """The normalised value of a bit pattern."""
     if not element.is_float:
         return wrap(pattern, element.bits)
-    form, top = FORMATS[element], element.bits - 1
-    width = form.fraction_bits
+    format, top = FORMATS[element], element.bits - 1
+    width = format.fraction_bits
     sign, exponent, fraction = pattern >> top & 1, unsigned(pattern, top) >> width, unsigned(pattern, width)
-    if form.specials == "ieee" and exponent == (1 << form.exponent_bits) - 1:
+    if format.specials == "ieee" and exponent == (1 << format.exponent_bits) - 1:
         return _DOUBLE.unpack(_QUAD_WORD.pack(sign << 63 | 0x7FF << 52 | fraction << 52 - width))[0]
-    if form.specials == "nan" and unsigned(~pattern, top) == 0:
+    if format.specials == "nan" and unsigned(~pattern, top) == 0:
         return -math.nan if sign else math.nan
-    if form.specials == "nan-zero" and sign and exponent == fraction == 0:
+    if format.specials == "nan-zero" and sign and exponent == fraction == 0:
         return math.nan
-    value = math.ldexp(fraction | bool(exponent) << width, max(exponent, 1) - form.bias - width)
+    value = math.ldexp(fraction | bool(exponent) << width, max(exponent, 1) - format.bias - width)
     return -value if sign else value

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from kathpy.bir.numbers import from_bits, normalise
 from kathpy.bir.text import KEYWORDS
@@ -30,14 +30,11 @@ _ESCAPE = re.compile(r"\\(?:\{([0-9a-f]{1,6})\}|(.))")
 T = TypeVar("T")
 
 
-class Token:
-    __slots__ = ("kind", "text", "offset", "line")
-
-    def __init__(self, kind: str, text: str, offset: int, line: int) -> None:
-        self.kind = kind
-        self.text = text
-        self.offset = offset
-        self.line = line
+class Token(NamedTuple):
+    kind: str
+    text: str
+    offset: int
+    line: int
 
     def __str__(self) -> str:
         if self.kind == "end" or self.text == "\n":

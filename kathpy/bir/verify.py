@@ -51,31 +51,33 @@ def verify_kernel(function: Function) -> Function:
             raise InvalidBIR(function, op, f"`{op.kind}` belongs to lowered code, not to a kernel")
         if not _has_attributes(op):
             raise InvalidBIR(function, op, f"`{op.kind}` cannot have the attribute {op.attr!r}")
-        if op.kind == "hint" and (len(op.attr[1]) != max(1, len(op.type.shape)) or min(op.attr[1]) < 1):
-            raise InvalidBIR(function, op, "a hint needs a positive number for each axis")
+        if op.kind == "hint":
+            numbers = op.attribute("numbers")
+            if len(numbers) != max(1, len(op.type.shape)) or min(numbers) < 1:
+                raise InvalidBIR(function, op, "a hint needs a positive number for each axis")
         if op.kind in ("barrier", "print", "assert") and op.type is not VOID:
             raise InvalidBIR(function, op, f"`{op.kind}` gives no value")
         if any(length & length - 1 for value in (op, *op.args, *op.results) for length in value.type.shape):
             raise InvalidBIR(function, op, "each axis of a tile must be a power of two long")
         if op.has("access"):
-            pointer, data = op.args[0].type, (op.args[1] if op.kind == "store" else op).type
+            pointer, data = op.pointer.type, (op.value if op.kind == "store" else op).type
             if data is not pointer.of(pointer.pointee):
                 raise InvalidBIR(function, op, f"a kernel cannot reach {data} through {pointer}")
     return function
 
 
 def _has_attributes(op: Value) -> bool:
-    forms = tuple(OPS[op.kind].attrs.values()) or ({None},)
-    return _has_form(op.attr, forms[0] if len(forms) == 1 else forms)
+    allowed = tuple(OPS[op.kind].attrs.values()) or ({None},)
+    return _is_allowed(op.attr, allowed[0] if len(allowed) == 1 else allowed)
 
 
-def _has_form(attr: object, form: object) -> bool:
-    if isinstance(form, set):
-        return attr in form or type(attr) in form
-    if isinstance(form, tuple | list) and isinstance(attr, tuple):
-        forms = form * len(attr) if isinstance(form, list) else form
-        return len(attr) == len(forms) and all(map(_has_form, attr, forms))
-    return type(attr) is form
+def _is_allowed(attr: object, allowed: object) -> bool:
+    if isinstance(allowed, set):
+        return attr in allowed or type(attr) in allowed
+    if isinstance(allowed, tuple | list) and isinstance(attr, tuple):
+        fields = allowed * len(attr) if isinstance(allowed, list) else allowed
+        return len(attr) == len(fields) and all(map(_is_allowed, attr, fields))
+    return type(attr) is allowed
 
 
 def _is_real(type: Type) -> bool:

@@ -1,7 +1,7 @@
 """Facts that follow values through a kernel, its `if`s and loops included.
 
-`spread` finds at compile time which values a fact can reach. A `Companion` then gives each of those a
-second value that holds the fact at run time, and `CompanionRewriter` carries it beside the first.
+`spread` finds at compile time which values a fact can reach. `ShadowValues` then gives each of those a
+second value that holds the fact at run time, and `ShadowRewriter` carries it beside the first.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from kathpy.bir.ir import CONTROL, Block, Function, Value
 from kathpy.bir.queries import VIEWS
 from kathpy.bir.rewrite import Rewriter
 
-REARRANGING = VIEWS | {"splat", "split", "join"}
+REARRANGING = VIEWS | {"splat", "join"}
 
 
 def spread(function: Function, seeds: dict[Value, int], inputs: Callable[[Value], Sequence[Value]]) -> dict[Value, int]:
@@ -39,15 +39,15 @@ def spread(function: Function, seeds: dict[Value, int], inputs: Callable[[Value]
     return reached
 
 
-class Companion:
-    """Gives values of the old function a companion in the new one."""
+class ShadowValues:
+    """Gives values of the old function a shadow value in the new one."""
 
     def __init__(self, rewriter: Rewriter) -> None:
         self.b, self.get = rewriter.b, rewriter.get
         self.known: dict[Value, Value] = {}
 
     def varies(self, value: Value) -> bool:
-        """Whether the companion of `value` depends on the run."""
+        """Whether the shadow value of `value` depends on the run."""
         raise NotImplementedError
 
     def of(self, value: Value) -> Value:
@@ -57,7 +57,7 @@ class Companion:
         """Called after each op other than control flow has been copied."""
 
     def rearranged(self, op: Value) -> Value | None:
-        """For an op that only moves elements about, the companions moved likewise."""
+        """For an op that only moves elements about, the shadow values moved likewise."""
         if op.kind in REARRANGING:
             args = tuple(map(self.of, op.args))
         elif op.kind == "gather":
@@ -69,29 +69,29 @@ class Companion:
         return self.b.emit(op.kind, op.type.of(args[0].type.element), args, op.attr)
 
 
-class CompanionRewriter(Rewriter):
-    """Control flow carries each companion that varies. Those that nothing reads are pruned later."""
+class ShadowRewriter(Rewriter):
+    """Control flow carries each shadow value that varies. Those that nothing reads are pruned later."""
 
-    companions: Sequence[Companion] = ()
+    shadows: Sequence[ShadowValues] = ()
 
     def visit(self, op: Value) -> None:
         if op.kind not in CONTROL:
             super().visit(op)
-            for companion in self.companions:
-                companion.derive(op)
+            for shadow in self.shadows:
+                shadow.derive(op)
             return
         b = self.b
-        extras = [(companion, index) for companion in self.companions
-                  for index, result in enumerate(op.results) if companion.varies(result)]
+        extras = [(shadow, index) for shadow in self.shadows
+                  for index, result in enumerate(op.results) if shadow.varies(result)]
 
         def pack(olds: Sequence[Value]) -> list[Value]:
-            return [*map(self.get, olds), *[companion.of(olds[index]) for companion, index in extras]]
+            return [*map(self.get, olds), *[shadow.of(olds[index]) for shadow, index in extras]]
 
         def unpack(olds: Sequence[Value], news: Sequence[Value]) -> None:
             self.values.update(zip(olds, news))
             carried = olds[len(olds) - len(op.results):]  # without a counter
-            for (companion, index), new in zip(extras, news[len(olds):]):
-                companion.known[carried[index]] = new
+            for (shadow, index), new in zip(extras, news[len(olds):]):
+                shadow.known[carried[index]] = new
 
         def run(block: Block, params: Sequence[Value]) -> list[Value]:
             unpack(block.params, params)

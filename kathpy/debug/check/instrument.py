@@ -11,6 +11,7 @@ The new function takes the kernel's parameters and then `EXTRAS`, and `FIELDS` f
 from __future__ import annotations
 
 from kathpy.bir.analysis.indices import Indices
+from kathpy.bir.analysis.ranges import Ranges, Unbounded
 from kathpy.bir.ir import Function, Parameter, Value
 from kathpy.bir.passes.carry import carry
 from kathpy.bir.passes.prune import prune
@@ -18,11 +19,11 @@ from kathpy.bir.queries import synchronises
 from kathpy.bir.rules import uniform_scalar
 from kathpy.bir.types import I1, I64, pointer_to
 from kathpy.debug.check import record
-from kathpy.debug.check.companions import Origins, Undefined, Unwrapped, argument_sets
-from kathpy.debug.check.flow import CompanionRewriter
-from kathpy.debug.check.races import Protocol, Races, Shadow
-from kathpy.debug.check.ranges import is_within
+from kathpy.debug.check.flow import ShadowRewriter
+from kathpy.debug.check.lanes import fold
+from kathpy.debug.check.races import Protocol, Races, ShadowLayout
 from kathpy.debug.check.record import Recorder, Site, find_sites
+from kathpy.debug.check.shadows import Origins, Undefined, Unwrapped, argument_sets
 
 EXTRAS = {"record": pointer_to(I64), "orders": pointer_to(I64), "base": I64}
 FIELDS = ("start", "end", "writers", "readers")  # of the argument's bytes; the displacements of its shadow
@@ -45,7 +46,7 @@ class Survey:
                     self.grains[position] = min(self.grains[position], pointer.type.pointee.size)
 
 
-def instrument(survey: Survey, checks: frozenset[str], shadow: Shadow | None) -> Function:
+def instrument(survey: Survey, checks: frozenset[str], shadow: ShadowLayout | None) -> Function:
     """`checks` names any of bounds, overflow and undefined. With a shadow, races are found too."""
     old = survey.function
     extras = {**EXTRAS, **{f"{position}.{field}": I64 for position in survey.pointers for field in FIELDS}}
@@ -55,16 +56,16 @@ def instrument(survey: Survey, checks: frozenset[str], shadow: Shadow | None) ->
     return prune(instrumenter.run(new.params[:len(old.params)]))
 
 
-class _Instrumenter(CompanionRewriter):
+class _Instrumenter(ShadowRewriter):
     def __init__(self, survey: Survey, new: Function, extras: dict[str, Value], checks: frozenset[str],
-                 shadow: Shadow | None) -> None:
+                 shadow: ShadowLayout | None) -> None:
         super().__init__(survey.function, new)
         self.sites, self.extras, self.checks = survey.sites, extras, checks
         self.indices = Indices(survey.function)
         self.origins, self.unwrapped = Origins(self), Unwrapped(self, "overflow" in checks)
         numbers = {op: site.number for op, site in self.sites.items() if "undefined" in checks}
         self.undefined = Undefined(self, numbers)
-        self.companions = self.origins, self.unwrapped, self.undefined
+        self.shadows = self.origins, self.unwrapped, self.undefined
         self.recorder = Recorder(self.b, extras["record"], len(self.sites))
         self.races = shadow and Races(self.origins, self.recorder, survey.protocol, shadow, extras["base"],
                                       extras["orders"], lambda at, plane: extras[f"{at}.{FIELDS[2 + plane]}"])
@@ -102,11 +103,27 @@ class _Instrumenter(CompanionRewriter):
                 self.origins.pick(site.pointer, lambda position: self.b.sub(limit(position, 1), site.size)))
 
     def is_plainly_safe(self, site: Site) -> Value:
-        b = self.b
+        """Whether scalars alone show that the addresses under its mask are in bounds, and that none wrapped."""
+        def extremes(value: Value) -> tuple[Value, Value]:
+            if value.type.shape and (value.type.count >= site.pointer.type.count or unwrapped.varies(value)):
+                raise Unbounded
+            plain = unwrapped.plain(value)
+            ranges.require(fold(b, "and", b.eq(unwrapped.of(value), plain)))
+            number = b.cast("bitcast", plain, I64)
+            return fold(b, "smin", number), fold(b, "smax", number)
+
+        b, unwrapped = self.b, self.unwrapped
         first, last = (uniform_scalar(b, limit) for limit in self.limits(site))
         if first is None or last is None:  # a scalar, or a tile that mixes arguments
             return b.const(I1, 0)
-        return is_within(self.indices, self.unwrapped, site.pointer, site.mask, first, last)
+        ranges = Ranges(b, self.indices, extremes)
+        try:
+            if site.mask is not None:
+                ranges.under(site.mask)
+            low, high, _ = ranges.exact(self.indices.of(site.pointer))
+        except Unbounded:
+            return b.const(I1, 0)
+        return b.and_(ranges.holds, b.and_(b.sle(first, low), b.sle(high, last)))
 
     def check_lanes(self, site: Site) -> None:
         b, (first, last) = self.b, self.limits(site)

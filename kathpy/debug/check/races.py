@@ -14,15 +14,16 @@ program and for each atomic's address, hashed. Whatever these confuse can hide a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from kathpy.bir.ir import Value
 from kathpy.bir.queries import synchronises
 from kathpy.bir.types import I1, I64, INTS, VOID, pointer_to
 from kathpy.debug.check import record
-from kathpy.debug.check.companions import Origins
 from kathpy.debug.check.lanes import fold
 from kathpy.debug.check.record import Recorder, Site
+from kathpy.debug.check.shadows import Origins
 
 # The table of orders is `i64` slots: a set for each hashed address, then each program's set and count of releases.
 ADDRESS_SETS, PROGRAM_SLOTS = 1 << 10, 2
@@ -70,18 +71,18 @@ class Protocol:
         return stamp >> self.program_shift, (stamp & (1 << self.site_bits) - 1) >> 1
 
 
-class Shadow:
-    """What the code is specialised on. For each parameter, `scales` has the shadow's bytes for each of its own
-    (0 if it has no shadow), and `has_readers` whether it has cells for readers."""
+class ShadowLayout(NamedTuple):
+    """What the code is specialised on."""
 
-    def __init__(self, cell_bytes: int, scales: Sequence[int], has_readers: Sequence[bool]) -> None:
-        self.cell_bytes, self.scales, self.has_readers = cell_bytes, scales, has_readers
+    cell_bytes: int
+    scales: tuple[int, ...]  # for each parameter, the shadow's bytes for each of its own; 0 if it has no shadow
+    has_readers: tuple[bool, ...]  # and whether it has cells for readers
 
 
 class Races:
     """`displacement(position, plane)` is what to add to a scaled address of that parameter to reach its cell."""
 
-    def __init__(self, origins: Origins, recorder: Recorder, protocol: Protocol, shadow: Shadow, base: Value,
+    def __init__(self, origins: Origins, recorder: Recorder, protocol: Protocol, shadow: ShadowLayout, base: Value,
                  table: Value, displacement: Callable[[int, int], Value]) -> None:
         self.b, self.get = origins.b, origins.get
         self.origins, self.recorder, self.protocol, self.shadow = origins, recorder, protocol, shadow

@@ -10,7 +10,7 @@ import ctypes
 import mmap
 import sys
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import gcd
 
 from kathpy import driver, limits
@@ -104,16 +104,17 @@ class Checked:
         self.waits = may_wait(function)  # perhaps for a later program, so they cannot run in order
         self.header = 8 * record.evidence_slot(len(self.survey.sites))
         self.no_shadow = _Layout(self.survey, (), {}, 1)
-        self.variants: dict[Hashable, Run] = {}
+        self.variants: dict[races.ShadowLayout | None, Run] = {}
 
     def variant(self, layout: _Layout) -> Run:
-        key = layout.size and (layout.cell_bytes, *layout.scales, *layout.has_readers)
-        if key not in self.variants:
-            shadow = races.Shadow(layout.cell_bytes, layout.scales, layout.has_readers) if key else None
+        shadow = None
+        if layout.size:
+            shadow = races.ShadowLayout(layout.cell_bytes, tuple(layout.scales), tuple(layout.has_readers))
+        if shadow not in self.variants:
             in_order = shadow is not None and not self.waits
             with driver.compiling():
-                self.variants[key] = self.prepare(instrument(self.survey, self.checks, shadow), in_order)
-        return self.variants[key]
+                self.variants[shadow] = self.prepare(instrument(self.survey, self.checks, shadow), in_order)
+        return self.variants[shadow]
 
     def run(self, grid: Grid, values: Numbers, extents: Mapping[int, Extent]) -> None:
         survey, programs = self.survey, grid[0] * grid[1] * grid[2]

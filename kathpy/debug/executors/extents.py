@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from kathpy.runtime.args.memory import describe, is_instance, span
 from kathpy.runtime.args.wrappers import TensorWrapper
 from kathpy.runtime.executors.executor import Grid, Numbers
 
 
-class Extent:
+class Extent(NamedTuple):
     """`view` runs from the lowest element to the highest, gaps included. Both are None if they cannot be told."""
 
-    __slots__ = ("view", "storage", "writable")
-
-    def __init__(self, view: range | None, storage: range | None, writable: bool = True) -> None:
-        self.view, self.storage, self.writable = view, storage, writable
+    view: range | None
+    storage: range | None
+    writable: bool = True
 
     def allowed(self, whole_storage: bool) -> range | None:
         """A view that ends where its storage does, like `table[256:]`, is how Python spells `table + 256`."""

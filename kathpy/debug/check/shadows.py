@@ -8,7 +8,7 @@ from kathpy.bir.ir import CONTROL, Function, Value
 from kathpy.bir.ops import OPS
 from kathpy.bir.rewrite import Rewriter
 from kathpy.bir.types import I32, I64
-from kathpy.debug.check.flow import REARRANGING, Companion, spread
+from kathpy.debug.check.flow import REARRANGING, ShadowValues, spread
 from kathpy.debug.check.lanes import combiner, fold
 
 _WRAPPING = ("add", "sub", "mul", "neg", "shl")
@@ -28,7 +28,7 @@ def argument_sets(function: Function) -> dict[Value, int]:
     return spread(function, seeds, inputs)
 
 
-class Origins(Companion):
+class Origins(ShadowValues):
     """The position of the parameter that a pointer came from, or one past the last."""
 
     def __init__(self, rewriter: Rewriter) -> None:
@@ -58,11 +58,11 @@ class Origins(Companion):
         return picked
 
 
-class Unwrapped(Companion):
+class Unwrapped(ShadowValues):
     """What an offset, as an `i64`, or a pointer would be if `i32` arithmetic did not wrap.
 
     Only sums and products are followed. A hash that wraps on purpose ends in a mask, a shift or a remainder.
-    Companions are built where they are asked for, which is off the quick path.
+    Shadow values are built where they are asked for, which is off the quick path.
     """
 
     def __init__(self, rewriter: Rewriter, enabled: bool) -> None:
@@ -108,7 +108,7 @@ class Unwrapped(Companion):
         return self.b.emit(op.kind, op.type if op.type.is_pointer else op.type.of(I64), args)
 
 
-class Undefined(Companion):
+class Undefined(ShadowValues):
     """For each lane, the number of a load without `other` whose masked-off lanes it depends on, or 0."""
 
     def __init__(self, rewriter: Rewriter, numbers: dict[Value, int]) -> None:
