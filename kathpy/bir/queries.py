@@ -15,7 +15,7 @@ VIEWS = kinds_with("view")
 
 
 def is_volatile(op: Value) -> bool:
-    return op.kind == "load" and op.policy == "volatile"
+    return op.kind in ("load", "load_global") and op.policy == "volatile"
 
 
 def synchronises(op: Value) -> bool:

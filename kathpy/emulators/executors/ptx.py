@@ -7,7 +7,6 @@ barrier or wait is an error. This checks the lowering. It does not read the PTX,
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from itertools import product
 
 from kathpy.bir.interpret import Memory
 from kathpy.bir.ir import Function
@@ -20,8 +19,6 @@ def prepare(function: Function, target: Target, options: Options
             ) -> Callable[[Sequence[int], Sequence[float], Memory], None]:
     """A function that runs a launch of this lowered kernel."""
     def run(grid: Sequence[int], arguments: Sequence[float], memory: Memory) -> None:
-        simulator = RoleSimulator(function, memory, grid)
-        for z, y, x in product(*map(range, reversed(simulator.grid))):
-            simulator.run_program((x, y, z), arguments)
+        RoleSimulator(function, memory, grid).run_grid(function, arguments)
 
     return run
