@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from kathpy.backends.amdgpu import floats, integers, lanes, memory  # noqa: F401  (they register handlers)
 from kathpy.backends.amdgpu.converge import converge
 from kathpy.backends.amdgpu.emit import Emitter
-from kathpy.backends.amdgpu.facts import Facts
 from kathpy.backends.amdgpu.generations import Generation, generation_of
 from kathpy.backends.amdgpu.hazards import pad_hazards
 from kathpy.backends.amdgpu.kernel import Kernel, Unit
@@ -15,10 +14,11 @@ from kathpy.backends.amdgpu.lines import ACCUMULATORS, VCC, VECTORS
 from kathpy.backends.amdgpu.schedule import schedule
 from kathpy.backends.amdgpu.select import Selector
 from kathpy.backends.amdgpu.services import provide_services
+from kathpy.backends.amdgpu.uniformity import varying_values
 from kathpy.backends.amdgpu.waits import insert_waits
 from kathpy.backends.machine.allocate import allocate
 from kathpy.backends.machine.layout import flatten
-from kathpy.bir.ir import Function
+from kathpy.bir.ir import Function, Value
 from kathpy.errors import OutOfResources
 from kathpy.options import Options
 from kathpy.target import Target
@@ -31,20 +31,20 @@ def compile_unit(functions: Sequence[Function], target: Target, options: Options
     unit = Unit(generation_of(target))
     for function in functions:
         function = provide_services(function, unit)
-        facts = Facts(function)
-        if any(op.blocks for op in facts.varying):
-            function = converge(function, facts)
-            facts = Facts(function)
-        unit.kernels.append(_compile(function, facts, unit.generation, options))
+        varying = varying_values(function)
+        if any(op.blocks for op in varying):
+            function = converge(function, varying)
+            varying = varying_values(function)
+        unit.kernels.append(_compile(function, varying, unit.generation, options))
     return unit
 
 
-def _compile(function: Function, facts: Facts, generation: Generation, options: Options) -> Kernel:
+def _compile(function: Function, varying: set[Value], generation: Generation, options: Options) -> Kernel:
     """Scalars spill to vector registers. If too few are left over for that, it starts again with those kept back."""
     budget, kept_back = generation.vector_registers(function.attrs["threads"]), 0
     available = min(budget, _MOST_VECTORS)
     while True:
-        selector = Selector(function, facts, generation, available - kept_back)
+        selector = Selector(function, varying, generation, available - kept_back)
         allocation = allocate(schedule(selector.run()), [selector.scalars, selector.vectors])
         scalar_spills, vector_spills = (allocation.spill_bytes.get(bank, 0) // 4
                                         for bank in (selector.scalars, selector.vectors))

@@ -13,7 +13,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kathpy.backends.amdgpu.facts import Facts
 from kathpy.bir.ir import Block, Function, Value
 from kathpy.bir.ops import OPS
 from kathpy.bir.passes.prune import prune
@@ -21,14 +20,14 @@ from kathpy.bir.rewrite import Rewriter
 from kathpy.bir.types import I1
 
 
-def converge(function: Function, facts: Facts) -> Function:
-    return prune(_Converger(function, facts).run())
+def converge(function: Function, varying: set[Value]) -> Function:
+    return prune(_Converger(function, varying).run())
 
 
 class _Converger(Rewriter):
-    def __init__(self, old: Function, facts: Facts) -> None:
+    def __init__(self, old: Function, varying: set[Value]) -> None:
         super().__init__(old)
-        self.varying = facts.varying
+        self.varying = varying
         self.active = self.b.const(I1, 1)
 
     def visit(self, op: Value) -> None:

@@ -75,7 +75,7 @@ def _mixed(s: Selector, name: str, operands: Sequence[Half | Word], old: Registe
 def _as_multiply_add(s: Selector, op: Value) -> list[Half | Word]:
     """The operands of a `v_fma_mix` that computes an f32. It absorbs conversions that nothing else wants."""
     def operand(value: Value) -> Half | Word:
-        half = _half(s, value) if s.facts.readers.get(value) == 1 else None
+        half = _half(s, value) if s.readers.get(value) == 1 else None
         return half or source(s, value)
 
     x, y, *z = map(operand, op.args)
@@ -121,7 +121,7 @@ def _two_steps_of_a_dot(s: Selector, op: Value) -> Word:
     if "v_dot2_f32_f16" not in s.generation.opcodes or inner.kind != "muladd" or not s.may_pair(op, inner):
         return None
     pairs = list(zip(inner.args[:2], op.args[:2]))
-    if not all(x.kind == "half_to_single" and s.facts.readers[x] > 1 for pair in pairs for x in pair):
+    if not all(x.kind == "half_to_single" and s.readers[x] > 1 for pair in pairs for x in pair):
         return None
     s.paired.add(op)
     factors = [_joined(s, _half(s, low), _half(s, high)) for low, high in pairs]

@@ -55,7 +55,7 @@ def _half_word(s: Selector, value: Value, is_shifted: bool) -> tuple[Word, int] 
         value, is_shifted = value.source, True
     if value.kind == "lshr_by" and value.attr == 16:
         return s.word(value.source), 0x0302
-    return (s.word(value), 0x0100) if is_shifted or s.facts.bound(value) <= 0xFFFF else None
+    return (s.word(value), 0x0100) if is_shifted or s.bound(value) <= 0xFFFF else None
 
 
 def _fused(s: Selector, op: Value) -> Word:
@@ -79,10 +79,10 @@ def _fused(s: Selector, op: Value) -> Word:
 def arithmetic(s: Selector, op: Value) -> Word:
     kind, is_uniform = op.kind.removeprefix("raw_").removesuffix("_by"), s.is_uniform(op)
     x, y = _operands(s, op)
-    if kind == "and" and _low_bits(op.right) >= s.facts.bound(op.left).bit_length() > 0:
+    if kind == "and" and _low_bits(op.right) >= s.bound(op.left).bit_length() > 0:
         return x
     if not is_uniform:
-        if kind == "mul" and max(map(s.facts.bound, op.args)) < 2**24:
+        if kind == "mul" and max(map(s.bound, op.args)) < 2**24:
             return s.vector("v_mul_u32_u24", x, y)
         found = with_neighbour(s, op, _BINARY[kind][1]) or _fused(s, op)
         if found:
@@ -132,7 +132,7 @@ def _as_product(s: Selector, value: Value) -> tuple[str, Word, Word] | None:
     if value.kind != "mul":
         factors, scale = (value.args, 1 << value.attr) if value.kind == "shl_by" else ((value,), 1)
     for name, extension, limit in ("v_mad_i64_i32", "sext", 2**31), ("v_mad_u64_u32", "zext", 2**32):
-        if all(x.kind == extension or s.facts.bound(x) < limit for x in factors) and scale < limit:
+        if all(x.kind == extension or s.bound(x) < limit for x in factors) and scale < limit:
             return name, s.word(factors[0]), scale or s.word(factors[1])
     return None
 
@@ -140,6 +140,8 @@ def _as_product(s: Selector, value: Value) -> tuple[str, Word, Word] | None:
 @selects("add ptradd", "i64")
 def add_pair(s: Selector, op: Value) -> Words:
     x, y = op.args
+    if s.bound(op) < 2**32:
+        return binary(s, "add", s.word(x), s.word(y), s.is_uniform(op)), 0
     product = _as_product(s, y) if not s.is_uniform(y) and y.block is op.block else None
     if product:
         return words_of(s.with_carry(*product, s.operand(x), width=2)[0])
@@ -179,7 +181,7 @@ def shift_pair(s: Selector, op: Value) -> Words:
         if kind == "shl":
             return 0, binary(s, kind, low, count - 32)
         return binary(s, kind, high, count - 32), binary(s, kind, high, 31) if kind == "ashr" else 0
-    if op.attr is not None and high == 0 and s.facts.bound(op) < 2**32 and kind != "ashr":
+    if op.attr is not None and high == 0 and s.bound(op) < 2**32 and kind != "ashr":
         return binary(s, kind, low, count), 0
     scalar, vector = _LONG_SHIFTS[kind]
     if s.is_uniform(op):
@@ -190,7 +192,7 @@ def shift_pair(s: Selector, op: Value) -> Words:
 @selects("sext zext", "i32")
 def extend(s: Selector, op: Value) -> Words:
     x = s.word(op.source)
-    return x, 0 if s.facts.bound(op) < 2**32 else binary(s, "ashr", x, 31, s.is_uniform(op))
+    return x, 0 if s.bound(op) < 2**32 else binary(s, "ashr", x, 31, s.is_uniform(op))
 
 
 @selects("trunc", "i64")

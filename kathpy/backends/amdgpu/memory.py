@@ -22,11 +22,11 @@ def _scalar_base(s: Selector, pointer: Value) -> tuple[Words, Word] | None:
         term = pending.pop()
         if s.is_uniform(term):
             uniform.append(term)
-        elif term.kind in ("ptradd", "add") and s.facts.bound(term) > ALL_ONES:
+        elif term.kind in ("ptradd", "add") and s.bound(term) > ALL_ONES:
             pending += reversed(term.args)
         else:
             varying.append(term)
-    if not uniform or varying[1:] or (varying and s.facts.bound(varying[0]) > ALL_ONES):
+    if not uniform or varying[1:] or (varying and s.bound(varying[0]) > ALL_ONES):
         return None
     base = long_words(s, uniform[0])
     for term in uniform[1:]:
@@ -106,7 +106,7 @@ def atomic(s: Selector, op: Value) -> Register | None:
     rules, fence = generation.scopes[op.scope], Line("fence", modifiers=_EVERYTHING)
     if order in ("release", "acq_rel"):
         s.effect(*map(fixed_line, rules.release), fence)
-    out = s.new(s.vectors, op.type.bits // 32) if op in s.facts.readers else None
+    out = s.new(s.vectors, op.type.bits // 32) if op in s.readers else None
     modifiers = generation.returning * bool(out) + rules.modifiers
     _access(s, Line(name, (out,) if out else (), (address, data, base), modifiers, offset), mask, (0, 0))
     if order in ("acquire", "acq_rel"):

@@ -11,13 +11,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from kathpy.backends.amdgpu.build import EFFECT, Body, MachineBuilder, Word, Words, is_vector, words_of
-from kathpy.backends.amdgpu.facts import Facts
 from kathpy.backends.amdgpu.generations import Generation
 from kathpy.backends.amdgpu.kernel import BLOCK_COUNTS, Arguments
 from kathpy.backends.amdgpu.lines import ALL_ONES, TRAP_REGISTERS, VECTORS, Line, Register
 from kathpy.backends.machine.code import COLD_ARM, Bank, Block, Branch, Form, Instruction, Loop, Temp
 from kathpy.bir import ir
-from kathpy.bir.ir import Value
+from kathpy.bir.analysis.indices import Indices
+from kathpy.bir.ir import Value, count_uses
 from kathpy.bir.numbers import to_bits
 from kathpy.bir.types import F32, I1, I32, Type
 from kathpy.errors import CompileError
@@ -61,10 +61,11 @@ class Native:
 
 
 class Selector(MachineBuilder):
-    def __init__(self, function: ir.Function, facts: Facts, generation: Generation, vector_registers: int) -> None:
+    def __init__(self, function: ir.Function, varying: set[Value], generation: Generation,
+                 vector_registers: int) -> None:
         super().__init__(generation, vector_registers)
         self.function = function
-        self.facts = facts
+        self.varying, self.readers, self.indices = varying, count_uses(function), Indices(function)
         self.arguments = Arguments(function)
         self.values: dict[Value, Words] = {}
         self.paired: set[Value] = set()  # the links of a chain that have absorbed the one before
@@ -114,11 +115,16 @@ class Selector(MachineBuilder):
         return self.shared.setdefault(value, self.constant(self.scalars, self.words(value)))
 
     def is_uniform(self, value: Value) -> bool:
-        return value not in self.facts.varying
+        return value not in self.varying
+
+    def bound(self, value: Value) -> int:
+        """It is no larger, read as unsigned. That may allow a 32-bit offset, or the fast 24-bit multiplier."""
+        low, high, _ = self.indices.of(value).facts
+        return high if low >= 0 else (1 << value.type.bits) - 1
 
     def absorbs(self, op: Value, arg: Value) -> bool:
         """Whether `op` can do the work of its operand without doing it twice, or more often."""
-        return self.facts.readers.get(arg) == 1 and arg.block is op.block and not self.is_uniform(arg)
+        return self.readers.get(arg) == 1 and arg.block is op.block and not self.is_uniform(arg)
 
     def may_pair(self, op: Value, arg: Value) -> bool:
         return self.absorbs(op, arg) and arg not in self.paired

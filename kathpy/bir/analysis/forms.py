@@ -95,6 +95,10 @@ class Form:
         """Whether its sum is never negative, and never wraps."""
         return self.is_exact and self.facts.low >= 0
 
+    def fits(self, bits: int) -> bool:
+        """As a signed number."""
+        return -(1 << bits - 1) <= self.facts.low and self.facts.high < 1 << bits - 1
+
     def leaves(self) -> Iterator[Value]:
         """The values that it does not look into."""
         seen, pending = set(), [self]
@@ -253,6 +257,8 @@ def _facts_of(kind: str, type: Type, operands: tuple[Form, ...]) -> Facts:
     limits = any_number(type)
     if not type.is_int or type is I1:
         return limits
+    if kind == "single_to_half":
+        return Facts(0, 0xFFFF)
     if kind == "fptosi" and (size := _magnitude(operands[0])) < math.inf:
         return Facts(max(-int(size), limits.low), min(int(size), limits.high))
     found = _unwrapped_facts(kind, operands) if operands[0].type.is_int else None

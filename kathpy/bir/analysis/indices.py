@@ -40,6 +40,7 @@ EXTENSIONS = ("sext", "zext")
 DIVISIONS = QUOTIENTS + REMAINDERS
 ORDERINGS = ("slt", "sle", "ult", "ule")
 _CLAMPS = ("smin", "smax", "umin", "umax")
+_SHIFTS_BY = {"shl_by": "shl", "lshr_by": "lshr", "ashr_by": "ashr"}
 _DEEPEST = 24  # atoms within atoms, which bounds every recursion over a form
 _MOST_CONJUNCTS = 32
 
@@ -81,6 +82,7 @@ class Indices(Algebra):
         self._divisors = {param: lowest_bit(each.divisor) for param, each in zip(function.params, function.parameters)}
         self._most_programs: int = function.attrs.get("most_programs", any_number(I32).high)
         self._at_once: int = function.attrs.get("programs", 1)
+        self._threads: int = function.attrs.get("threads", any_number(I32).high)
         self._loops = {op.blocks[0].params[0]: op for op in owners_of(function).values() if op.kind == "for"}
         self._known: dict[Seen, Form] = {}
         self._slopes: dict[tuple[Atom | Form, int], Slope | None] = {}
@@ -143,6 +145,8 @@ class Indices(Algebra):
         type = _form_type(op)
         if op.kind in ("hint", "buffer") or (op.kind == "bitcast" and inputs[0].type is type):
             return inputs[0]
+        if op.kind in _SHIFTS_BY:
+            return self.apply(_SHIFTS_BY[op.kind], type, (inputs[0], self.constant(type, op.attribute("count"))))
         if op.kind == "ptradd":
             return self.apply("add", type, (inputs[0], self.scaled(inputs[1], op.type.pointee.size)))
         return self.apply(op.kind, type, inputs, op.attr)
@@ -160,6 +164,13 @@ class Indices(Algebra):
             return Facts(int(is_count), self._most_programs - (not is_count))
         if value.kind == "programs":
             return Facts(1, self._at_once)
+        if value.kind == "thread_id":
+            return Facts(0, self._threads - 1)
+        if value.kind == "shared":
+            return self.constant(I32, value.attribute("offset")).facts
+        if value.kind in ("load_shared", "load_global") and value.attribute("size") < value.type.size:
+            low, high, _ = self.of(value.other).facts if value.other else Facts(0, 0)
+            return Facts(min(low, 0), max(high, 256**value.attribute("size") - 1))
         limits = any_number(_form_type(value))
         if value in self._loops:
             start, stop, step = (form.facts for form in inputs)

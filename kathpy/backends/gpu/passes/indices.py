@@ -9,24 +9,14 @@
 
 from __future__ import annotations
 
-import itertools
-import math
-from collections.abc import Callable, Sequence
-
 from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.passes.prune import prune
 from kathpy.bir.rewrite import Rewriter
 from kathpy.bir.types import I1, I32, I64
 
-_Range = tuple[float, float]
-
 _UNSIGNED = {"sdiv": "udiv", "srem": "urem"}
-# Ops whose extremes lie at those of their operands, as functions of all the operands.
-_MONOTONIC: dict[str, Callable[[Sequence[float]], float]] = {
-    "add": sum, "sub": lambda x: x[0] - x[1], "mul": math.prod, "muladd": lambda x: x[0] * x[1] + x[2], "select": max,
-    "smin": min, "smax": max, "fmin": min, "fmax": max}
-_SAME_NUMBERS = frozenset(("sitofp", "fptosi", "sext", "floor", "splat", "broadcast", "reshape"))
+_NARROWABLE = ("add", "sub", "mul", "select", "smin", "smax")
 _DEEPEST = 8  # terms of one sum
 
 
@@ -38,12 +28,13 @@ class _Simplify(Rewriter):
     def __init__(self, old: Function) -> None:
         super().__init__(old)
         self.indices = Indices(old)
-        self.ranges: dict[Value, _Range] = {}  # of floats that come from indices, and of what is made from those
+        self.sampled: set[Value] = set()  # small integers that come from floats
 
     def visit(self, op: Value) -> None:
         simpler = None
-        self._follow_floats(op)
-        if op in self.ranges and op.type.element is I64 and op.kind in _MONOTONIC:
+        if self._is_sampled(op):
+            self.sampled.add(op)
+        if op in self.sampled and op.kind in _NARROWABLE and op.type.element is I64:
             simpler = self._in_32_bits(op)
         elif op.kind in _UNSIGNED and op.type.bits >= 32:
             simpler = self._division(op)
@@ -58,24 +49,11 @@ class _Simplify(Rewriter):
         else:
             self.values[op] = simpler
 
-    def _range(self, value: Value) -> _Range:
-        if value.kind == "const":
-            return value.number, value.number
-        if value in self.ranges or value.type.is_float:
-            return self.ranges.get(value, (-math.inf, math.inf))
-        return self.indices.of(value).facts[:2]
-
-    def _follow_floats(self, op: Value) -> None:
-        is_followed = op.kind == "sitofp" or any(arg in self.ranges for arg in op.args)
-        if not is_followed or op.type.bits < 32 or not (op.kind in _MONOTONIC or op.kind in _SAME_NUMBERS):
-            return
-        operands = [self._range(arg) for arg in op.args if arg.type.bits > 1]
-        corners = [_MONOTONIC.get(op.kind, max)(ends) for ends in itertools.product(*operands)]
-        corners += [end for ends in operands for end in ends] if op.kind == "select" else []
-        if corners and all(abs(end) < 1 << 30 for ends in (corners, *operands) for end in ends):
-            is_rounded = op.type.is_float or op.kind == "fptosi"
-            slack = 1 + max(map(abs, corners)) * 2**-20 if is_rounded else 0
-            self.ranges[op] = min(corners) - slack, max(corners) + slack
+    def _is_sampled(self, op: Value) -> bool:
+        passes_on = op.kind in (*_NARROWABLE, "splat", "sext") or op.has("view")
+        if not op.type.is_int or not (op.kind == "fptosi" or (passes_on and self.sampled & {*op.args})):
+            return False
+        return all(self.indices.of(x).fits(31) for x in (op, *op.args) if x.type.is_int)
 
     def _in_32_bits(self, op: Value) -> Value:
         b = self.b

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kathpy.backends.gpu.registers import indices
 from kathpy.backends.gpu.registers.division import by_shared_divisors
+from kathpy.backends.gpu.registers.indices import advance
 from kathpy.backends.gpu.threads import Threads, lowered
 from kathpy.bir.ir import Value
 from kathpy.bir.types import F16, F32, I32, Type
@@ -17,10 +17,7 @@ def elementwise(threads: Threads, op: Value, columns: Sequence[Sequence[Value]])
     """`columns` has the registers of each operand."""
     b, kind, type = threads.b, op.kind, lowered(op.type)
     if kind == "ptradd":
-        return indices.advance(b, columns[0], columns[1], op.type.pointee.size)
-    rule = indices.RULES.get((kind, op.args[0].type.element)) if len(columns[0]) > 1 else None
-    if rule and (shared := rule(b, op, *columns)):
-        return shared
+        return advance(b, columns[0], columns[1], op.type.pointee.size)
     if kind == "hint" or (kind == "bitcast" and columns[0][0].type is type):
         return list(columns[0])
     return (by_shared_divisors(threads, op, columns) or _in_pairs(threads, op, columns)

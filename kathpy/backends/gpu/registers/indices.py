@@ -7,12 +7,13 @@ Every step here is exact in wrapping arithmetic. Each function returns None wher
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Value
 from kathpy.bir.rules import is_const
-from kathpy.bir.types import I1, I32, I64, Type
+from kathpy.bir.types import I1, I32, I64
 
 Registers = Sequence[Value]
 
@@ -27,46 +28,27 @@ def _split(registers: Registers) -> list[tuple[Value, int]] | None:
     return pairs if len({shared for shared, _ in pairs}) < len(set(registers)) else None
 
 
-def _extended(b: Builder, op: Value, xs: Registers) -> list[Value] | None:
-    """Only of an `iota`, whose sums cannot wrap."""
-    source = op.source
-    while source.has("view"):
-        source = source.source
-    pairs = _split(xs) if source.kind == "iota" else None
-    return [b.add(b.cast(op.kind, shared, op.type.element), constant) for shared, constant in pairs] if pairs else None
-
-
-def _sum(b: Builder, op: Value, xs: Registers, ys: Registers) -> list[Value] | None:
+def _sum(b: Builder, xs: Registers, ys: Registers) -> list[Value] | None:
     for stepping, others in (xs, ys), (ys, xs):
         if pairs := _split(stepping):
             return [b.add(b.add(shared, other), constant) for (shared, constant), other in zip(pairs, others)]
     return None
 
 
-def _product(b: Builder, op: Value, xs: Registers, ys: Registers) -> list[Value] | None:
+def _product(b: Builder, xs: Registers, ys: Registers) -> list[Value] | None:
     for stepping, factors in (xs, ys), (ys, xs):
         if len(set(factors)) == 1 and (pairs := _split(stepping)):
             return [b.add(b.mul(shared, factors[0]), b.mul(factors[0], constant)) for shared, constant in pairs]
     return None
 
 
-def _bits(x: Value, depth: int = 6) -> int:
-    """At most how many bits the size of an `i64` takes."""
-    if x.kind == "const":
-        return abs(x.integer).bit_length()
-    if x.kind in ("sext", "zext"):
-        return x.source.type.bits
-    if x.kind not in ("add", "mul") or not depth:
-        return 64
-    sizes = [_bits(arg, depth - 1) for arg in x.args]
-    return max(sizes) + 1 if x.kind == "add" else sum(sizes)
-
-
-def _comparison(b: Builder, op: Value, xs: Registers, ys: Registers) -> list[Value] | None:
+def _comparison(b: Builder, indices: Indices, op: Value, xs: Registers, ys: Registers) -> list[Value] | None:
     """`y + c < n` is `c < n - y` if nothing overflows, and that needs only 32 bits."""
+    if not all(indices.of(side).fits(_SAFE_BITS) for side in op.args):
+        return None
     for stepping, bounds in (xs, ys), (ys, xs):
-        pairs = _split(stepping) if len(set(bounds)) == 1 and _bits(bounds[0]) < _SAFE_BITS else None
-        if pairs and all(_bits(shared) < _SAFE_BITS and abs(constant) < _FARTHEST for shared, constant in pairs):
+        pairs = _split(stepping) if len(set(bounds)) == 1 else None
+        if pairs and all(abs(constant) < _FARTHEST for _, constant in pairs):
             rooms = [b.resize(b.smin(b.smax(b.sub(bounds[0], shared), -_FARTHEST), _FARTHEST), I32)
                      for shared, _ in pairs]
             return [b.compare(op.kind, *((constant, room) if stepping is xs else (room, constant)))
@@ -117,16 +99,18 @@ def conjoin(b: Builder, flags: Registers, shared: Value) -> list[Value]:
     return [b.and_(x, shared) for x in flags]
 
 
-def _conjunction(b: Builder, op: Value, xs: Registers, ys: Registers) -> list[Value] | None:
+def _conjunction(b: Builder, xs: Registers, ys: Registers) -> list[Value] | None:
     for flags, others in (xs, ys), (ys, xs):
         if len(set(others)) == 1:
             return conjoin(b, flags, others[0])
     return None
 
 
-# By the op and the element of its operands.
-RULES: dict[tuple[str, Type], Callable[..., list[Value] | None]] = {
-    ("sext", I32): _extended, ("zext", I32): _extended, ("slt", I64): _comparison, ("sle", I64): _comparison,
-    ("and", I1): _conjunction,
-    **{(kind, type): rule for kind, rule in (("add", _sum), ("mul", _product)) for type in (I32, I64)},
-}
+def share(b: Builder, indices: Indices, op: Value, columns: Sequence[Registers]) -> list[Value] | None:
+    """`columns` has the registers of each operand."""
+    element = op.type.element
+    if op.kind in ("slt", "sle") and op.left.type.element is I64:
+        return _comparison(b, indices, op, *columns)
+    if op.kind in ("add", "mul") and element in (I32, I64):
+        return (_sum if op.kind == "add" else _product)(b, *columns)
+    return _conjunction(b, *columns) if op.kind == "and" and element is I1 else None

@@ -21,6 +21,7 @@ from kathpy.backends.gpu.layout import (
     union,
 )
 from kathpy.backends.gpu.registers.elementwise import elementwise
+from kathpy.backends.gpu.registers.indices import share
 from kathpy.backends.gpu.shared.buffers import BEFORE_READ, mark
 from kathpy.backends.gpu.shared.convert import convert
 from kathpy.backends.gpu.shared.tile import SharedTile
@@ -30,7 +31,8 @@ from kathpy.bir.ir import Block, Value
 
 Question = tuple[Value, Layout, Sequence[int]]
 
-_OFTEN_STEPPED = frozenset(("sdiv", "udiv", "srem", "urem", "lshr", "ashr", "slt", "sle", "ult", "ule"))
+_OFTEN_STEPPED = frozenset(("sdiv", "udiv", "srem", "urem", "lshr", "ashr", "slt", "sle", "ult", "ule",
+                            "sext", "zext"))
 
 
 class Held:
@@ -162,7 +164,8 @@ class Tiles:
             for arg in value.args:
                 columns.append((yield arg, layout, firsts))
             b.loc = value.loc
-            computed = elementwise(self.threads, value, columns)
+            shared = share(b, self.indices, value, columns) if len(firsts) > 1 else None
+            computed = shared or elementwise(self.threads, value, columns)
             if steps:
                 found = dict(zip(firsts, computed))
                 computed = [b.add(found[at & ~known], sum(steps[bit] for bit in bits_of(at & known))) for at in wanted]
