@@ -16,7 +16,7 @@ from kathpy.backends.cpu.dot import matrix_unit, panel_cache
 from kathpy.backends.x86.amx import matrix_form
 from kathpy.bir.types import I1, I64, PTR, VOID
 from kathpy.runtime.executors.native import NativeExecutor
-from kathpy.runtime.launching import select
+from kathpy.runtime.launching import devices
 from kathpy.target import find_target, host_archs
 from kathpy.target.x86 import AMX
 
@@ -98,7 +98,7 @@ class Model:
 def model(request, monkeypatch, tmp_path):
     monkeypatch.setenv("KATHPY_CACHE_DIR", str(tmp_path))
     target = find_target(host_archs()[-1]).with_features(*AMX)
-    monkeypatch.setitem(select._executors, "native", NativeExecutor(target))
+    monkeypatch.setitem(devices._executors, "native", NativeExecutor(target))
     if request.param == "machine":
         yield None
         return

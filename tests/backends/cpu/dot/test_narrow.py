@@ -11,7 +11,7 @@ from kathpy.backends.cpu.dot import kernels as table
 from kathpy.emulators import executors
 from kathpy.options import Options
 from kathpy.runtime.executors.native import NativeExecutor
-from kathpy.runtime.launching import select
+from kathpy.runtime.launching import devices
 from kathpy.target import TARGETS, find_target
 from tests.support.stand_in import install_here
 from tests.support.tools import need, need_target
@@ -34,7 +34,7 @@ def any_cpu(request, monkeypatch):
         need_target(arch)
         target = TARGETS[arch].with_features(*features)
         is_here = target.family == find_target("native").family and find_target("native").has(*target.features)
-        monkeypatch.setitem(select._executors, "native", (NativeExecutor if is_here else executors.executor)(target))
+        monkeypatch.setitem(devices._executors, "native", (NativeExecutor if is_here else executors.executor)(target))
 
 
 def whole(*shape, dtype, most=4):
