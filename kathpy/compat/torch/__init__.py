@@ -1,1 +1,12 @@
-"""What adapts torch to kathpy. Nothing here is imported before the program has imported torch."""
+"""What adapts torch. Nothing here is imported before the program imports torch itself.
+
+`backend` is where `torch.compile` enters, and `inductor` runs a compilation. In the order in which a graph meets them:
+
+    widen        half-precision matmuls and convolutions that this CPU has no instructions for
+    lowerings    which loops an operator becomes, and which operators stay torch's
+    choices      tiles, and the splitting of reductions
+    kernels      compiling and launching what Inductor wrote
+    buffers      keeping large buffers between calls
+
+`accesses` and `sources` take a user's own kernel into a graph. `cuda_as_cpu` and `mxfp` are no part of the backend.
+"""

@@ -20,7 +20,6 @@ def compile_graph(graph: torch.fx.GraphModule, inputs: Sequence[object], *, mode
                   options: Mapping[str, object] | None = None) -> object:
     from kathpy.compat.torch import inductor
 
-    inductor.adapt()
     asked = torch._TorchCompileInductorWrapper(mode, options, None).config
     return inductor.compile_with_kathpy(graph, inputs, config_patches={"cpu_backend": "triton", **asked})
 

@@ -1,5 +1,7 @@
 """A kept buffer is handed out again only when nothing can see it."""
 
+from collections import OrderedDict
+
 import pytest
 
 from tests.support.tools import need
@@ -10,7 +12,7 @@ buffers = need("kathpy.compat.torch.buffers")
 
 @pytest.fixture(autouse=True)
 def nothing_kept(monkeypatch):
-    monkeypatch.setattr(buffers, "_kept", {})
+    monkeypatch.setattr(buffers, "_kept", OrderedDict())
 
 
 def empty(rows=256):

@@ -21,7 +21,7 @@ import torch
 import torch._subclasses.functional_tensor
 import torch.utils._device
 
-from kathpy.compat.torch import autocast, imaginary_gpu
+from kathpy.compat.torch.cuda_as_cpu import autocast, imaginary_gpu
 
 Function = Callable[..., Any]
 Wrap = Callable[[Any], object]
@@ -37,7 +37,7 @@ _FACTORIES = """arange as_tensor asarray bartlett_window blackman_window empty e
     Tensor.new_empty_strided Tensor.new_full Tensor.new_ones Tensor.new_tensor Tensor.new_zeros
     from_numpy frombuffer""".split()
 _TENSOR_TYPES = [f"{kind}Tensor" for kind in "Bool Byte Char Short Int Long Half BFloat16 Float Double".split()]
-_REGISTRARS = ("torch.library", "torch._library", __name__)  # these register operators for whoever called them
+_REGISTRARS = ("torch.library", "torch._library")  # these register operators for whoever called them
 
 
 def _on_cpu(device: object) -> object:
@@ -75,11 +75,10 @@ def _is_torchs(module: str) -> bool:
 
 
 def _asked_by_torch(is_registration: bool = False) -> bool:
-    frame: Any = sys._getframe(1)
-    passed = _REGISTRARS if is_registration else (__name__,)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(passed):
+    frame, module = sys._getframe(), __name__
+    while frame.f_back and (module == __name__ or (is_registration and module.startswith(_REGISTRARS))):
         frame = frame.f_back
-    module = frame.f_globals.get("__name__", "")
+        module = frame.f_globals.get("__name__", "")
     if module == "torch._dynamo.variables.torch":  # which makes the calls in the function that Dynamo is reading
         return _is_torchs(_being_traced())
     return _is_torchs(module)

@@ -1,0 +1,129 @@
+"""Where an operator should become other loops on a CPU than on a GPU, or stay torch's own. Importing this installs it.
+
+Inductor's nodes have no types that we can name, so they are `Node` here.
+"""
+
+from __future__ import annotations
+
+import itertools
+import sys
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any
+
+import sympy
+import torch
+import torch._inductor.kernel.flex.flex_attention
+from torch._inductor import ir, lowering
+from torch._inductor.decomposition import select_decomp_table
+from torch._inductor.fx_passes import post_grad
+from torch._inductor.virtualized import V, ops
+from torch.utils._sympy.functions import Max, PythonMod
+
+from kathpy.compat.torch.hooks import Function, instead_of
+
+Node = Any
+Index = Sequence[sympy.Expr]
+
+_POOL_BACKWARD = torch.ops.aten.max_pool2d_with_indices_backward.default
+_NO_ATOMICS = (torch.int8, torch.uint8, torch.int16)
+
+
+def decompositions() -> dict[object, Function]:
+    return {operator: steps for operator, steps in select_decomp_table().items() if operator is not _POOL_BACKWARD}
+
+
+@instead_of(lowering, "use_two_step_variance")
+def _variance_in_two_passes(original: Function, x: Node, *args: object, **kwargs: object) -> object:
+    """A second pass costs less than Welford's division for each element."""
+    return ir.is_cpu(x) or original(x, *args, **kwargs)
+
+
+@instead_of(post_grad, "is_gpu")
+def _add_biases_in_the_next_kernel(original: Function, kind: str) -> object:
+    """These passes ask only to move a bias out of its matmul, which saves a copy."""
+    return kind == "cpu" or original(kind)
+
+
+@instead_of(ir.Sort, "create")
+def _leave_sorts_to_torch(original: Function, device: torch.device, dtypes: Sequence[torch.dtype], *args: object,
+                          **kwargs: object) -> object:
+    """Inductor's sorting network takes seconds to compile, and then two to nine times as long as torch's sort."""
+    return [None] * len(dtypes) if device.type == "cpu" else original(device, dtypes, *args, **kwargs)
+
+
+@instead_of(lowering, "needs_fallback_due_to_atomic_add_limitations")
+def _lacks_atomic_add(original: Function, dtype: torch.dtype) -> object:
+    return dtype in _NO_ATOMICS or original(dtype)
+
+
+@instead_of(lowering, "use_scatter_fallback")
+def _scatter_lacks_atomic_add(original: Function, operator: object, reduction: str | None, dtype: torch.dtype,
+                              *args: object) -> object:
+    return (reduction is not None and dtype in _NO_ATOMICS) or original(operator, reduction, dtype, *args)
+
+
+@instead_of(ir.Reduction, "_unroll_reduction_fn")
+def _short_argmax_in_order(original: Callable[..., Function], element: Function, lengths: Index, kind: str,
+                           dtype: torch.dtype) -> Function:
+    """As in max pooling. Taken in order, ties need no comparing of positions, which is most of Inductor's code."""
+    usual = original(element, lengths, kind, dtype)
+    if kind not in ("argmax", "argmin") or not dtype.is_floating_point:
+        return usual
+    is_no_better = ops.le if kind == "argmax" else ops.ge
+    places = list(itertools.product(*(map(sympy.Integer, range(length)) for length in lengths)))
+
+    def position_of_best(index: Index) -> object:
+        best, *others = (element(index, place) for place in places)
+        if isinstance(best, tuple):  # positions come with the values, in any order
+            return usual(index)
+        position = ops.constant(0, torch.int32)
+        for number, value in enumerate(others, 1):
+            wins = ops.logical_and(ops.logical_not(is_no_better(value, best)), ops.eq(best, best))  # or the first NaN
+            best, position = ops.where(wins, value, best), ops.where(wins, ops.constant(number, torch.int32), position)
+        return ops.to_dtype(position, torch.int64)
+
+    return position_of_best
+
+
+@instead_of(lowering, "_pool_offsets_to_indices")
+def _keep_pooled_indices_inside(original: Function, offsets: Node, window: Index, size: Index,
+                                place_of: Callable[[Index, Index], Index]) -> object:
+    """In a window that is all -inf the padding wins. Torch names the first real element, and its backward needs one."""
+
+    def real_place(index: Index, offset: Index) -> Index:
+        firsts, seconds = place_of(index, [0] * len(window)), place_of(index, [1] * len(window))
+        return [Max(place, PythonMod(first, second - first))
+                for place, first, second in zip(place_of(index, offset), firsts, seconds)]
+
+    return original(offsets, window, size, real_place)
+
+
+@instead_of(lowering.lowerings, _POOL_BACKWARD)
+def _leave_pool_backward_to_torch(original: Function, gradient: Node, x: Node, *args: Node) -> object:
+    """Inductor searches every window for each element, or adds atomically in another layout."""
+    if not ir.is_cpu(x):
+        return original(gradient, x, *args)
+    *sizes, indices = args
+    is_channels_last = V.graph.layout_opt and len(x.get_size()) == 4
+    arranged = ir.ExternKernel.require_channels_last if is_channels_last else ir.ExternKernel.require_contiguous
+    like_x = lowering.empty_strided(x.get_size(), None, dtype=x.get_dtype(), device=x.get_device())  # never read
+    return lowering.fallback_max_pool2d_with_indices_backward(arranged(gradient), arranged(like_x), *sizes,
+                                                              arranged(indices))
+
+
+def _lower_flex_attention_as_triton() -> None:
+    """Inductor sends a CPU's attention to a C++ template before it looks at the back end."""
+    flex = sys.modules["torch._inductor.kernel.flex.flex_attention"]
+    code = getattr(flex.flex_attention, "__wrapped__", flex.flex_attention).__code__
+    constants = tuple("" if constant == "cpu" else constant for constant in code.co_consts)
+    on_any_device = FunctionType(code.replace(co_consts=constants), vars(flex))
+
+    @instead_of(flex, "lower_cpu")
+    def lower(original: Function, *args: Node) -> object:
+        *first, options, score_buffers, mask_buffers = args
+        # The template for short queries asks for a GPU's properties.
+        return on_any_device(*first, {**options, "FORCE_USE_FLEX_ATTENTION": True}, score_buffers, mask_buffers)
+
+
+_lower_flex_attention_as_triton()
