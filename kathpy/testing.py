@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from kathpy.errors import UnsupportedError
 from kathpy.frontend.dtypes import str_to_ty
 from kathpy.runtime.args.memory import element_spelling
-from kathpy.runtime.launching import select
+from kathpy.runtime.launching import devices
 from kathpy.runtime.tuning.reports import Benchmark, Mark, perf_report
 from kathpy.target import find_target
 
@@ -87,7 +87,7 @@ def do_bench(fn: Callable[[], object], warmup: float = 25, rep: float = 100, gra
             tensor.grad = None
 
     fn()  # compiles
-    measure = _times_on_cpu if select.default_device() == "cpu" else _times_on_gpu
+    measure = _times_on_cpu if devices.default_device() == "cpu" else _times_on_gpu
     if warmup > 0:
         measure(fn, warmup, drop_gradients)
     return _summarise(measure(fn, rep, drop_gradients), quantiles, return_mode)
@@ -106,7 +106,7 @@ def nvsmi(attrs: Sequence[str]) -> list[int]:
 
 
 def _device(ordinal: int | None) -> str:
-    device = select.default_device()
+    device = devices.default_device()
     return device if ordinal is None or device == "cpu" else f"{device.partition(':')[0]}:{ordinal}"
 
 
@@ -121,7 +121,7 @@ def get_dram_gbps(device: int | None = None) -> float:
     """A GPU's rated bandwidth. For a CPU, what one thread is measured to copy."""
     if _device(device) == "cpu":
         return _copying_gbps()
-    facts = select.properties(_device(device))
+    facts = devices.properties(_device(device))
     transfers = 2e3 * facts["mem_clock_rate"]  # in a second; the clock is in kHz, and both its edges count
     return float(transfers * facts["mem_bus_width"] / 8 / 1e9)
 
@@ -131,7 +131,7 @@ def _tflops(dtype: object, clock_rate: float, device: int | None, per_clock_on_a
     per_clock = per_clock_on_a_gpu * 32 / str_to_ty(element_spelling(dtype)).primitive_bitwidth
     if _device(device) == "cpu":
         per_clock = 4 * find_target("native").lanes(32)  # two multiply-adds
-    return float(select.properties(_device(device))["multiprocessor_count"] * per_clock * clock_rate / 1e9)
+    return float(devices.properties(_device(device))["multiprocessor_count"] * per_clock * clock_rate / 1e9)
 
 
 def get_max_tensorcore_tflops(dtype: object, clock_rate: float, device: int | None = None) -> float:

@@ -20,10 +20,10 @@ from kathpy.runtime.args.arguments import specialise
 from kathpy.runtime.args.calls import launch_options
 from kathpy.runtime.errors import ArgumentError
 from kathpy.runtime.executors.executor import Executor
-from kathpy.runtime.launching import select
+from kathpy.runtime.launching import devices
+from kathpy.runtime.launching.devices import GPUTarget
 from kathpy.runtime.launching.function import JITFunction, defer_warmup
 from kathpy.runtime.launching.kernel import CompiledKernel
-from kathpy.runtime.launching.select import GPUTarget
 from kathpy.target import TARGETS, find_target
 from kathpy.target.nvidia import arch_for
 
@@ -80,23 +80,23 @@ def _builder(backend: str, arch: int | str) -> Executor:
     name = arch_for(arch) if isinstance(arch, int) else arch
     if name is None:
         raise UsageError(f"kathpy does not compile for compute capability {arch}", hint="the oldest is 75")
-    builder: Executor = select.gpu_package(backend).builder(find_target(name))
+    builder: Executor = devices.gpu_package(backend).builder(find_target(name))
     builder.ordinal = -1
     return builder
 
 
 def _executor(target: GPUTarget | None, current: settings.Settings) -> Executor:
     if target is None or (target == IMAGINARY_GPU and settings.flag("KATHPY_CUDA_AS_CPU")):
-        return select.executor_for(select.default_device(), current)
+        return devices.executor_for(devices.default_device(), current)
     if target.backend == "cpu":
         is_other = target.arch in TARGETS and target.arch != find_target("native").arch
-        return select.cpu_executor(str(target.arch)) if is_other else select.executor_for("cpu", current)
+        return devices.cpu_executor(str(target.arch)) if is_other else devices.executor_for("cpu", current)
     if target.backend not in ("cuda", "hip"):
         raise UsageError(f"unknown backend {target.backend!r}", hint="choose from cpu, cuda, hip")
     builder, torch = _builder(target.backend, target.arch), sys.modules.get("torch")
     # In Inductor's forked workers torch says that it is not initialised, and the GPU cannot be used.
-    if torch and torch.cuda.is_initialized() and (device := select.default_device()).startswith(target.backend):
-        executor = select.executor_for(device, current)
+    if torch and torch.cuda.is_initialized() and (device := devices.default_device()).startswith(target.backend):
+        executor = devices.executor_for(device, current)
         if executor.target.arch == builder.target.arch or not executor.target.is_gpu:
             return executor
     return builder
@@ -168,8 +168,8 @@ def mangle_type(argument: object, specialize: bool = False) -> object:
 
 
 def max_shared_mem(device: int) -> int:
-    kind = select.default_device().partition(":")[0]
-    return int(select.properties(f"{kind}:{device}")["max_shared_mem"])
+    kind = devices.default_device().partition(":")[0]
+    return int(devices.properties(f"{kind}:{device}")["max_shared_mem"])
 
 
 class BaseBackend:

@@ -11,8 +11,8 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from kathpy.errors import ToolchainError
-from kathpy.runtime.launching import select
-from kathpy.runtime.launching.select import GPUTarget
+from kathpy.runtime.launching import devices
+from kathpy.runtime.launching.devices import GPUTarget
 from kathpy.target import find_target
 
 IMAGINARY_GPU = GPUTarget("cuda", 80, 32)  # under --cuda-as-cpu
@@ -49,7 +49,7 @@ class CPUDriver(DriverBase):
         return True
 
     def get_current_target(self) -> GPUTarget:
-        return IMAGINARY_GPU if os.environ.get("KATHPY_CUDA_AS_CPU") else select.describe_target(find_target("native"))
+        return IMAGINARY_GPU if os.environ.get("KATHPY_CUDA_AS_CPU") else devices.describe_target(find_target("native"))
 
     def get_current_device(self) -> int:
         return 0
@@ -68,7 +68,7 @@ class CPUDriver(DriverBase):
         return _torch().device("cuda:0" if os.environ.get("KATHPY_CUDA_AS_CPU") else "cpu")
 
     def get_device_properties(self, device: object = None) -> dict[str, int]:
-        return select.properties("cpu")
+        return devices.properties("cpu")
 
 
 class GPUDriver(DriverBase):
@@ -76,7 +76,7 @@ class GPUDriver(DriverBase):
 
     @classmethod
     def is_active(cls) -> bool:
-        has_gpu = bool(importlib.util.find_spec("torch")) and select.torch_has_gpu(_torch())
+        has_gpu = bool(importlib.util.find_spec("torch")) and devices.torch_has_gpu(_torch())
         return has_gpu and (cls.kind == "hip") == bool(_torch().version.hip)
 
     def get_current_target(self) -> GPUTarget:
@@ -103,7 +103,7 @@ class GPUDriver(DriverBase):
         return _torch().device("cuda", self.get_current_device())
 
     def get_device_properties(self, device: int | None = None) -> dict[str, Any]:
-        return select.properties(f"{self.kind}:{self.get_current_device() if device is None else device}")
+        return devices.properties(f"{self.kind}:{self.get_current_device() if device is None else device}")
 
 
 class CudaDriver(GPUDriver):
@@ -149,7 +149,7 @@ def get_active_gpus() -> list[str]:
 
 def set_active(chosen: DriverBase | None) -> None:
     global _chosen
-    _chosen, select.prefers_cpu = chosen, isinstance(chosen, CPUDriver)
+    _chosen, devices.prefers_cpu = chosen, isinstance(chosen, CPUDriver)
 
 
 def reset_active() -> None:

@@ -14,7 +14,7 @@ from kathpy.compat.absent import absent
 from kathpy.runtime import cache as _cache
 from kathpy.runtime import settings
 from kathpy.runtime.launching import launch
-from kathpy.runtime.launching.function import compile_observers
+from kathpy.runtime.launching.function import compile_hooks
 from kathpy.runtime.launching.kernel import CompiledKernel
 
 propagate_env = True
@@ -141,10 +141,10 @@ def _call_launch_hooks(one: launch.Launch) -> None:
 def _watch_launches() -> None:
     """Observed launches are slower, so observe only while there is a hook."""
     is_wanted = bool(runtime.launch_enter_hook or runtime.launch_exit_hook)
-    if is_wanted and _call_launch_hooks not in launch.observers:
-        launch.observe(_call_launch_hooks, is_passive=True)
-    elif not is_wanted and _call_launch_hooks in launch.observers:
-        launch.observers.remove(_call_launch_hooks)
+    if is_wanted and _call_launch_hooks not in launch.launch_hooks:
+        launch.add_launch_hook(_call_launch_hooks, is_passive=True)
+    elif not is_wanted and _call_launch_hooks in launch.launch_hooks:
+        launch.launch_hooks.remove(_call_launch_hooks)
 
 
 def _call_compile_hooks(kernel: CompiledKernel) -> None:
@@ -234,7 +234,7 @@ class proton_knobs(base_knobs):
 runtime, cache, compilation = runtime_knobs(), cache_knobs(), compilation_knobs()
 autotuning, language = autotuning_knobs(), language_knobs()
 build, nvidia, amd, proton, redis = build_knobs(), nvidia_knobs(), amd_knobs(), proton_knobs(), redis_knobs()
-compile_observers.append(_call_compile_hooks)
+compile_hooks.append(_call_compile_hooks)
 
 
 def refresh_knobs() -> None:

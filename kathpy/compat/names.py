@@ -100,7 +100,7 @@ _HOMES = {
     "runtime.launching.function": "jit JITFunction KernelInterface",
     "runtime.launching.introspection": "KernelParam",
     "runtime.launching.kernel": "CompiledKernel",
-    "runtime.launching.select": "GPUTarget",
+    "runtime.launching.devices": "GPUTarget",
     "runtime.args.memory": "type_canonicalisation_dict=SPELLINGS canonicalize_dtype=element_spelling",
     "runtime.args.wrappers": "MockTensor TensorDescriptor TensorWrapper reinterpret create_ragged_descriptor",
     "runtime.sizes": "cdiv next_power_of_2",

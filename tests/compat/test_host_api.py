@@ -85,7 +85,7 @@ def test_knobs_change_the_next_launch_and_scopes_undo_them(cache_dir, tmp_path):
         for _ in range(2):
             kernel[(1,)](floats([0]), 2.0)
     kernel[(1,)](floats([0]), 2.0)
-    assert events == ["compiled put", "put", "put"] and not kathpy.runtime.launching.launch.observers
+    assert events == ["compiled put", "put", "put"] and not kathpy.runtime.launching.launch.launch_hooks
     assert list((tmp_path / "other").glob("put-*")) and knobs.cache.dir == str(cache_dir)
 
 

@@ -60,7 +60,7 @@ def empty_cache(tmp_path, monkeypatch):
 def launched():
     """The names of the kernels that have been launched."""
     names = []
-    stop = launch.observe(lambda one: (names.append(one.kernel.name), one.run()), is_passive=True)
+    stop = launch.add_launch_hook(lambda one: (names.append(one.kernel.name), one.run()), is_passive=True)
     yield names
     stop()
 

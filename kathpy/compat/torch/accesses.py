@@ -24,7 +24,7 @@ from kathpy.runtime.args.arguments import freeze, specialise
 from kathpy.runtime.args.calls import launch_options
 from kathpy.runtime.args.effects import escaping_parameters, written_parameters
 from kathpy.runtime.args.memory import element_spelling
-from kathpy.runtime.launching import select
+from kathpy.runtime.launching import devices
 from kathpy.runtime.launching.function import JITFunction
 from kathpy.runtime.launching.introspection import KernelParam
 from kathpy.runtime.tuning.autotune import Autotuner
@@ -66,7 +66,7 @@ def written_names(kernel: JITFunction | Autotuner, named: Mapping[str, object], 
                    for thing in named.values() if _is_tensor(thing)), None)
     current = settings.current()
     on_gpu = device is not None and device.type == "cuda"
-    target = select.executor_for(select.default_device() if on_gpu else "cpu", current).target
+    target = devices.executor_for(devices.default_device() if on_gpu else "cpu", current).target
     written: set[str] = set()
     seen = set()
     for choice in choices:

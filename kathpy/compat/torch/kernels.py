@@ -27,11 +27,11 @@ from kathpy.compat import compiler, names
 from kathpy.errors import StaticAssertionError
 from kathpy.runtime import settings
 from kathpy.runtime.args.contents import contents_restorer, fill_with_zeros
+from kathpy.runtime.launching.devices import GPUTarget
+from kathpy.runtime.launching.fast_path import Namespace, run_statement
 from kathpy.runtime.launching.function import JITFunction
 from kathpy.runtime.launching.kernel import CompiledKernel
-from kathpy.runtime.launching.launch import can_be_timed, observers
-from kathpy.runtime.launching.select import GPUTarget
-from kathpy.runtime.launching.shortcut import Namespace, run_statement
+from kathpy.runtime.launching.launch import can_be_timed, launch_hooks
 from kathpy.runtime.tuning.config import Config
 from kathpy.runtime.tuning.trials import NEVER, Trials
 
@@ -46,7 +46,7 @@ _LAUNCHER = """
 def launch({parameters}, stream=None):
     {grid_prefix}
     x, y, z = {grid}
-    if observers or not is_current() or {too_large}:
+    if launch_hooks or not is_current() or {too_large}:
         return general(({arguments},), (x, y, z))
     if not (x and y and z):
         return
@@ -136,7 +136,7 @@ class CpuKernel:
 
         spellings = [self.triton_meta["signature"][name] for name in passed]
         is_plain = not current.profile and not any(spelling.startswith("tensordesc") for spelling in spellings)
-        namespace = Namespace(observers=observers, is_current=current.is_current if is_plain else bool, general=general,
+        namespace = Namespace(launch_hooks=launch_hooks, is_current=current.is_current if is_plain else bool, general=general,
                               math=math)
         # A user's parameter may have any name, but only Inductor's own appear in the grid.
         safe = [name if name.endswith("numel") or name.startswith("_") or "numel_" in name else f"a{position}"

@@ -29,7 +29,7 @@ def in_place(x):
 
 def check_graphs(**options):
     launched = []
-    stop = launch.observe(lambda one: (launched.append(one.kernel.name), one.run()), is_passive=True)
+    stop = launch.add_launch_hook(lambda one: (launched.append(one.kernel.name), one.run()), is_passive=True)
     for rows in (33, 500):
         inputs = [torch.randn(shape, device="cuda", requires_grad=True) for shape in ((rows, 70), (70,))]
         outputs = torch.compile(block, **options)(*inputs), block(*inputs)

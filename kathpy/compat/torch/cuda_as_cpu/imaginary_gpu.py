@@ -14,7 +14,7 @@ import torch
 
 from kathpy.compat.driver import IMAGINARY_GPU
 from kathpy.errors import UnsupportedError
-from kathpy.runtime.launching import select
+from kathpy.runtime.launching import devices
 
 CUDA_VERSION = "12.8"
 _CAPABILITY = divmod(int(IMAGINARY_GPU.arch), 10)
@@ -128,7 +128,7 @@ def _refuse_graphs(*args: object, **kwargs: object) -> NoReturn:
 
 def answers() -> dict[str, object]:
     """What each function, by its path below `torch`, gives to all but torch."""
-    facts = select.properties("cpu")
+    facts = devices.properties("cpu")
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 1 << 34
     properties = SimpleNamespace(
         name="kathpy CPU", gcnArchName="kathpy CPU", major=_CAPABILITY[0], minor=_CAPABILITY[1], total_memory=memory,
