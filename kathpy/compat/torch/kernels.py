@@ -136,8 +136,8 @@ class CpuKernel:
 
         spellings = [self.triton_meta["signature"][name] for name in passed]
         is_plain = not current.profile and not any(spelling.startswith("tensordesc") for spelling in spellings)
-        namespace = Namespace(launch_hooks=launch_hooks, is_current=current.is_current if is_plain else bool, general=general,
-                              math=math)
+        namespace = Namespace(launch_hooks=launch_hooks, is_current=current.is_current if is_plain else bool,
+                              general=general, math=math)
         # A user's parameter may have any name, but only Inductor's own appear in the grid.
         safe = [name if name.endswith("numel") or name.startswith("_") or "numel_" in name else f"a{position}"
                 for position, name in enumerate(self._parameters)]

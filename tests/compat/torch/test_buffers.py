@@ -36,7 +36,7 @@ def test_whatever_refers_to_a_buffer_holds_it(keep):
     del first
     assert empty().data_ptr() != address
     del kept
-    assert address in {empty().data_ptr(), empty().data_ptr()}
+    assert address in {each.data_ptr() for each in (empty(), empty())}
 
 
 @pytest.mark.parametrize("change", [torch.Tensor.share_memory_, lambda x: x.untyped_storage().resize_(0)])
