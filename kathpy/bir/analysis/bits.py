@@ -41,6 +41,7 @@ from kathpy.bir.types import I1, I32, I64, Shape, Type
 Steps = tuple[int | None, ...]  # for each index bit, the lowest first. A pointer's count bytes.
 
 _SET = -2  # in a view, a bit that is always 1, as NO_AXIS is one that is always 0
+_SIGNED_DIVISIONS = ("sdiv", "srem")
 _LONGEST_PROMISE = 4  # bits; `max_contiguous` is often untrue beyond the widest vector
 
 
@@ -75,12 +76,19 @@ def _source_view(op: Value, view: Axes) -> Axes:
     return tuple([bit for axis in reversed(source_axes(op) or ()) if axis != NO_AXIS for bit in groups[axis]])
 
 
+def _steps_of(form: Form, bits: Axes) -> Steps:
+    tangled = {bit for atom, _ in form.terms if atom.kind != "axis" for bit in atom.axes}
+    factors = {atom.attr: wrap(factor, form.type.bits) for atom, factor in form.terms if atom.kind == "axis"}
+    return tuple([None if bit in tangled else factors.get(bit, 0) for bit in bits])
+
+
 class BitIndices(Indices):
     most_terms = 48
 
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self.proved = self
+        self._divides_tiles = any(op.kind in _SIGNED_DIVISIONS and op.type.shape for op in function.body.walk())
         self._results: dict[Value, Value] = {}  # the result that each carried parameter becomes
         self._carried: dict[Value, tuple[Strides, Steps]] = {}  # by result: its strides and its likely steps
         self._promised: set[Seen] = set()
@@ -95,6 +103,8 @@ class BitIndices(Indices):
         Signed division rounds toward zero, so below zero a run breaks one element after each multiple. And the sign can
         seldom be proved: even `pid * 64` may overflow.
         """
+        if not self._divides_tiles:
+            return self
         other = copy.copy(self)
         other._known, other._promised, other._dividends = {}, set(), {}
         return other
@@ -114,16 +124,17 @@ class BitIndices(Indices):
         return self._likely_steps(self.of(value), self.own_axes(value))
 
     def _strides_of(self, form: Form, bits: Axes) -> Strides:
-        tangled = {bit for atom, _ in form.terms if atom.kind != "axis" for bit in atom.axes}
-        factors = {atom.attr: factor for atom, factor in form.terms if atom.kind == "axis"}
-        steps = tuple([None if bit in tangled else wrap(factors.get(bit, 0), form.type.bits) for bit in bits])
-        rest = [term for term in form.terms if term[0].kind != "axis" or term[0].attr in tangled]
+        steps = _steps_of(form, bits)
+        stepped = {bit for bit, step in zip(bits, steps) if step is not None}
+        rest = [term for term in form.terms if stepped.isdisjoint(term[0].axes)]
         return Strides(steps, self.form(form.type, rest, form.constant).facts)
 
     def _likely_steps(self, form: Form, bits: Axes) -> Steps:
-        slopes = [self.slope(form, bit) for bit in bits]
-        return tuple([slope.step.number if slope and not any(atom.kind in QUOTIENTS for atom in slope.premises)
-                      else None for slope in slopes])
+        def guess(bit: int) -> int | None:
+            slope = self.slope(form, bit)
+            return slope.step.number if slope and not any(atom.kind in QUOTIENTS for atom in slope.premises) else None
+
+        return tuple([guess(bit) if step is None else step for bit, step in zip(bits, _steps_of(form, bits))])
 
     def _find_slope(self, atom: Atom, axis: int) -> Slope | None:
         step = self._likely.get((atom, axis))
@@ -157,7 +168,7 @@ class BitIndices(Indices):
                 self._dividends[seen] = tuple(dict.fromkeys(dividends))
         if self.proved is self:
             return self._plain_form(value, axes, inputs)
-        if value.kind in ("sdiv", "srem") and not inputs[0].is_natural and (natural := self._natural(value.left)):
+        if value.kind in _SIGNED_DIVISIONS and not inputs[0].is_natural and (natural := self._natural(value.left)):
             inputs = self._form_with(value.left, axes, natural, natural.steps), inputs[1]
             self._dividends[seen] = tuple(dict.fromkeys([*self._dividends.get(seen, ()), value.left]))
         form = self._plain_form(value, axes, inputs)
@@ -283,7 +294,7 @@ class BitIndices(Indices):
 
 def _window(kind: str, x: Form, y: Form) -> int:
     """A power of two, between whose multiples an op treats `x` all alike. `y` is its other operand."""
-    if x.type is I1 or (kind in ("sdiv", "srem") and not x.is_natural):
+    if x.type is I1 or (kind in _SIGNED_DIVISIONS and not x.is_natural):
         return 1
     half = 1 << x.type.bits - 1
     if kind in EXTENSIONS:

@@ -82,9 +82,12 @@ class Form:
 
     def __init__(self, type: Type, terms: tuple[Term, ...], constant: int) -> None:
         self.type, self.terms, self.constant = type, terms, constant
-        self.axes: frozenset[int] = frozenset().union(*[atom.axes for atom, _ in terms])
+        self.axes: frozenset[int] = frozenset()
+        self.depth = 0
+        for atom, _ in terms:
+            self.axes |= atom.axes
+            self.depth = atom.depth if atom.depth > self.depth else self.depth
         self.atom = terms[0][0] if len(terms) == 1 and terms[0][1] == 1 and not constant else None  # if that is all
-        self.depth: int = max([atom.depth for atom, _ in terms], default=0)
         total, limits = sum_facts(terms, constant), any_number(type)
         self.is_exact = limits.low <= total.low and total.high <= limits.high  # the sum never wraps
         self.facts = total if self.is_exact else _tightened(limits._replace(divisor=total.divisor))
@@ -118,12 +121,13 @@ class Form:
 
 def sum_facts(terms: Iterable[Term], constant: int) -> Facts:
     """Of a sum that does not wrap."""
-    low, high, divisor = constant, constant, lowest_bit(constant)
+    low = high = bits = constant
     for atom, factor in terms:
-        ends = factor * atom.facts.low, factor * atom.facts.high
-        low, high = low + min(ends), high + max(ends)
-        divisor = min(divisor, lowest_bit(factor) * atom.facts.divisor)
-    return Facts(low, high, divisor)
+        least, most, power = atom.facts
+        low += factor * (least if factor > 0 else most)
+        high += factor * (most if factor > 0 else least)
+        bits |= factor * power
+    return Facts(low, high, lowest_bit(bits))
 
 
 def _tightened(facts: Facts) -> Facts:
@@ -170,7 +174,8 @@ class Algebra:
         factors: dict[Atom, int] = {}
         for atom, factor in terms:
             factors[atom] = factors.get(atom, 0) + factor
-        key = type, tuple(sorted([term for term in factors.items() if term[1]], key=_serial)), constant
+        kept = [term for term in factors.items() if term[1]]
+        key = type, tuple(sorted(kept, key=_serial) if kept[1:] else kept), constant
         return self._forms.get(key) or self._forms.setdefault(key, Form(*key))
 
     def constant(self, type: Type, number: int) -> Form:
@@ -179,9 +184,10 @@ class Algebra:
     def atom(self, kind: str, type: Type, operands: tuple[Form, ...], attr: object, axes: frozenset[int],
              facts: Facts) -> Atom:
         key = kind, type, operands, attr, axes, facts
-        if key not in self._atoms:
-            self._atoms[key] = Atom(kind, type, operands, attr, axes, _tightened(facts), len(self._atoms))
-        return self._atoms[key]
+        found = self._atoms.get(key)
+        if found is None:
+            found = self._atoms[key] = Atom(kind, type, operands, attr, axes, _tightened(facts), len(self._atoms))
+        return found
 
     def position(self, axis: int, length: int) -> Atom:
         return self.atom("axis", I32, (), axis, frozenset([axis]), Facts(0, length - 1))
@@ -192,7 +198,7 @@ class Algebra:
                          x.constant + factor * y.constant)
 
     def scaled(self, x: Form, factor: int) -> Form:
-        return self.add(self.constant(x.type, 0), x, factor)
+        return self.form(x.type, [(atom, factor * own) for atom, own in x.terms], factor * x.constant)
 
     def apply(self, kind: str, type: Type, operands: tuple[Form, ...], attr: object = None) -> Form:
         """The form of an elementwise op."""
@@ -250,7 +256,7 @@ def _serial(term: Term) -> int:
 
 def _is_moderate(form: Form) -> bool:
     """Factors are kept unwrapped, so that an overflow stays visible. This bounds their size."""
-    return all(abs(number) <= ANY_POWER for number in (form.constant, *[factor for _, factor in form.terms]))
+    return max([abs(form.constant), *[abs(factor) for _, factor in form.terms]]) <= ANY_POWER
 
 
 def _facts_of(kind: str, type: Type, operands: tuple[Form, ...]) -> Facts:

@@ -7,7 +7,7 @@ import pytest
 import kathpy
 import kathpy.language as tl
 from kathpy.runtime.executors.hip import device_of, library, properties
-from kathpy.runtime.launching import select
+from kathpy.runtime.launching import devices
 from tests.support.tools import need
 
 torch = need("torch")
@@ -24,7 +24,7 @@ def on_gpu(hip, monkeypatch):
         return tensor.as_subclass(Resident)
 
     monkeypatch.setattr(torch.version, "hip", "7.1")
-    monkeypatch.setattr(select, "_executors", {})
+    monkeypatch.setattr(devices, "_executors", {})
     monkeypatch.setattr(hip, "buffers", [])
     hip.variable("device").value = 0
     name_chip(hip, "gfx1100")
@@ -83,7 +83,7 @@ def test_what_cannot_run_is_refused(hip, on_gpu):
     x = on_gpu(torch.ones(4))
     with pytest.raises(kathpy.ArgumentError, match="larger than this GPU's limit"):
         scale[(2**25,)](x, x, 4, 2.0, 0, 4)
-    select._executors.clear()
+    devices._executors.clear()
     name_chip(hip, "gfx906")
     with pytest.raises(kathpy.ToolchainError, match="A Radeon is a gfx906"):
         kathpy.jit(scale.fn)[(1,)](x, x, 4, 2.0, 0, 4)
