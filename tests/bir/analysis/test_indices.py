@@ -3,6 +3,7 @@
 Given constants, the builder folds all the run-time code of a box or a range to its answer.
 """
 
+import collections
 import itertools
 import random
 
@@ -71,10 +72,14 @@ def brute_force(function, arguments):
     return table
 
 
-def check_box(rng, b, indices, table, tile, seen):
+def random_box(rng):
     axes = rng.choice(([1], [1], [0], [0, 1]))
     origin = [rng.randrange(length) for length in SHAPE]
-    counts = {axis: rng.randint(1, SHAPE[axis] - origin[axis]) for axis in axes}
+    return origin, {axis: rng.randint(1, SHAPE[axis] - origin[axis]) for axis in axes}
+
+
+def check_box(origin, counts, b, indices, table, tile, seen):
+    axes = list(counts)
     cells = list(itertools.product(*[range(start, start + counts.get(axis, 1)) for axis, start in enumerate(origin)]))
 
     def leaf(atom, position):
@@ -137,7 +142,7 @@ def fuzz(seeds):
             for tile in tiles:
                 low, high, divisor = indices.of(tile).facts
                 assert all(low <= x <= high and x % divisor == 0 for x in table(tile).values()), indices.of(tile)
-                check_box(rng, folder, indices, table, tile, seen)
+                check_box(*random_box(rng), folder, indices, table, tile, seen)
                 if tile.type.bits > 1:
                     check_range(rng, folder, indices, table, tile, masks, seen)
     return seen
@@ -145,6 +150,25 @@ def fuzz(seeds):
 
 def test_all_that_it_claims_is_true():
     assert min(fuzz(range(400)).values()) > 50
+
+
+@pytest.mark.parametrize("step", [1, -1, 3, -2])
+def test_every_test_is_right_at_its_very_edge(step):
+    """Random numbers seldom end a box on the last element that behaves, or on the first that does not."""
+    function, b = kernel()
+    first, other = (b.splat(param, SHAPE) for param in function.params)
+    x = b.add(first, b.mul(b.resize(axis_tile(b, 1), I8), step))
+    tiles = [b.resize(x, I16), b.resize(x, I16, signed=False), b.binary("srem", x, 8), b.binary("udiv", x, 8),
+             *[b.binary(kind, x, other) for kind in ("srem", "udiv", "smin", "umax")],
+             *[b.compare(kind, x, other) for kind in ("slt", "sle", "ult", "ule")], b.slt(other, x)]
+    indices, folder, seen = Indices(function), kernel()[1], collections.Counter()
+    for start in [*range(-128, -118), *range(-10, 22), *range(118, 128)]:
+        table = brute_force(function, [start, 11])
+        for tile in tiles:
+            check_box((0, 0), {1: 4}, folder, indices, table, tile, seen)
+            if tile.type.bits > 1:
+                check_range(random.Random(0), folder, indices, table, tile, [], seen)
+    assert seen["slopes"] and seen["spans"] and seen["ranges"]
 
 
 @pytest.mark.parametrize("kind, expected", [("sdiv", "axis0"), ("srem", "axis1")])
