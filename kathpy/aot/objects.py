@@ -19,7 +19,7 @@ from kathpy.driver import assemble, expand_host_code
 from kathpy.lazy import lazy, resolve
 from kathpy.options import Options
 from kathpy.runtime import cache
-from kathpy.target import Target, x86
+from kathpy.target import Target, variants
 
 _GPU_LAUNCHERS = {"ptx": lazy("aot.launchers.cuda:CudaLauncher"), "amdgpu": lazy("aot.launchers.hip:HipLauncher")}
 _BEST_FORM_NAME = "kathpy.best_form"
@@ -35,7 +35,7 @@ class Platform(NamedTuple):
     @property
     def forms(self) -> list[list[Target]]:
         """Where the choice is made at run time, each level also comes with the features that some CPUs add to it."""
-        return [[level, *(x86.variants(level) if self.levels[1:] else ())] for level in self.levels]
+        return [[level, *(variants(level) if self.levels[1:] else ())] for level in self.levels]
 
     @property
     def widest(self) -> Target:

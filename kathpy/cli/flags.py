@@ -13,7 +13,7 @@ from typing import NoReturn
 from kathpy import limits
 from kathpy.cli.targets import TARGET_FLAGS, choose_targets
 from kathpy.errors import UsageError
-from kathpy.target import TARGETS
+from kathpy.target import FAMILIES, TARGETS
 
 WARPS, STAGES = (1, 2, 4, 8, 16, 32), range(33)
 
@@ -244,7 +244,7 @@ class Request:
         self.arch = ",".join(level.arch for level in self.levels)
         if self.freestanding and self.target.is_gpu:
             raise UsageError("--freestanding is for CPU targets", "a GPU's host object needs the C library")
-        if self.freestanding and self.levels[1:] and self.target.family != "x86":
+        if self.freestanding and self.levels[1:] and not FAMILIES[self.target.family].probes_without_system:
             raise UsageError(f"without a C library, an object cannot choose among {self.arch}", "give --march one")
 
     def _output_kind(self, path: str) -> str:

@@ -2,7 +2,7 @@
 
 Both are 8-byte slots, each value at its own width at the start of its slot (`i1` as a byte):
 
-    job:     program, scratch bytes, a schedule, two addresses, then a launch
+    job:     program, scratch bytes, a schedule, two addresses, an axis, then a launch
     launch:  gx, gy, gz, status, then the kernel's parameters in order
 
 A program is `void program(ptr launch, ptr scratch, i32 x, i32 y, i32 z, i32 count)`, and runs `count` programs from
@@ -22,7 +22,8 @@ SLOT = 8
 PROGRAM, SCRATCH_BYTES, SCHEDULE = 0, 8, 16
 HISTORY = 24  # the address of 8 bytes, zeros at first, in which the pool notes how the kernel's launches went
 MESSAGE = 32  # the address of MESSAGE_BYTES for the line of a failed assert, or 0 to have it printed
-LAUNCH = 40
+INNER_AXIS = 40  # the axis along which programs are numbered fastest; the program gets that and x swapped
+LAUNCH = 48
 MESSAGE_BYTES = 1024
 
 # Schedules
@@ -52,7 +53,7 @@ THREAD = 96  # the rest is the pool's
 # `i64 RUN_JOB(ptr job)` runs a whole grid. It returns 0, one of the codes below, or the status that a
 # failed assert left, which is the address of its message. Objects share the pool by this name, so any
 # change to these blocks after a release needs a new VERSION.
-VERSION = "v3"
+VERSION = "v4"
 RUN_JOB = f"__kathpy_run_job_{VERSION}"
 NO_SCRATCH, BAD_GRID, DEADLOCK, INTERRUPTED = 1, 2, 3, 4
 RESIDENT = 128  # programs that can always wait for each other, however few the cores

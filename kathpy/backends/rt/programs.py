@@ -1,4 +1,7 @@
-"""Running consecutive programs of a job on one thread. Programs are numbered with x fastest, then y, then z."""
+"""Running consecutive programs of a job on one thread.
+
+Programs are numbered with x fastest, then y, then z, once x has been swapped with the job's inner axis.
+"""
 
 from __future__ import annotations
 
@@ -76,7 +79,9 @@ def _run_range(b: Routine, job: Value, scratch: Value, first: Value, count: Valu
         is_last = b.eq(b.add(y, 1), gy)
         return [b.sub(left, size), zero, b.select(is_last, zero, b.add(y, 1)), b.select(is_last, b.add(z, 1), z)]
 
-    (gx, gy, _), zero = grid(b, job), b.i32(0)
+    lengths, inner, zero = grid(b, job), b.get(Field(job, launch.INNER_AXIS, I64)), b.i32(0)
+    gx = b.load(I32, b.ptradd(b.ptradd(job, launch.LAUNCH), b.mul(inner, launch.SLOT)))
+    gy = b.select(b.eq(inner, 1), lengths[0], lengths[1])
     program = b.load(PTR, b.ptradd(job, launch.PROGRAM))
     ids = b.branch(b.slt(first, b.resize(gx, I64)), lambda: [b.resize(first, I32), zero, zero], coordinates)
     b.repeat([count, *ids], lambda left, *ids: b.and_(b.slt(0, left), b.eq(status(b, job), 0)), run_row)

@@ -11,12 +11,9 @@ from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Function, Parameter, Value
 from kathpy.bir.module import Module
 from kathpy.bir.types import I1, I32, I64, PTR, VOID, Type
-from kathpy.target import Target
+from kathpy.target import FAMILIES, Target
 
 Argument = Value | int | str
-
-# Host code runs before the CPU has been checked, and is shared by objects built for different levels.
-BASELINE = {"x86": "x86-64", "arm64": "armv8-a", "riscv": "rv64gc"}
 
 
 class Field(NamedTuple):
@@ -48,7 +45,8 @@ class Routine(Builder):
 
     def __init__(self, name: str, parameters: Sequence[tuple[str, Type]], target: Target, linkage: str) -> None:
         self.target = target
-        attrs = {"linkage": linkage, "arch": BASELINE[target.family]}
+        # Host code runs before the CPU has been checked, and is shared by objects built for different levels.
+        attrs = {"linkage": linkage, "arch": FAMILIES[target.family].levels[0].arch}
         super().__init__(Function(name, [Parameter(name) for name, _ in parameters],
                                   [type for _, type in parameters], attrs))
 
@@ -129,8 +127,8 @@ class Routine(Builder):
         return self.emit("load", field.type, (self.address(field),), "volatile")
 
     def acquire(self, field: Field) -> Value:
-        """A `read` that no later access passes. On x86-64 and AArch64 that is true of any volatile load."""
-        return self.update("add", field, 0) if self.target.family == "riscv" else self.read(field)
+        """A `read` that no later access passes."""
+        return self.read(field) if self.target.traits.volatile_load_acquires else self.update("add", field, 0)
 
     def update(self, operation: str, field: Field, value: Value | int) -> Value:
         """An atomic operation and a full barrier. Gives the old value."""

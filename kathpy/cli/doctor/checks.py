@@ -14,7 +14,7 @@ from kathpy.cli.api import compile
 from kathpy.cli.doctor import kernels
 from kathpy.frontend.dtypes import bfloat16, float16, float32, int8
 from kathpy.runtime.executors import cuda
-from kathpy.target import HOST_SYSTEM, MACOS, WINDOWS
+from kathpy.target import HOST_SYSTEM
 
 _LENGTH, _BLOCK, _UNTOUCHED = 300, 128, -1.0
 _SIDE = 32
@@ -63,10 +63,9 @@ def _barrier() -> bool:
 
 def _library() -> bool:
     """Builds one with the system's tools, and calls it as C would."""
-    ending = {WINDOWS: "dll", MACOS: "dylib"}.get(HOST_SYSTEM, "so")
     out = array("f", [0])
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # Windows keeps a loaded one
-        path = os.path.join(folder, f"kernels.{ending}")
+        path = os.path.join(folder, f"kernels.{HOST_SYSTEM.library_suffix}")
         compile(kernels.__file__, kernel="weigh", signature=", ".join(f"{name}=i32" for name in "abcdefg"), output=path)
         weigh = ctypes.CDLL(path).weigh
     narrow = ctypes.c_int8(-2), ctypes.c_bool(True), ctypes.c_int16(3), ctypes.c_float(0.5)

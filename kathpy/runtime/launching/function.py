@@ -44,7 +44,6 @@ defer_warmup: ContextVar[Callable[[Callable[[], object]], object] | None] = Cont
 compile_hooks: list[Callable[[CompiledKernel], None]] = []  # told of each new specialisation
 _REMADE = ("_forms", "_variants", "_kernels", "_bindings", "_fast_path", "_tree", "_origin", "_parameters",
            "__globals__")  # after unpickling
-compile_observers = compile_hooks  # until callers have moved
 constexpr_function = ConstexprFunction
 _edits = {"count": 0}  # of any function's source text; each kernel watches this like a global
 

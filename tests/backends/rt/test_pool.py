@@ -3,12 +3,14 @@
 import os
 import pathlib
 from array import array
+from itertools import product
 
 import pytest
 
 import kathpy
 import kathpy.language as tl
 from kathpy.backends.rt import launch
+from kathpy.driver import programs
 from tests.support.commands import link, run, succeed, write
 from tests.support.tools import need
 
@@ -138,3 +140,22 @@ def test_the_same_pool_elsewhere(tmp_path, target, machine):
     program = build(tmp_path, target, f"{machine}-linux-gnu-gcc", "-static")
     for case in ("each_program_once", "programs_that_wait", "two_long_programs", "no_threads", "check_rounding"):
         assert run(need(f"qemu-{machine}"), program, case, KATHPY_NUM_THREADS=4) == PASSED
+
+
+@pytest.mark.parametrize("axis, grid", [(0, (2, 3, 4)), (1, (3, 2, 4)), (2, (4, 3, 2))])
+def test_programs_are_numbered_along_the_inner_axis(cache_dir, monkeypatch, axis, grid):
+    """This program does not swap its coordinates back, so it shows the grid that the pool walked."""
+    @kathpy.jit
+    def note(seen, count):
+        where = tl.program_id(0) + 10 * tl.program_id(1) + 100 * tl.program_id(2)
+        tl.store(seen + tl.atomic_add(count, 1), where)
+
+    def build(*arguments, usual=programs.build_program):
+        program = usual(*arguments)
+        program.attrs["inner_axis"] = axis
+        return program
+
+    monkeypatch.setattr(programs, "build_program", build)
+    seen = array("i", [0] * 24)
+    note[(2, 3, 4)](seen, array("i", [0]))
+    assert sorted(seen) == sorted(x + 10 * y + 100 * z for x, y, z in product(*map(range, grid)))
