@@ -1,14 +1,16 @@
 """Imports run one way, from the command line down to BIR, and kathpy needs nothing but Python.
 
-Every import counts: those inside functions, and those made only for types.
+Every import counts: those inside functions, those made only for types, and the names that `lazy` takes.
 """
 
 import ast
 import graphlib
 import pathlib
+import re
 import sys
 
 import kathpy
+from kathpy import lazy
 
 ROOT = pathlib.Path(kathpy.__file__).parent
 # A part may import those on later lines, and never its neighbours on one line.
@@ -37,7 +39,7 @@ LAYERS = [
     ["recursion"],
     ["options", "target", "limits"],
     ["emulators"],  # AMD's is independent of the compiler that it judges
-    ["errors"],
+    ["errors", "lazy"],
 ]
 DEPTH = {part: depth for depth, parts in enumerate(LAYERS) for part in parts}
 MODULES = {".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
@@ -46,6 +48,12 @@ MODULES = {".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removes
 
 def part_of(module):
     return max((part for part in DEPTH if f"{module}.".startswith(f"kathpy.{part}.")), key=len, default=None)
+
+
+def lazy_name(node):
+    """The module and the name in a string such as "backends.cpu.ops.scan:lower_scan". An f-string may lack the name."""
+    found = isinstance(node, ast.Constant) and re.fullmatch(r"([a-z0-9_.]+):(\w*)", str(node.value))
+    return (f"kathpy.{found[1]}", found[2]) if found and f"kathpy.{found[1]}" in MODULES else None
 
 
 def imports():
@@ -58,6 +66,8 @@ def imports():
             elif isinstance(node, ast.ImportFrom):
                 names = [f"{node.module}.{alias.name}" for alias in node.names]
                 yield from ((module, name if name in MODULES else node.module, node in tree.body) for name in names)
+            elif named := lazy_name(node):
+                yield module, named[0], False
 
 
 IMPORTS = list(imports())
@@ -89,6 +99,13 @@ def test_no_imports_run_in_a_circle():
             circles.append(" <- ".join(circle).replace("kathpy.", ""))
             graph[circle[1]].remove(circle[0])
     assert not circles, "\n".join(circles)
+
+
+def test_what_is_named_for_later_exists():
+    names = {node.args[0].value for path in MODULES.values() for node in ast.walk(ast.parse(path.read_text()))
+             if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "lazy"
+             and isinstance(node.args[0], ast.Constant)}
+    assert names and all(callable(lazy.resolve(name)) for name in names if ".torch." not in name)
 
 
 def test_no_module_needs_another_package_to_load():

@@ -16,7 +16,7 @@ from kathpy.bir.ops import OPS
 from kathpy.bir.text import VERSION, implied_constant, implied_result
 from kathpy.bir.tokens import Token, Tokens
 from kathpy.bir.types import I1, VOID, Type
-from kathpy.bir.verify import InvalidBIR, verify, verify_kernel
+from kathpy.bir.verify import InvalidBIR, verify_kernel, verify_structure
 from kathpy.errors import Location
 from kathpy.recursion import deep_stack
 
@@ -45,7 +45,7 @@ def parse_module(text: str, file: str = "<bir>", kernels_only: bool = False) -> 
             module.variables.append(item := _variable(tokens))
         else:
             with deep_stack:
-                item = _FunctionParser(tokens).parse(verify_kernel if kernels_only else verify)
+                item = _FunctionParser(tokens).parse(verify_kernel if kernels_only else verify_structure)
             module.functions.append(item)
         if item.name in names:
             raise tokens.error(f"@{item.name} is defined twice", first)
@@ -56,7 +56,7 @@ def parse_function(text: str, file: str = "<bir>") -> Function:
     """What `print_function` prints: one function and no version line."""
     tokens = Tokens(text, file)
     tokens.skip_blank_lines()
-    function = _FunctionParser(tokens).parse(verify)
+    function = _FunctionParser(tokens).parse(verify_structure)
     tokens.skip_blank_lines()
     tokens.take("end", "the end of the file")
     return function

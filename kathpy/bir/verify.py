@@ -1,6 +1,6 @@
 """Check that a function is well formed: structure, scoping, and each op against its row of the op table.
 
-It runs after every stage in tests, and on all BIR read from text. It says nothing about what the code computes.
+It runs after every pass in tests, and on all BIR read from text. It says nothing about what the code computes.
 """
 
 from __future__ import annotations
@@ -34,7 +34,15 @@ class InvalidBIR(Exception):
 
 
 def verify(function: Function) -> Function:
-    """Raise `InvalidBIR` unless the function, of any level, is well formed."""
+    """Raise `InvalidBIR` unless a function that the compiler made, of any level, is well formed."""
+    for op in verify_structure(function).body.walk():
+        if op.attr != "unfilled":  # the mark of KATHPY_CHECK, which no saved kernel may have
+            _check_attributes(function, op)
+    return function
+
+
+def verify_structure(function: Function) -> Function:
+    """All but the attributes, which in lowered code that another release saved may be others."""
     if len(function.parameters) != len(function.params):
         raise InvalidBIR(function, None, "its parameters and their descriptions differ in number")
     _Verifier(function).block(function.body, None)
@@ -43,14 +51,13 @@ def verify(function: Function) -> Function:
 
 def verify_kernel(function: Function) -> Function:
     """As `verify`, and it must be tile BIR that a lowering can take."""
-    verify(function)
+    verify_structure(function)
     if any(param.type.shape for param in function.params) or function.body.yielded:
         raise InvalidBIR(function, None, "a kernel takes scalars and pointers, and yields nothing")
     for op in function.body.walk():
         if not op.has("tile") and OPS[op.kind].meaning is None:
             raise InvalidBIR(function, op, f"`{op.kind}` belongs to lowered code, not to a kernel")
-        if not _has_attributes(op):
-            raise InvalidBIR(function, op, f"`{op.kind}` cannot have the attribute {op.attr!r}")
+        _check_attributes(function, op)
         if op.kind == "hint":
             numbers = op.attribute("numbers")
             if len(numbers) != max(1, len(op.type.shape)) or min(numbers) < 1:
@@ -66,9 +73,10 @@ def verify_kernel(function: Function) -> Function:
     return function
 
 
-def _has_attributes(op: Value) -> bool:
+def _check_attributes(function: Function, op: Value) -> None:
     allowed = tuple(OPS[op.kind].attrs.values()) or ({None},)
-    return _is_allowed(op.attr, allowed[0] if len(allowed) == 1 else allowed)
+    if not _is_allowed(op.attr, allowed[0] if len(allowed) == 1 else allowed):
+        raise InvalidBIR(function, op, f"`{op.kind}` cannot have the attribute {op.attr!r}")
 
 
 def _is_allowed(attr: object, allowed: object) -> bool:

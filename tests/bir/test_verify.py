@@ -87,3 +87,9 @@ def test_the_message_marks_the_op_among_its_neighbours():
     wrong_result_type(function.body, *function.body.ops[:3])
     with pytest.raises(InvalidBIR, match=r"->  %5 = mul %1, %1 : i64\n    yield %5"):
         verify(function)
+
+
+def test_a_pass_may_not_leave_an_attribute_that_the_row_lacks():
+    function = parse_function("func @f(%p: ptr<i8>) {\n  prefetch[7] %p\n}")
+    with pytest.raises(InvalidBIR, match="`prefetch` cannot have the attribute 7"):
+        verify(function)
