@@ -7,7 +7,7 @@ from array import array
 
 import pytest
 
-from kathpy.bir.interpret import AssertionFailed, Buffers, Fault, Interpreter, ProcessMemory, decode, encode, run_kernel
+from kathpy.bir.interpret import AssertionFailed, Buffers, Fault, Interpreter, decode, encode, run_kernel
 from kathpy.bir.interpret.elementwise import _by_meaning, _shortcut
 from kathpy.bir.numbers import from_bits, to_bits
 from kathpy.bir.ops import OPS
@@ -76,11 +76,11 @@ def test_an_overrun_names_the_buffer_and_the_line():
 
 
 def test_atomics_on_one_address_take_turns():
-    data = array("i", [5])
+    data, memory = array("i", [5]), Buffers()
     olds = run("%p: ptr<i32>[4], %mask: i1[4]", """%old = atomic[add, acq_rel, gpu] %p, 10, %mask
                                                     %seen = cas[acq_rel, gpu] %p, 35, 1
                                                     yield %old, %seen""",
-               data.buffer_info()[0], [1, 1, 0, 1], memory=ProcessMemory())
+               memory.add(data), [1, 1, 0, 1], memory=memory)
     assert (olds, data[0]) == ([[5, 15, 0, 25], [35, 1, 1, 1]], 1)
 
 

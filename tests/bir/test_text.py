@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from kathpy import driver
 from kathpy.bir.builder import Builder
 from kathpy.bir.emitter import Emitter
-from kathpy.bir.interpret import Buffers, Interpreter, run_kernel
+from kathpy.bir.interpret import Buffers, run_kernel
 from kathpy.bir.ir import Function, Parameter
 from kathpy.bir.numbers import from_bits, to_bits
 from kathpy.bir.parse import parse_function, parse_module
@@ -22,6 +22,7 @@ from kathpy.errors import CompileError, Location
 from kathpy.options import Options
 from kathpy.target import TARGETS
 from tests.fuzz.statements import generate
+from tests.support.native import load
 
 FIXTURES = {path.name: path.read_text() for path in sorted((pathlib.Path(__file__).parent / "fixtures").glob("*.bir"))}
 
@@ -44,7 +45,7 @@ def test_saved_files_keep_their_meaning():
     assert (out[0], out[2], out[1:2].tobytes().hex()) == (5, 17, "0100a07f")
     run_kernel(kernels["control"], [memory.add(count), 10], (2,), memory)
     assert count[0] == 110
-    assert Interpreter(memory, symbols=lanes).call(lanes["main"], [100]) == [111]
+    assert load(list(lanes.values()), "x86-64").call("main", 100) & 0xFFFFFFFF == 111
 
 
 @given(st.sampled_from([*FLOATS, *INTS.values(), PTR]), st.data())

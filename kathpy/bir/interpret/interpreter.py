@@ -1,4 +1,4 @@
-"""Runs ops: control flow, combiners, memory and calls.
+"""Runs ops: control flow, combiners and memory.
 
 An op with effects or blocks is the method `op_<kind>`, which takes the op and its operands. A subclass adds or
 replaces ops by defining such methods, and `constant` if its lists hold more than one copy of a value.
@@ -8,7 +8,7 @@ Lists are shared between values, so nothing changes one in place.
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import compress, product
 from typing import Any
@@ -20,7 +20,7 @@ from kathpy.bir.ir import Block, Function, Value
 from kathpy.bir.numbers import normalise, to_bits, unsigned, wrap
 from kathpy.bir.ops import OPS
 from kathpy.bir.queries import synchronises
-from kathpy.bir.types import INTS, VOID, Type
+from kathpy.bir.types import INTS, Type
 
 _MOST_WAITING = 128  # programs
 _PATIENCE = 5  # seconds, for another thread or process to end a wait
@@ -36,18 +36,12 @@ def run_kernel(function: Function, arguments: Sequence[float], grid: Sequence[in
 
 
 class Interpreter:
-    """`symbols` gives each name that lane code uses a Function, a Python callable or an address."""
-
-    def __init__(self, memory: Memory, grid: Sequence[int] = (),
-                 symbols: Mapping[str, Function | Callable[..., float] | int] | None = None) -> None:
+    def __init__(self, memory: Memory, grid: Sequence[int] = ()) -> None:
         self.memory = memory
         self.grid = (*grid, 1, 1, 1)[:3]
         self.program: tuple[int, ...] = (0, 0, 0)
-        self.symbols = symbols or {}
         self.values: dict[Value, Elements] = {}  # of the running function
         self._steps: dict[Value, Callable[..., Any]] = {}
-        self._addresses: dict[object, int] = {}  # of symbols and strings
-        self._callees: dict[int, str] = {}
         self._run_next: Callable[[], bool] = lambda: False
 
     def run_grid(self, function: Function, arguments: Sequence[float]) -> None:
@@ -308,35 +302,6 @@ class Interpreter:
 
     def op_prefetch(self, op: Value, pointer: Elements) -> None:
         """There is no cache."""
-
-    # Lane code's link to the world
-
-    def op_stack(self, op: Value) -> Elements:
-        return self.values.get(op) or [self.memory.allocate(op.attribute("size"), "a stack slot")]
-
-    def op_string(self, op: Value) -> Elements:
-        text = op.attribute("text")
-        if text not in self._addresses:
-            self._addresses[text] = self.memory.allocate(len(text) + 1, "a string")
-            self.memory.write(self._addresses[text], text)
-        return [self._addresses[text]]
-
-    def op_symbol(self, op: Value) -> Elements:
-        name = op.attribute("name")
-        if isinstance(meaning := self.symbols.get(name), int):
-            return [meaning]
-        if name not in self._addresses:
-            self._addresses[name] = self.memory.allocate(0, f"the symbol {name}")
-            self._callees[self._addresses[name]] = name
-        return [self._addresses[name]]
-
-    def op_call(self, op: Value, address: Elements, *arguments: Elements) -> Elements:
-        name = self._callees.get(address[0], hex(address[0]))
-        callee, numbers = self.symbols.get(name), [argument[0] for argument in arguments]
-        if callee is None or isinstance(callee, int):
-            raise Fault(f"the interpreter was given no function {name}")
-        results = [callee(*numbers)] if callable(callee) else self.call(callee, numbers)
-        return [] if op.type is VOID else [normalise(results[0], op.type)]
 
     # Reports
 

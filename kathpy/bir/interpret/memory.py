@@ -1,4 +1,4 @@
-"""What the interpreter loads from and stores to: this process's memory, or buffers whose bounds are checked."""
+"""What the interpreter loads from and stores to: numbers as bytes, and buffers whose bounds are checked."""
 
 from __future__ import annotations
 
@@ -57,16 +57,12 @@ def _may_hold_nan(numbers: Sequence[float]) -> bool:
 
 
 class Memory:
-    """A subclass gives `read`, `write` and `allocate`."""
+    """A subclass gives `read` and `write`."""
 
     def read(self, address: int, size: int) -> bytes:
         raise NotImplementedError
 
     def write(self, address: int, data: bytes) -> None:
-        raise NotImplementedError
-
-    def allocate(self, size: int, name: str = "") -> int:
-        """The address of `size` zero bytes, aligned to 64."""
         raise NotImplementedError
 
     def region(self, address: int) -> tuple[int, memoryview] | None:
@@ -96,27 +92,6 @@ def _are_consecutive(addresses: Sequence[int], size: int) -> bool:
             and list(addresses) == list(range(addresses[0], addresses[-1] + 1, size)))
 
 
-class ProcessMemory(Memory):
-    """Addresses are this process's own. A wild one crashes it, as it would in native code."""
-
-    def __init__(self) -> None:
-        import ctypes
-
-        self._ctypes = ctypes
-        self._allocations: list[object] = []
-
-    def read(self, address: int, size: int) -> bytes:
-        return self._ctypes.string_at(address, size)
-
-    def write(self, address: int, data: bytes) -> None:
-        self._ctypes.memmove(address, data, len(data))
-
-    def allocate(self, size: int, name: str = "") -> int:
-        space = self._ctypes.create_string_buffer(size + 64)
-        self._allocations.append(space)
-        return self._ctypes.addressof(space) + 63 & -64
-
-
 class Buffers(Memory):
     """Python buffers at addresses of their own. Touching any byte outside them is a `Fault`."""
 
@@ -136,9 +111,6 @@ class Buffers(Memory):
         self._starts.insert(index, address)
         self._regions.insert(index, (address, view, name or f"the buffer at {address:#x}"))
         return address
-
-    def allocate(self, size: int, name: str = "") -> int:
-        return self.add(bytearray(size), name)
 
     def region(self, address: int) -> tuple[int, memoryview] | None:
         return next(((start, view) for start, view, _ in self._regions if 0 <= address - start < len(view)), None)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 from collections.abc import Callable, Iterable, Sequence
 
 from kathpy import driver
-from kathpy.bir.interpret import AssertionFailed, Fault, Memory, ProcessMemory, run_kernel
+from kathpy.bir.interpret import AssertionFailed, Fault, Memory, run_kernel
 from kathpy.emulators.executors.storage import Region, invents_addresses, process_mappings, regions_of
 from kathpy.errors import ToolchainError
 from kathpy.recursion import deep_stack
@@ -66,14 +67,13 @@ def launch_error(name: str, fault: Fault) -> LaunchError:
     return LaunchError(f"{name}: device assertion failed: {place}{fault.message}")
 
 
-class MappedMemory(ProcessMemory):
+class MappedMemory(Memory):
     """What native code could touch. Where that would crash, this raises a Fault.
 
     `are_all` says that the kernel has no business outside these arguments. Only `region` holds it to that.
     """
 
     def __init__(self, arguments: Iterable[Region], are_all: bool) -> None:
-        super().__init__()
         self._regions = list(dict.fromkeys(arguments))
         self._are_all = are_all
 
@@ -89,11 +89,11 @@ class MappedMemory(ProcessMemory):
 
     def read(self, address: int, size: int) -> bytes:
         self._check(address, size, is_store=False)
-        return super().read(address, size)
+        return ctypes.string_at(address, size)
 
     def write(self, address: int, data: bytes) -> None:
         self._check(address, len(data), is_store=True)
-        super().write(address, data)
+        ctypes.memmove(address, data, len(data))
 
     def _check(self, address: int, size: int, is_store: bool) -> None:
         end = address + size

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import re
+import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from kathpy.bir.ir import Function
@@ -54,11 +55,11 @@ def copied(regions: Iterable[Region]) -> Iterator[dict[Region, bytes]]:
     An atomic on a copy is not atomic on the original, so processes that share the memory launch one at a time.
     """
     regions = set(regions)
-    with open(__file__, "rb") as lock:
+    with ExitStack() as held:
         if any(shared.start < region.end and region.start < shared.end
                for shared in process_mappings("rw.s") for region in regions):
             import fcntl  # which Windows lacks
-            fcntl.flock(lock, fcntl.LOCK_EX)
+            fcntl.flock(held.enter_context(open(sys.executable, "rb")), fcntl.LOCK_EX)
         before = {region: region.read() for region in sorted(regions)}
         after = dict(before)
         yield after
