@@ -23,7 +23,7 @@ from kathpy.errors import CompileError, KathpyError, ToolchainError
 from kathpy.runtime.args.memory import describe, protocol_of
 from kathpy.runtime.executors.executor import Executable, Executor
 from kathpy.runtime.executors.native import NativeExecutor
-from kathpy.runtime.launching.launch import Launch, observe
+from kathpy.runtime.launching.launch import Launch, add_launch_hook
 from kathpy.target import find_target, host_archs
 
 
@@ -61,7 +61,7 @@ class Replayer:
         self._counts: Counter[str] = Counter()
 
     def __enter__(self) -> Replayer:
-        self._stop_observing = observe(self._on_launch)
+        self._stop_observing = add_launch_hook(self._on_launch)
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
-import importlib.util
-import linecache
+import sys
 from types import FunctionType, MethodType
 
 from kathpy.errors import CompileError, Location
@@ -168,17 +167,21 @@ class ConstexprFunction(LiveSource):
 
 
 def _read_lines(file: str, namespace: dict[str, object]) -> list[str]:
-    """A file's lines as they are now. Notebooks and archives are known only to `linecache`."""
-    registered = linecache.cache.get(file, ())
+    """A file's lines as they are now. Notebooks and archives are known only to `linecache`, which is slow to import."""
+    registered = sys.modules["linecache"].cache.get(file, ()) if "linecache" in sys.modules else ()
     if len(registered) != 4 or registered[1] is not None:  # without a modification time, it is from no real file
         with contextlib.suppress(OSError, ValueError), open(file, "rb") as stream:
             return _decoded(stream.read())
+    import linecache
     return [line.rstrip("\r\n") for line in linecache.getlines(file, namespace)]
 
 
 @functools.lru_cache(maxsize=1)  # a file's kernels are decorated one after another
 def _decoded(data: bytes) -> list[str]:
-    try:
-        return importlib.util.decode_source(data).split("\n")
-    except (SyntaxError, UnicodeError):  # Python imports a file with stray bytes in its comments
-        return [line.decode("utf-8-sig", "replace") for line in data.splitlines()]
+    """Python imports a file with stray bytes in its comments, so those are no error."""
+    lines = data.splitlines()
+    if any(b"coding" in line for line in lines[:2]):
+        from importlib.util import decode_source
+        with contextlib.suppress(SyntaxError, UnicodeError):
+            return decode_source(data).split("\n")
+    return b"\n".join(lines).decode(errors="replace").removeprefix("\ufeff").split("\n")

@@ -3,13 +3,10 @@
 Features have the names that assemblers give them, as in `-march=armv8.2-a+fp16+dotprod`.
 """
 
-from __future__ import annotations
-
-import ctypes
 import sys
 from typing import NamedTuple
 
-from kathpy.target.model import Family, Target, Traits
+from kathpy.target.model import Family, Target, Traits, sysctl
 
 AT_HWCAP, AT_HWCAP2 = 16, 26
 
@@ -40,21 +37,15 @@ LEVELS = [Target(arch, "arm64", features, vector_bytes=16, vector_registers=32, 
 
 
 def detect_features() -> frozenset[str]:
-    libc = ctypes.CDLL(None)
-    is_present = _is_in_sysctl if sys.platform == "darwin" else _is_in_auxiliary_vector
-    return _V8.union(name for name, feature in FEATURES.items() if is_present(libc, feature))
+    import ctypes
 
+    def is_present(feature: Feature) -> bool:
+        if sys.platform == "darwin":
+            return sysctl(feature.sysctl) != 0
+        word: int = ctypes.CDLL(None).getauxval(ctypes.c_ulong(feature.entry))  # an `int` has all the bits in question
+        return word & feature.bits == feature.bits
 
-def _is_in_auxiliary_vector(libc: ctypes.CDLL, feature: Feature) -> bool:
-    word: int = libc.getauxval(ctypes.c_ulong(feature.entry))  # an `int` holds all the bits that are asked about
-    return word & feature.bits == feature.bits
-
-
-def _is_in_sysctl(libc: ctypes.CDLL, feature: Feature) -> bool:
-    answer, size = ctypes.c_int(0), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
-    error = libc.sysctlbyname(feature.sysctl.encode(), ctypes.byref(answer), ctypes.byref(size), None,
-                              ctypes.c_size_t(0))
-    return not error and answer.value != 0
+    return _V8.union(name for name, feature in FEATURES.items() if is_present(feature))
 
 
 # Its text names its own extensions, with `.arch`, so an assembler needs no flags.

@@ -1,6 +1,7 @@
-"""The records that describe a target: an instruction set with its features, for one system."""
+"""The records that describe a target: an instruction set with its features, for one system.
 
-from __future__ import annotations
+Annotations are not postponed in this package, since a named tuple would compile each on the way to a first launch.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -21,6 +22,16 @@ WINDOWS = System("windows", "win32", "coff", "dll", ("windows", "mingw"))
 MACOS = System("macos", "darwin", "macho", "dylib", ("macos", "darwin"))
 
 
+def sysctl(name: str) -> int:
+    """One of macOS's integers, or 0 if it has none of that name."""
+    import ctypes
+
+    answer, size = ctypes.c_int(0), ctypes.c_size_t(4)
+    error = ctypes.CDLL(None).sysctlbyname(name.encode(), ctypes.byref(answer), ctypes.byref(size), None,
+                                           ctypes.c_size_t(0))
+    return 0 if error else answer.value
+
+
 class Traits(NamedTuple):
     """What shared code asks of a CPU in place of its name. The defaults are right on any, if not the fastest."""
 
@@ -28,6 +39,7 @@ class Traits(NamedTuple):
     volatile_load_acquires: bool = False  # no later access passes it
     has_memory_operands: bool = False  # arithmetic reads memory, so a constant needs no register
     multiplies_by_lane: bool = False  # by any lane of another vector, with no splat
+    sums_int16_pairs: bool = False  # one instruction multiplies two pairs of int16 in each lane, and adds them
     has_free_masks: bool = False
     has_slow_masks: bool = False
     has_slow_divider: bool = False  # a reciprocal and a correction have been seen to beat it
@@ -57,10 +69,10 @@ class Target(NamedTuple):
     def has(self, *features: str) -> bool:
         return self.features.issuperset(features)
 
-    def with_features(self, *features: str) -> Target:
+    def with_features(self, *features: str) -> "Target":
         return self._replace(features=self.features.union(features))
 
-    def on(self, system: System) -> Target:
+    def on(self, system: System) -> "Target":
         return self._replace(system=system)
 
     def lanes(self, bits: int) -> int:

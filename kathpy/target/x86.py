@@ -3,12 +3,10 @@
 A feature is usable if CPUID says that the CPU has it, and XGETBV that the system saves its registers.
 """
 
-from __future__ import annotations
-
 import sys
 from typing import NamedTuple
 
-from kathpy.target.model import Family, Target, Traits
+from kathpy.target.model import Family, Target, Traits, sysctl
 
 
 class Feature(NamedTuple):
@@ -42,8 +40,8 @@ _V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 _ZEN_4 = ("avx512_vnni", "avx512_bf16", "avx512vbmi")
 AMX = ("amx_tile", "amx_bf16", "amx_int8")
 
-_TRAITS = Traits(orders_accesses=True, volatile_load_acquires=True, has_memory_operands=True, has_slow_divider=True,
-                 has_slow_fmax=True)
+_TRAITS = Traits(orders_accesses=True, volatile_load_acquires=True, has_memory_operands=True, sums_int16_pairs=True,
+                 has_slow_divider=True, has_slow_fmax=True)
 LEVELS = (
     Target("x86-64", "x86", vector_bytes=16, vector_registers=16, traits=_TRAITS),
     Target("x86-64-v3", "x86", _V3, vector_bytes=32, vector_registers=16, traits=_TRAITS._replace(has_slow_masks=True)),
@@ -77,14 +75,7 @@ def _cpuid(leaf: int, subleaf: int) -> list[int]:
 
 def _saved_state() -> int:
     state = _ask("0f01d0")[_EAX]
-    if sys.platform == "darwin":
-        import ctypes
-
-        answer = ctypes.c_int(0)
-        ctypes.CDLL(None).sysctlbyname(MACOS_AVX512.encode(), ctypes.byref(answer), ctypes.byref(ctypes.c_size_t(4)),
-                                       None, ctypes.c_size_t(0))
-        state |= ZMM_STATE if answer.value else 0
-    return state
+    return state | ZMM_STATE if sys.platform == "darwin" and sysctl(MACOS_AVX512) else state
 
 
 def detect_features() -> frozenset[str]:

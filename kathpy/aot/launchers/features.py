@@ -7,12 +7,12 @@ asking is `find_features` in the `probe` module of the back end.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from importlib import import_module
 
 from kathpy.backends.rt.routine import Field, Routine, define
 from kathpy.bir.ir import Value
 from kathpy.bir.module import Module, Variable
 from kathpy.bir.types import I1, I32
+from kathpy.lazy import lazy
 from kathpy.target import FAMILIES, TARGETS, Target
 
 _FIND = "kathpy.find_features"
@@ -31,12 +31,12 @@ def features_module(target: Target, freestanding: bool = False) -> Module:
     """What `has_features` calls. It serves every target of this one's family and system."""
     def find(b: Routine) -> Value:
         found = b.i32(_IS_KNOWN)
-        for name, answer in probe.find_features(b, freestanding).items():
+        for name, answer in find_features(b, freestanding).items():
             found = b.or_(found, b.select(answer, b.i32(_bits(target.family, [name])), 0))
         b.write(_FOUND, found)
         return found
 
-    probe = import_module(f"kathpy.backends.{target.family}.probe")
+    find_features = lazy(f"backends.{target.family}.probe:find_features")
     return Module([define(target, _FIND, [], find)], [Variable(_VARIABLE, 4, alignment=4)])
 
 

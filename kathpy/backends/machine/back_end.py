@@ -14,10 +14,12 @@ from kathpy.backends.machine.unit import Unit
 from kathpy.backends.machine.writer import Writer
 from kathpy.bir.ir import Function
 from kathpy.bir.module import Module
+from kathpy.lazy import lazy
 from kathpy.options import Options
 from kathpy.target import TARGETS, Target
 
 Observer = Callable[[str, str], None]  # "select" or "allocate", and one function's listing after that stage
+_listing, _check = lazy("backends.machine.listing:listing"), lazy("backends.machine.check:check")
 
 
 def target_of(function: Function, target: Target) -> Target:
@@ -48,12 +50,10 @@ class BackEnd(NamedTuple):
             selected = self.selector(self.native(target_of(function, unit.target)), function, unit)
             code = selected.run()
             if observe:
-                from kathpy.backends.machine.listing import listing
-                observe("select", listing(function.name, code, self.syntax(unit)))
+                observe("select", _listing(function.name, code, self.syntax(unit)))
             allocation = allocate(code, selected.isa.banks)
             if unit.options.verify:
-                from kathpy.backends.machine.check import check
-                check(allocation.code)
+                _check(allocation.code)
             is_located = observe is not None or unit.options.line_info
             records = self.writer(selected, allocation).run(flatten(allocation.code), is_located)
             if observe:

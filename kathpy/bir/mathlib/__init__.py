@@ -6,10 +6,10 @@ tools/fit_polynomials.py made every coefficient. docs/numerics.md has the method
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable
 
 from kathpy.bir.mathlib.number import Number
+from kathpy.lazy import lazy
 
 _MODULES = {
     "exact": "ldexp",
@@ -25,6 +25,5 @@ _HOMES = {name: module for module, names in _MODULES.items() for name in names.s
 
 
 def find(name: str) -> Callable[..., Number]:
-    """A function by the name of its op. Its module is imported now, since most kernels need none."""
-    function: Callable[..., Number] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-    return function
+    """A function by the name of its op. Its module is imported only when it is called, since most kernels need none."""
+    return lazy(f"bir.mathlib.{_HOMES[name]}:{name}")

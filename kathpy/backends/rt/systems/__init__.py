@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from importlib import import_module
-
 from kathpy.backends.rt.systems.services import Services
+from kathpy.lazy import resolve
 from kathpy.target import System
 
 
 class _Columns(dict[System, Services]):
     def __missing__(self, system: System) -> Services:
         """A system needs no line here: its module has its name."""
-        self[system] = import_module(f"{__name__}.{system.name}").SERVICES
+        self[system] = resolve(f"backends.rt.systems.{system.name}:SERVICES")
         return self[system]
 
 
