@@ -10,7 +10,7 @@ import ast
 import operator
 import typing
 from collections.abc import Callable, Sequence
-from types import FunctionType, ModuleType
+from types import FunctionType
 
 from kathpy import limits
 from kathpy.bir.ir import Block
@@ -121,7 +121,8 @@ class KernelExpressions(Expressions):
             if not isinstance(owner, tuple) and hasattr(tensor, name):
                 return super().read_attribute(to_tensor(owner), name)
         value = super().read_attribute(owner, name)
-        if self.on_attribute and value is not owner and _may_change(owner):
+        may_change = value is not owner and not isinstance(owner, (int, float, str, tuple, dict))  # between launches
+        if self.on_attribute and may_change:
             self.on_attribute(owner, name, value)
         return value
 
@@ -275,10 +276,3 @@ def _check_signature(function: Callable[..., object], args: list[object], keywor
         is_method = hasattr(function, "__self__")
         prefix = "" if is_method or function in KernelExpressions.BUILTINS.values() else "tl."
         bind(prefix + function.__name__.removeprefix("python_"), parameters[is_method:], args, keywords)
-
-
-def _may_change(owner: object) -> bool:
-    """Whether the program could rebind an attribute of `owner` between launches."""
-    if isinstance(owner, ModuleType):
-        return owner.__name__.partition(".")[0] not in ("kathpy", "math")
-    return not isinstance(owner, (int, float, str, tuple, dict))

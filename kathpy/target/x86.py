@@ -49,11 +49,6 @@ LEVELS = (
 )
 
 
-def variants(level: Target) -> list[Target]:
-    """A level with the further features that real CPUs have together, the best last. Other families have none."""
-    return [level.with_features(*features) for features in FAMILY.variants.get(level.arch, ())]
-
-
 def _ask(instruction: str, eax: int = 0, ecx: int = 0) -> list[int]:
     """The four registers after one instruction, which is given in hexadecimal."""
     import ctypes

@@ -53,11 +53,12 @@ class GuestExecutor(Executor):
         module = driver.expand_host_code(runner, self.target, options)
         module.functions.append(program)
         linked, text = link(module, self.target, options)
-        return {"kernel.guest": marshal.dumps((*linked, program.attrs["scratch_bytes"], may_wait)),
+        needs = program.attrs["scratch_bytes"], program.attrs.get("inner_axis", 0), may_wait
+        return {"kernel.guest": marshal.dumps((*linked, *needs)),
                 "kernel.asm": text.encode("utf-8", "surrogateescape")}
 
     def load(self, kernel: Executable) -> Runner:
-        *fields, scratch_bytes, may_wait = marshal.loads(kernel.files["kernel.guest"])
+        *fields, scratch_bytes, inner_axis, may_wait = marshal.loads(kernel.files["kernel.guest"])
         program, name = Program(*fields), f"{kernel.name} on {self.target.arch}"
 
         def run(grid: Grid, values: Numbers, arguments: Sequence[object]) -> None:
@@ -69,7 +70,7 @@ class GuestExecutor(Executor):
                     machine.write(starts[region], data)
                 moved = [value - regions[index].start + starts[regions[index]] if index in regions else value
                          for index, value in enumerate(values)]
-                job = _reserve_job(machine, kernel.function, grid, moved)
+                job = _reserve_job(machine, kernel.function, inner_axis, grid, moved)
                 count = min(math.prod(grid), max(launch.RESIDENT, os.cpu_count() or 1)) if may_wait else 1
                 scratches = [_reserve_scratch(machine, scratch_bytes) for _ in range(count)]
                 more = threads.reserve(machine, scratches) if may_wait else scratches
@@ -95,9 +96,10 @@ class GuestExecutor(Executor):
         return run
 
 
-def _reserve_job(machine: Machine, function: Function, grid: Grid, values: Numbers) -> int:
+def _reserve_job(machine: Machine, function: Function, inner_axis: int, grid: Grid, values: Numbers) -> int:
     header = [0] * (launch.LAUNCH // launch.SLOT)
     header[launch.PROGRAM // launch.SLOT] = machine.symbols[_PROGRAM]
+    header[launch.INNER_AXIS // launch.SLOT] = inner_axis
     leading = *header, *grid, 0
     slots = pack_slots(function, len(leading))(*leading, *values)
     job = machine.reserve(len(slots))
