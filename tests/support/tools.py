@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from kathpy.target import host_archs
+from kathpy.target import FAMILIES, LINUX, TARGETS, host_archs, port_of
 
 # How to install a program, by the start of its name.
 _PROGRAMS = {
@@ -44,20 +44,20 @@ def need(name):
 
 def need_target(arch):
     """Whatever it takes to assemble and run code for a target here."""
-    is_foreign = arch not in host_archs()
-    if arch.startswith("gfx"):
+    target, is_foreign = TARGETS.get(arch), arch not in host_archs()
+    if target and target.family == "amdgpu":
         for name in ("numpy", "tinygrad", "llvm-objdump-22"):
             need(name)
-    elif arch.startswith("rv64") and is_foreign:
-        need("riscv64-linux-gnu-as")
-        need("qemu-riscv64")
-    elif arch.startswith("armv") and is_foreign:
-        need("aarch64-linux-gnu-as")
-        need("qemu-aarch64")
-    elif arch.startswith(("x86", "rv64")):
-        need("as")
-        if is_foreign:
-            need("bochscpu")
+    if target is None or target.is_gpu:
+        return
+    if is_foreign and FAMILIES[target.family].qemu_cpus:
+        port = port_of(target.on(LINUX))
+        need(f"{port.triple}-as")
+        need(f"qemu-{port.machine}")
+        return
+    need("as")
+    if is_foreign:
+        need("bochscpu")
 
 
 def _installs_program(name):
