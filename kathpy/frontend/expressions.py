@@ -1,6 +1,6 @@
 """Python's expressions, evaluated from their tree under the limits.
 
-Kernels (`evaluate`) and the reader of files that are never run (`aot.source`) both build on this. A method named
+Kernels (`body`) and the reader of files that are never run (`aot.source`) both build on this. A method named
 `value_X` gives the value of a node of class X. Whatever goes wrong becomes a CompileError at the node last visited.
 """
 
@@ -301,12 +301,12 @@ class Expressions:
 
     def value_FormattedValue(self, node: ast.FormattedValue) -> str:
         value = self.sized(self.value(node.value))
-        form = str(self.value(node.format_spec)) if node.format_spec else ""
+        spec = str(self.value(node.format_spec)) if node.format_spec else ""
         self.node = node.value
-        safety.check_widths(form)
+        safety.check_widths(spec)
         if node.conversion >= 0:
             value = str(value) if chr(node.conversion) == "s" else repr(value)
-        return format(value, form)
+        return format(value, spec)
 
     # Calls and assignment
 

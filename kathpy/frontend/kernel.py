@@ -11,13 +11,13 @@ from kathpy.bir.passes.prune import prune
 from kathpy.bir.types import Type
 from kathpy.errors import CompileError
 from kathpy.frontend.arguments import Descriptor, Known, Runtime
+from kathpy.frontend.body.expressions import OnAttribute
+from kathpy.frontend.body.statements import Frame
 from kathpy.frontend.budget import UNROLL_LESS
 from kathpy.frontend.builtins.blocks import tensor_descriptor
 from kathpy.frontend.constants import constexpr, same_kind
 from kathpy.frontend.context import Build, Inline, error
-from kathpy.frontend.control import Frame
 from kathpy.frontend.dtypes import pointer_type
-from kathpy.frontend.evaluate import OnAttribute
 from kathpy.frontend.function import Source
 from kathpy.frontend.parameters import bind
 from kathpy.frontend.tensor import static, tensor

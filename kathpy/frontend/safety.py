@@ -65,10 +65,10 @@ def weight(value: object) -> int:
     return total
 
 
-def check_widths(form: str) -> None:
+def check_widths(spec: str) -> None:
     """Refuse a format whose widths could fill memory."""
-    digits = "".join(c if c.isdigit() else " " for c in form).split()
-    if "*" in form or any(len(number) > 5 for number in digits) or sum(map(int, digits)) > limits.SEQUENCE_LENGTH:
+    digits = "".join(c if c.isdigit() else " " for c in spec).split()
+    if "*" in spec or any(len(number) > 5 for number in digits) or sum(map(int, digits)) > limits.SEQUENCE_LENGTH:
         raise too_long()
 
 

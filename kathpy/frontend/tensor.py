@@ -56,9 +56,9 @@ class tensor(RunTimeValue):
             return repr(tile)
         return f"{self.dtype}{list(self.shape)}" if self.shape else str(self.dtype)
 
-    def __format__(self, form: str) -> str:
+    def __format__(self, spec: str) -> str:
         tile = self._computed()
-        return object.__format__(self, form) if tile is None else format(tile, form)
+        return object.__format__(self, spec) if tile is None else format(tile, spec)
 
     def __bool__(self) -> bool:
         tile = self._computed()

@@ -109,7 +109,7 @@ def test_limit_is_named(body, limit):
 
 
 @pytest.mark.parametrize("owner, name, body", [
-    ("kathpy.frontend.evaluate.KernelExpressions", "STEPS", "pass"),
+    ("kathpy.frontend.body.expressions.KernelExpressions", "STEPS", "pass"),
     ("kathpy.frontend.kernel._CountingBuilder", "ops_left", "tl.store(p, tl.rand(n, i * 100 + j + n))"),
 ])
 def test_nested_unrolling_runs_out_of_budget(monkeypatch, owner, name, body):

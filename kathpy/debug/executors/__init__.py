@@ -15,7 +15,7 @@ from kathpy.debug.executors.extents import Run, extent_of
 from kathpy.debug.executors.interpreted import interpreted
 from kathpy.debug.step.marks import Script, without_marks
 from kathpy.errors import ToolchainError, UsageError
-from kathpy.frontend.evaluate import OnAttribute
+from kathpy.frontend.body.expressions import OnAttribute
 from kathpy.frontend.function import Source
 from kathpy.frontend.kernel import build_kernel
 from kathpy.options import Options

@@ -17,13 +17,13 @@ from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.rewrite import without
 from kathpy.bir.types import VOID
+from kathpy.frontend.body.expressions import OnAttribute
+from kathpy.frontend.body.merge import tensors_in
+from kathpy.frontend.body.statements import Frame, Outcome
+from kathpy.frontend.body.variables import Unbound
 from kathpy.frontend.context import current
-from kathpy.frontend.control import Frame, Outcome
-from kathpy.frontend.evaluate import OnAttribute
 from kathpy.frontend.function import Source
-from kathpy.frontend.merge import tensors_in
 from kathpy.frontend.syntax import dotted_name
-from kathpy.frontend.variables import Unbound
 
 ENTER, STATEMENT, LEAVE = "enter", "statement", "leave"
 _PREFIX = "\0mark "

@@ -14,10 +14,10 @@ from kathpy.bir.interpret import Interpreter
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.numbers import unsigned
 from kathpy.bir.types import Type
+from kathpy.frontend.body.merge import with_tensors
 from kathpy.frontend.context import Build
 from kathpy.frontend.dtypes import dtype, int64
 from kathpy.frontend.kernel import inliner
-from kathpy.frontend.merge import with_tensors
 from kathpy.frontend.tensor import tensor
 from kathpy.options import Options
 from kathpy.target import Target
@@ -88,8 +88,8 @@ class Tile(tensor):
             raise ValueError(f"a tile of shape {list(self.shape)} is not one number; reduce it, or use .tolist()")
         return self._flat()[0]
 
-    def __format__(self, form: str) -> str:
-        return format(self._only(), form) if form else repr(self)
+    def __format__(self, spec: str) -> str:
+        return format(self._only(), spec) if spec else repr(self)
 
     def __bool__(self) -> bool:
         return bool(self._only())

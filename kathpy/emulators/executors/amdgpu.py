@@ -1,4 +1,4 @@
-"""Run a launch on CPU memory, for `KATHPY_TARGET`: build the code object, and hand its bytes to the emulator."""
+"""AMD's simulator: build the code object, and hand its bytes to the emulator."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Runs per-thread BIR without a GPU: all the threads of a program in lockstep, one program after another.
+"""Runs per-thread BIR without a GPU: all the threads of a program in lockstep.
 
 Lockstep would hide races, so shared memory keeps track of who touched each byte, and a missing
 barrier or wait is an error. This checks the lowering. It does not read the PTX, and its maths is exact.

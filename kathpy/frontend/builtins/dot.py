@@ -115,12 +115,12 @@ def _from_nibbles(nibbles: tensor) -> tensor:
     return cast(bitcast((nibbles & 7) << 9 | (nibbles & 8) << 12, float16), float32) * 2.0**14
 
 
-def _decoded(x: tensor, form: str, packed_along_k: bool) -> tensor:
+def _decoded(x: tensor, format: str, packed_along_k: bool) -> tensor:
     """An operand whose last axis is K, as ordinary floats."""
-    element = _FORMATS[form]
+    element = _FORMATS[format]
     if element is not None:
         if not packed_along_k or not (x.dtype is element or x.dtype.integer):
-            raise error(f"an operand in format {form} must be {element} or its bits, packed along K, not {x.dtype}")
+            raise error(f"an operand in format {format} must be {element} or its bits, packed along K, not {x.dtype}")
         return bitcast(x, element)
     if not x.dtype.integer or x.dtype.primitive_bitwidth != 8:
         raise error(f"e2m1 numbers must be packed in pairs into uint8, not {x.dtype}")
@@ -152,7 +152,7 @@ def dot_scaled(lhs: object, lhs_scale: object, lhs_format: str, rhs: object, rhs
                out_dtype: object = float32) -> tensor:
     """A product of microscaled matrices. They are expanded to 16-bit floats, which an ordinary dot multiplies."""
     lhs, rhs = to_tensor(lhs), to_tensor(rhs)
-    formats = [one_of(form or "?", _FORMATS, "format for tl.dot_scaled") for form in (lhs_format, rhs_format)]
+    formats = [one_of(format or "?", _FORMATS, "format for tl.dot_scaled") for format in (lhs_format, rhs_format)]
     if len(lhs.shape) < 2 or len(rhs.shape) < 2 or out_dtype is not float32:
         raise error("tl.dot_scaled multiplies two matrices into float32")
     element, fast_math = float16 if "fp16" in formats else bfloat16, static_flag(fast_math, "fast_math")

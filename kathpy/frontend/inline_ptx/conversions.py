@@ -56,10 +56,10 @@ def saturated(x: Number, is_signed: bool, type: PtxType) -> Number:
     return x
 
 
-def _encoded(x: Number, form: _Format, mode: str, is_finite: bool, random: Number | None) -> Number:
+def _encoded(x: Number, format: _Format, mode: str, is_finite: bool, random: Number | None) -> Number:
     """The bits of an f32 in a narrower format."""
-    bits, dropped = x.bits() & 0x7FFFFFFF, 23 - form.fraction_bits
-    least = 129 - (1 << form.exponent_bits - 1)  # the exponent field, in an f32, of the smallest normal number
+    bits, dropped = x.bits() & 0x7FFFFFFF, 23 - format.fraction_bits
+    least = 129 - (1 << format.exponent_bits - 1)  # the exponent field, in an f32, of the smallest normal number
     exponent = bits.lshr(23).op("smax", 1)
     significand, below = bits - (exponent - 1 << 23), (least - exponent).op("smax", 0)
     aligned = ((exponent - least).op("smax", 0) << 23) + significand.lshr(below)
@@ -69,12 +69,12 @@ def _encoded(x: Number, form: _Format, mode: str, is_finite: bool, random: Numbe
     addend = (random & nearly_one) if random is not None else {
         "rn": (aligned.lshr(dropped) & 1) + (half - 1), "rna": bits.like(half), "rz": bits.like(0),
         "rm": where(is_negative, nearly_one, 0), "rp": where(is_negative, 0, nearly_one)}[mode]
-    ceiling = bits.like(form.largest)
-    if form.has_infinity and not is_finite:
+    ceiling = bits.like(format.largest)
+    if format.has_infinity and not is_finite:
         stays_finite = (addend == 0) & (abs(x) < INF) if random is None else bits < 0
-        ceiling = where(stays_finite, ceiling, form.largest + 1)
+        ceiling = where(stays_finite, ceiling, format.largest + 1)
     size = (aligned + addend).lshr(dropped).op("umin", ceiling)
-    return where(x != x, form.nan, size | x.bits().lshr(31) << form.exponent_bits + form.fraction_bits)
+    return where(x != x, format.nan, size | x.bits().lshr(31) << format.exponent_bits + format.fraction_bits)
 
 
 def _decoded(code: Number, name: str) -> Number:

@@ -17,17 +17,17 @@ from contextlib import ExitStack
 
 from kathpy import limits
 from kathpy.bir.ir import Block, Value
+from kathpy.frontend.body.expressions import KernelExpressions
+from kathpy.frontend.body.merge import UNUSED, Mismatch, align, join
+from kathpy.frontend.body.variables import UNDEFINED, Carried, OldCounter, align_arms
 from kathpy.frontend.builtins import blocks, debug, loops
 from kathpy.frontend.constants import constexpr
 from kathpy.frontend.context import error
-from kathpy.frontend.evaluate import KernelExpressions
 from kathpy.frontend.expressions import OPERATORS, handlers, unsupported
-from kathpy.frontend.merge import UNUSED, Mismatch, align, join
 from kathpy.frontend.parameters import annotation_of
 from kathpy.frontend.semantics import cast, to_literal, to_tensor
 from kathpy.frontend.syntax import assigned_names, dotted_name, target_names
 from kathpy.frontend.tensor import describe, static, tensor
-from kathpy.frontend.variables import UNDEFINED, Carried, OldCounter, align_arms
 
 Names = dict[str, bool]  # from `assigned_names`
 

@@ -18,6 +18,8 @@ from kathpy.bir.types import Type
 from kathpy.errors import KathpyError
 from kathpy.frontend import safety
 from kathpy.frontend.aggregates import Aggregate
+from kathpy.frontend.body.merge import Mismatch, align, join
+from kathpy.frontend.body.variables import Unbound
 from kathpy.frontend.builtins import debug, loops, maths
 from kathpy.frontend.constants import constexpr, same_kind, unwrap
 from kathpy.frontend.context import HIDDEN_KEYWORDS, builder, current, error, pure
@@ -25,12 +27,10 @@ from kathpy.frontend.dtypes import dtype, int1
 from kathpy.frontend.expressions import Expressions, handlers
 from kathpy.frontend.foreign import Semantic, kernel_tuple
 from kathpy.frontend.function import ConstexprFunction, Source
-from kathpy.frontend.merge import Mismatch, align, join
 from kathpy.frontend.parameters import bind, parameters_of_function
 from kathpy.frontend.semantics import CONSTEXPR_HINT, as_condition, cast, to_literal, to_tensor
 from kathpy.frontend.syntax import Located, Origin, too_deep
 from kathpy.frontend.tensor import Composite, describe, is_dynamic, static, tensor, type_of
-from kathpy.frontend.variables import Unbound
 
 OnAttribute = Callable[[object, str, object], None]  # told the owner, name and value of an attribute that is read
 

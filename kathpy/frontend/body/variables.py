@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from kathpy.bir.ir import Value
+from kathpy.frontend.body.merge import UNUSED, Mismatch, align, tensors_in, with_handles
 from kathpy.frontend.context import error
-from kathpy.frontend.merge import UNUSED, Mismatch, align, tensors_in, with_handles
 from kathpy.frontend.tensor import describe, is_dynamic, tensor
 
 
