@@ -68,7 +68,12 @@ class tensor(RunTimeValue):
             raise error("this value is not known until the kernel runs", "use tl.where, or a constexpr")
         return bool(self.handle.number)
 
-    __hash__ = object.__hash__
+    def __hash__(self) -> int:
+        """By identity, `n in {4, 5}` would quietly be false."""
+        if self.handle.kind != "const" or self.shape or not self.dtype.integer:
+            raise error("a run-time value cannot be looked up in a dict or a set", "compare it with `==`")
+        return hash(static(tensor(self.handle, self.dtype, is_literal=True)))
+
     __iter__ = None  # or Python would iterate through __getitem__
 
     if TYPE_CHECKING:

@@ -51,6 +51,10 @@ from tests.frontend.snippets import as_kernel, build, failure
     ("x = float(n)", 1, 5, "float() needs a constexpr", ".to()"),
     ("x = math.sqrt(n)", 1, 5, "not a jit function", "`tl`"),
     ("x = n + None", 1, 5, "not None", "is not None"),
+    ("x = n in {4, 5}", 1, 5, "cannot be looked up", "=="),
+    ("x = {5: 1}.get(n, 7)", 1, 5, "cannot be looked up", "=="),
+    ("d = {'a': 1}\nif n:\n    d.update(a=2)", 3, 5, "cannot change a dict", "tuple"),
+    ("s = {1}\nfor i in range(n):\n    s.add(2)", 3, 5, "cannot change a set", "tuple"),
     ("try:\n    pass\nfinally:\n    pass", 1, 1, "`try` is not supported", ""),
 ])
 def test_message_has_the_place_and_the_way_out(body, line, column, words, hint):

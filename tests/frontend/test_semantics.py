@@ -145,3 +145,7 @@ def test_only_nvidia_defaults_to_tf32(arch, keywords, precision):
 ])
 def test_what_triton_refuses_is_refused(code, words):
     assert words in failure(code).message
+
+
+def test_an_assigned_number_is_found_in_a_set_or_a_dict():
+    assert outcome("k = 5; (k in {5, 6}) + {5: 10}.get(k, 0)")[1] == 11

@@ -38,6 +38,7 @@ class _Computed(Value):
 
 class Tile(tensor):
     __slots__ = ("_numbers", "_arguments")
+    __hash__ = object.__hash__  # debuggers keep sets of what they show
 
     def __init__(self, type: Type, element: dtype, numbers: list[float], arguments: Mapping[str, range]) -> None:
         super().__init__(_Computed(type, numbers, self), element)

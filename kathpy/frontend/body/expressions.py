@@ -37,6 +37,8 @@ OnAttribute = Callable[[object, str, object], None]  # told the owner, name and 
 _NOT_LOCAL = object()
 _TAKE_TENSORS = (len, tuple, list, str, repr, abs, dict, *(safety.BUILTINS[name] for name in (
     "zip", "enumerate", "reversed", "sum")))
+_MUTATORS = frozenset("""add clear difference_update discard intersection_update pop popitem remove setdefault
+    symmetric_difference_update update __delitem__ __setitem__""".split())
 
 
 @pure
@@ -240,9 +242,13 @@ class KernelExpressions(Expressions):
             raise error(f"{describe(function)} raised {type(failure).__name__}: {failure}") from failure
 
     def _check_plain_call(self, function: Callable[..., object], args: list[object]) -> None:
+        owner = getattr(function, "__self__", None)
+        if isinstance(owner, (dict, set)) and function.__name__ in _MUTATORS and self.b.block.depth:
+            raise error(f"cannot change a {type(owner).__name__} under a run-time `if` or loop",
+                        "it is changed once, while compiling; keep the values in variables or a tuple")
         if not is_dynamic(args) or getattr(function, "__kathpy_pure__", False):
             return
-        if function in _TAKE_TENSORS or isinstance(getattr(function, "__self__", None), (tuple, dict, Composite)):
+        if function in _TAKE_TENSORS or isinstance(owner, (tuple, dict, Composite)):
             return
         if function in (int, float, bool):
             raise error(f"{function.__name__}() needs a constexpr", f"cast a tensor with .to(), or {CONSTEXPR_HINT}")
