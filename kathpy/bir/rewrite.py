@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from kathpy.bir.builder import Builder
-from kathpy.bir.ir import Block, Function, Value
+from kathpy.bir.ir import CONTROL, Block, Function, Value
 from kathpy.bir.passes.prune import prune
 
 
@@ -51,17 +52,21 @@ class Rewriter:
             b.loc = op.loc
             return yielded
 
-        if op.kind == "if":
-            return b.branch(args[0], lambda: body(op.blocks[0]), lambda: body(op.blocks[1]), op.attr)
-        if op.kind == "for":
-            start, stop, step, *initial = args
-            return b.loop(start, stop, step, initial, lambda *params: body(op.blocks[0], *params), op.attr)
-        if op.kind == "while":
-            return b.repeat(args, lambda *params: body(op.blocks[0], *params)[0],
-                            lambda *params: body(op.blocks[1], *params))
+        if op.kind in CONTROL:
+            return self.copy_control(op, args, body)
         blocks = [b.fill_block([param.type for param in block.params], lambda *params, old=block: body(old, *params))
                   for block in op.blocks]
         return b.emit_many(op.kind, [result.type for result in op.results], args, op.attr, blocks)
+
+    def copy_control(self, op: Value, args: Sequence[Value], body: Callable[..., list[Value]]) -> Sequence[Value]:
+        """An `if` or a loop. `body(block, *params)` fills each block, and gives what it yields."""
+        b, first, last = self.b, partial(body, op.blocks[0]), partial(body, op.blocks[-1])
+        if op.kind == "if":
+            return b.branch(args[0], first, last, op.attr)
+        if op.kind == "for":
+            start, stop, step, *initial = args
+            return b.loop(start, stop, step, initial, first, op.attr)
+        return b.repeat(args, lambda *params: first(*params)[0], last)
 
 
 def without(function: Function, is_unwanted: Callable[[Value], bool]) -> Function:

@@ -3,44 +3,37 @@
 from __future__ import annotations
 
 from kathpy.backends.cpu.lower import lower
-from kathpy.backends.cpu.passes.accumulators import reduce_early
-from kathpy.backends.cpu.passes.orient import orient
 from kathpy.backends.cpu.passes.prepare import prepare
-from kathpy.backends.cpu.passes.privatise import privatise
 from kathpy.backends.cpu.passes.simplify import simplify
 from kathpy.backends.cpu.passes.sink import sink_stores
-from kathpy.backends.cpu.passes.tabulate import tabulate
 from kathpy.backends.cpu.passes.widen import widen
 from kathpy.bir.expand import expand
 from kathpy.bir.expand.interleave import interleave
-from kathpy.bir.expand.packed import pack_lanes
-from kathpy.bir.ir import Function
-from kathpy.bir.passes.carry import carry
-from kathpy.bir.passes.fuse import fuse_sums
+from kathpy.bir.ir import CONTROL, Function
 from kathpy.bir.passes.prune import prune
 from kathpy.driver.back_ends import cpu_back_end
 from kathpy.driver.passes import Pass
+from kathpy.lazy import lazy
 from kathpy.options import Options
 from kathpy.target import Target
+
+# Only some kernels have what their rows need.
+reduce_early = lazy("backends.cpu.passes.accumulators:reduce_early")
+orient = lazy("backends.cpu.passes.orient:orient")
+privatise = lazy("backends.cpu.passes.privatise:privatise")
+tabulate = lazy("backends.cpu.passes.tabulate:tabulate")
+pack_lanes = lazy("bir.expand.packed:pack_lanes")
+carry = lazy("bir.passes.carry:carry")
+fuse_sums = lazy("bir.passes.fuse:fuse_sums")
+
+
+def _is_on_a_plane(op: Value) -> bool:
+    return op.has("access") and len(op.pointer.type.shape) > 1
 
 
 def _carry(function: Function, target: Target, options: Options) -> Function:
     carried = carry(function)
     return function if carried is function else prune(carried)
-
-
-def _stream_dots(function: Function, target: Target, options: Options) -> Function:
-    if not any(op.has("product") or op.kind == "reduce" for op in function.body.walk()):
-        return function
-    from kathpy.backends.cpu.dot.streaming import stream_dots  # the dot modules are slow to import
-    return stream_dots(function, target, options)
-
-
-def _pack_dots(function: Function, target: Target, options: Options) -> Function:
-    if not any(op.has("product") for op in function.body.walk()):
-        return function
-    from kathpy.backends.cpu.dot.packing import pack_operands
-    return pack_operands(function, target, options)
 
 
 def _fuse_sums(function: Function, target: Target, options: Options) -> Function:
@@ -52,6 +45,8 @@ def _lower(function: Function, target: Target, options: Options) -> Function:
 
 
 def _pack_lanes(function: Function, target: Target, options: Options) -> Function:
+    if all(value.type.count <= target.lanes(32) for op in function.body.walk() for value in (op, *op.args)):
+        return function
     return pack_lanes(function, cpu_back_end(target).native(target), target.lanes(32))
 
 
@@ -66,24 +61,30 @@ def _interleave(function: Function, target: Target, options: Options) -> Functio
 PASSES = [
     Pass("tile", "the kernel as the frontend made it", is_stage=True),
     Pass("prune", "drop what nothing reads", lambda function, *_: prune(function)),
-    Pass("carry", "carry a scalar through a loop instead of a tile", _carry, is_optional=True, is_stage=True),
+    Pass("carry", "carry a scalar through a loop instead of a tile", _carry, is_optional=True, is_stage=True,
+         needs=lambda op: op.kind in CONTROL),
     Pass("widen", "run neighbouring programs of an elementwise kernel as one",
          lambda function, *_: widen(function), is_optional=True),
     Pass("simplify", "use cheaper ops for maxima, narrow indices and short choices between tiles",
          lambda function, *_: simplify(function), is_optional=True),
-    Pass("tabulate", "compute once for each period what depends on a flat index only through a remainder",
-         lambda function, *_: tabulate(function), is_optional=True),
     Pass("orient", "put the axis last along which vectors cost least",
-         lambda function, target, _: orient(function, target), is_optional=True),
+         lambda function, target, _: orient(function, target), is_optional=True,
+         needs=_is_on_a_plane),
     Pass("accumulators", "reduce inside a loop instead of carrying a tile to a reduction after it",
-         lambda function, *_: reduce_early(function), is_optional=True),
+         lambda function, *_: reduce_early(function), is_optional=True, needs=lambda op: op.kind == "for"),
     Pass("privatise", "sum in private what all programs add atomically to one place, and add that once a thread",
-         lambda function, *_: privatise(function), is_optional=True),
-    Pass("fuse-sums", "fold a sum into the product that feeds it", _fuse_sums),
-    Pass("stream-dots", "read the weights of a dot of few rows once, in place", _stream_dots, is_optional=True),
+         lambda function, *_: privatise(function), is_optional=True, needs=lambda op: op.kind == "atomic"),
+    Pass("fuse-sums", "fold a sum into the product that feeds it", _fuse_sums,
+         needs=lambda op: op.kind == "dot" or (op.kind == "mul" and op.type.is_float)),
+    Pass("stream-dots", "read the weights of a dot of few rows once, in place",
+         lazy("backends.cpu.dot.streaming:stream_dots"), is_optional=True,
+         needs=lambda op: op.has("product") or op.kind == "reduce"),
     Pass("prepare", "choose the fastest form of each access and reduction",
          lambda function, _, options: prepare(function, options)),
-    Pass("pack-dots", "give each dot operands that its register blocks can read", _pack_dots),
+    Pass("tabulate", "compute where short rows start in vectors, into a table",
+         lambda function, *_: tabulate(function), is_optional=True, needs=_is_on_a_plane),
+    Pass("pack-dots", "give each dot operands that its register blocks can read",
+         lazy("backends.cpu.dot.packing:pack_operands"), needs=lambda op: op.has("product")),
     Pass("sink-stores", "move stores down past arithmetic, and next to each other",
          lambda function, *_: sink_stores(function), is_optional=True),
     Pass("lower", "turn tiles into vector loops", _lower, is_stage=True),

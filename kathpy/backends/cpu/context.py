@@ -13,8 +13,7 @@ from kathpy.backends.rt import launch
 from kathpy.bir.analysis.axes import is_regrouping, reshape_sources
 from kathpy.bir.analysis.boxes import DIVIDING, Box, divide, is_in_scope
 from kathpy.bir.builder import Builder
-from kathpy.bir.expand.legal import Native
-from kathpy.bir.expand.packed import packed_lanes
+from kathpy.bir.expand.legal import Native, packed_lanes
 from kathpy.bir.ir import Block, Function, Parameter, Value
 from kathpy.bir.ops import OPS, PURE
 from kathpy.bir.types import I32, I64, Shape, Type

@@ -12,10 +12,6 @@ from typing import TYPE_CHECKING
 from kathpy.backends.cpu.access.memory import describe, lower_load, lower_stores
 from kathpy.backends.cpu.context import Context
 from kathpy.backends.cpu.elements import Elements
-from kathpy.backends.cpu.ops import irregular
-from kathpy.backends.cpu.ops.atomics import lower_atomic
-from kathpy.backends.cpu.ops.reduce import lower_reduce
-from kathpy.backends.cpu.ops.scan import lower_scan
 from kathpy.backends.cpu.plan import Plan
 from kathpy.backends.cpu.plan.demand import Need
 from kathpy.backends.cpu.plan.streams import find_picked, find_streams
@@ -28,6 +24,7 @@ from kathpy.bir.ir import CONTROL, Block, Function, Value
 from kathpy.bir.queries import synchronises
 from kathpy.bir.types import I1, I32, I64, VOID
 from kathpy.errors import CompileError
+from kathpy.lazy import lazy
 from kathpy.options import Options
 from kathpy.target import Target
 
@@ -242,10 +239,14 @@ def _refuse_assembly(context: Context, op: Value) -> None:
 
 
 _LOWERINGS: dict[str, Callable[[Context, Value], View | Value | None]] = {
-    "load": lower_load, "reduce": lower_reduce, "scan": lower_scan,
-    "join": irregular.lower_join, "gather": irregular.lower_gather, "histogram": irregular.lower_histogram,
-    "atomic": lower_atomic, "cas": lower_atomic, "print": irregular.lower_print,
-    "assert": irregular.lower_assert, "asm": _refuse_assembly,
+    "load": lower_load,
+    "reduce": lazy("backends.cpu.ops.reduce:lower_reduce"),
+    "scan": lazy("backends.cpu.ops.scan:lower_scan"),
+    "atomic": lazy("backends.cpu.ops.atomics:lower_atomic"),
+    "cas": lazy("backends.cpu.ops.atomics:lower_atomic"),
+    **{kind: lazy(f"backends.cpu.ops.irregular:lower_{kind}")
+       for kind in ("join", "gather", "histogram", "print", "assert")},
+    "asm": _refuse_assembly,
     "intrinsic": _leave,
     "barrier": lambda context, op: None,  # see `fence_after`
 }

@@ -16,13 +16,15 @@ from collections.abc import Callable, Sequence
 from kathpy.backends.cpu.context import Context
 from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.loops.layout import MOST_VECTORS, Layout
-from kathpy.backends.cpu.loops.periods import Periods
 from kathpy.backends.cpu.loops.segments import INDEPENDENT, Segment, Trip
 from kathpy.backends.cpu.plan.demand import Need
 from kathpy.backends.cpu.views import Index, View
 from kathpy.bir.analysis.axes import NO_AXIS
 from kathpy.bir.ir import Value
 from kathpy.bir.types import I1, I64
+from kathpy.lazy import lazy
+
+Periods = lazy("backends.cpu.loops.periods:Periods")
 
 
 def for_each(context: Context, extents: Sequence[Value], steps: Sequence[int], body: Callable[[Index], object],

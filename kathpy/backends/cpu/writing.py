@@ -13,13 +13,15 @@ from kathpy.backends.cpu.nests import Nest
 from kathpy.backends.cpu.passes.costs import SHORTEST_RUN
 from kathpy.backends.cpu.plan.demand import Need
 from kathpy.backends.cpu.quotients import Quotients
-from kathpy.backends.cpu.transposing import write_transposed
 from kathpy.backends.cpu.views import Index, Panels, View
 from kathpy.bir.analysis.axes import NO_AXIS, inner_axis, is_transpose, long_axes, replaced
 from kathpy.bir.analysis.boxes import all_of
 from kathpy.bir.analysis.forms import QUOTIENTS, Atom
 from kathpy.bir.ir import Value
 from kathpy.bir.types import I32, Shape, Type
+from kathpy.lazy import lazy
+
+write_transposed = lazy("backends.cpu.transposing:write_transposed")
 
 Deliver = Callable[[Nest, Index, Sequence[Value]], None]  # takes one vector of each tile
 _SHORT_ROW = 128  # elements

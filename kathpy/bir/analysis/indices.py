@@ -79,6 +79,7 @@ class Indices(Algebra):
     def __init__(self, function: Function) -> None:
         super().__init__()
         self.is_opaque: Callable[[Value], bool] = lambda tile: False
+        self._whole: Indices | None = None  # the view that looks into every tile, if this is another
         self._divisors = {param: lowest_bit(each.divisor) for param, each in zip(function.params, function.parameters)}
         self._most_programs: int = function.attrs.get("most_programs", any_number(I32).high)
         self._at_once: int = function.attrs.get("programs", 1)
@@ -88,8 +89,9 @@ class Indices(Algebra):
         self._slopes: dict[tuple[Atom | Form, int], Slope | None] = {}
 
     def stopping_at(self, is_opaque: Callable[[Value], bool]) -> Indices:
-        """Another view of the kernel, in which some tiles are not looked into."""
+        """Another view of the kernel, in which some tiles are not looked into. They keep their ranges."""
         other = copy.copy(self)
+        other._whole = self._whole or self
         other.is_opaque, other._known = is_opaque, {seen: form for seen, form in self._known.items() if not seen[1]}
         return other
 
@@ -133,7 +135,8 @@ class Indices(Algebra):
                 return self.constant(type, 0)
             return self.form(type, [(self.position(axes[0], value.type.count), 1)])
         if not inputs:
-            return self._leaf(value, axes, frozenset([axis for axis in axes if axis >= 0]), any_number(type))
+            facts = self._whole.of(value).facts if self._whole and value.type.is_int else any_number(type)
+            return self._leaf(value, axes, frozenset([axis for axis in axes if axis >= 0]), facts)
         moves = frozenset().union(*[form.axes for form in inputs])
         if value.kind == "load":
             is_shallow = max(form.depth for form in inputs) < _DEEPEST

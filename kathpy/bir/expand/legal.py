@@ -32,6 +32,13 @@ _ALWAYS = frozenset(("bitcast", "ptradd"))
 _MOVES_LANES = frozenset(("extract", "insert", "permute"))
 
 
+def packed_lanes(native: Native, lanes: int, bits: int) -> int:
+    """How many integers of `bits` a vector can hold, if it holds `lanes` words."""
+    words = I32.shaped((lanes,))
+    can_pack = bits < 32 and lanes >= 4 and native.has("pack", I32.shaped((lanes // 2,)), words)
+    return lanes * 32 // max(bits, 8) if can_pack else lanes
+
+
 def expansion(*kinds: str, table: dict[str, Expansion] = EXPANSIONS) -> Callable[[R], R]:
     def register(function: R) -> R:
         table.update(dict.fromkeys(kinds, function))

@@ -29,17 +29,9 @@ from kathpy.bir.types import I1, I32, INTS, PTR, Type
 _CONTIGUOUS = ("load", "store", "load_masked", "store_masked")
 
 
-def packed_lanes(native: Native, lanes: int, bits: int) -> int:
-    """How many integers of `bits` a vector can hold, if it holds `lanes` words."""
-    words = I32.shaped((lanes,))
-    can_pack = bits < 32 and lanes >= 4 and native.has("pack", I32.shaped((lanes // 2,)), words)
-    return lanes * 32 // max(bits, 8) if can_pack else lanes
-
-
 def pack_lanes(function: Function, native: Native, lanes: int) -> Function:
     """A long vector has elements of at most 32 bits."""
-    is_needed = any(value.type.count > lanes for op in function.body.walk() for value in (op, *op.args))
-    return prune(_Packer(function, native, lanes).run()) if is_needed else function
+    return prune(_Packer(function, native, lanes).run())
 
 
 class _Fields:

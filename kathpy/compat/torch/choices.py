@@ -18,6 +18,7 @@ from torch._inductor.runtime.hints import ReductionHint
 from torch._inductor.virtualized import V
 from torch.fx.experimental.symbolic_shapes import free_symbols
 
+from kathpy.compat.torch.tiling import MINOR
 from kathpy.runtime import settings
 from kathpy.runtime.cache import compiler_hash
 from kathpy.runtime.sizes import cdiv, next_power_of_2
@@ -26,7 +27,7 @@ PROGRAM_ELEMENTS = 4096
 LEAST_PROGRAM_ELEMENTS = 1024
 WHOLE_ROW = 8192  # the longest that is one tile
 TRANSPOSED_SIDE = 64
-COLUMN_OF_SHORT_ROWS = 256
+FEWEST_ROWS = 8  # that share what is computed for each column
 COLUMNS, ROWS_AT_A_TIME = 1024, 16
 LEAST_COLUMNS = 64
 VECTOR = 16
@@ -46,29 +47,48 @@ def _block(length: int, most: int, least: int) -> int:
     return int(min(max(_floor_power_of_2(length // wanted), least), max(most, 1), next_power_of_2(max(length, 1))))
 
 
-def pointwise_blocks(lengths: dict[str, int]) -> dict[str, int]:
-    """Inductor gives a kernel more axes than `x` when its tensors are contiguous along different ones."""
-    if len(lengths) == 1:
-        return {"x": _block(lengths["x"], PROGRAM_ELEMENTS, LEAST_PROGRAM_ELEMENTS)}
-    if lengths.keys() == {"y", "x"} and lengths["x"] < VECTOR <= lengths["y"]:  # as in the weights of a convolution
-        return {"y": min(COLUMN_OF_SHORT_ROWS, next_power_of_2(lengths["y"])), "x": 1}
-    side = TRANSPOSED_SIDE if len(lengths) == 2 else VECTOR
-    blocks = {axis: min(side, next_power_of_2(max(length, 1))) for axis, length in lengths.items()}
-    for axis in sorted(lengths):  # a short axis leaves room for the others
-        room = PROGRAM_ELEMENTS * blocks[axis] // math.prod(blocks.values())
+def _contiguous_axes(scores: dict[str, int]) -> list[str]:
+    """Those along which a good part of the kernel's bytes are neighbours."""
+    return [axis for axis, score in scores.items() if score * MINOR > max(scores.values())]
+
+
+def _fill(blocks: dict[str, int], lengths: dict[str, int], elements: int) -> dict[str, int]:
+    """Lengthen the blocks from the innermost axis out, until a program has so many elements or there are too few."""
+    blocks = {axis: min(blocks.get(axis, 1), next_power_of_2(max(length, 1))) for axis, length in lengths.items()}
+    threads = torch.get_num_threads()
+    if threads > 1:
+        share = _floor_power_of_2(math.prod(lengths.values()) // (threads * PROGRAMS_PER_THREAD))
+        elements = max(min(elements, share), LEAST_PROGRAM_ELEMENTS)
+    for axis in sorted(lengths.keys() - {"r0_"}):
+        room = elements * blocks[axis] // math.prod(blocks.values())
         blocks[axis] = min(max(room, blocks[axis]), next_power_of_2(max(lengths[axis], 1)))
     return blocks
 
 
-def reduction_blocks(outputs: int, length: int, along_rows: bool, is_whole: bool) -> dict[str, int]:
-    """For `outputs` results, each of `length` elements. `is_whole` says that those must be one tile."""
-    whole = next_power_of_2(max(length, 1))
-    if along_rows or is_whole:
-        block = whole if is_whole else min(whole, PROGRAM_ELEMENTS // 4)
-        least = max(LEAST_PROGRAM_ELEMENTS // whole, 1 if along_rows else min(VECTOR, PROGRAM_ELEMENTS // whole), 1)
-        return {"x": _block(outputs, PROGRAM_ELEMENTS // whole, least), "r0_": block}
-    columns = _block(outputs, COLUMNS, LEAST_COLUMNS)
-    return {"x": columns, "r0_": min(whole, max(ROWS_AT_A_TIME, PROGRAM_ELEMENTS // columns))}
+def pointwise_blocks(lengths: dict[str, int], scores: dict[str, int]) -> dict[str, int]:
+    contiguous = {"x", *_contiguous_axes(scores)} & lengths.keys()
+    if len(contiguous) > 1:
+        side = TRANSPOSED_SIDE if len(contiguous) == 2 else VECTOR
+        return _fill(dict.fromkeys(contiguous, side), lengths, PROGRAM_ELEMENTS)
+    if len(lengths) == 1:
+        return _fill({}, lengths, PROGRAM_ELEMENTS)
+    return _fill({"x": PROGRAM_ELEMENTS // 4, "y": FEWEST_ROWS}, lengths, 2 * PROGRAM_ELEMENTS)
+
+
+def reduction_blocks(lengths: dict[str, int], contiguous: list[str], is_whole: bool) -> dict[str, int]:
+    """`is_whole` says that the reduced axis must be one tile."""
+    whole = next_power_of_2(max(lengths["r0_"], 1))
+    columns = next((axis for axis in sorted(contiguous) if axis != "r0_"), None)
+    if columns is None:
+        return _fill({"r0_": whole if is_whole else PROGRAM_ELEMENTS // 4}, lengths, PROGRAM_ELEMENTS)
+    if is_whole:
+        width = max(PROGRAM_ELEMENTS // whole, 1)
+        return _fill({"r0_": whole, columns: width}, lengths, PROGRAM_ELEMENTS)
+    others = math.prod(length for axis, length in lengths.items() if axis not in (columns, "r0_"))
+    most = TRANSPOSED_SIDE if "r0_" in contiguous else COLUMNS
+    width = _block(lengths[columns] * others, min(most, next_power_of_2(max(lengths[columns], 1))), LEAST_COLUMNS)
+    blocks = {columns: width, "r0_": max(ROWS_AT_A_TIME, PROGRAM_ELEMENTS // width)}
+    return _fill(blocks, lengths, PROGRAM_ELEMENTS)
 
 
 class Choices(InductorChoices):  # type: ignore[misc]
@@ -84,20 +104,20 @@ class Choices(InductorChoices):  # type: ignore[misc]
         # A dynamic length that is short in this call may be long in the next.
         lengths = {axis: max(sizes.optimization_hint(length), LEAST_PROGRAM_ELEMENTS if free_symbols(length) else 0)
                    for axis, length in groups[0].items()}
+        scores = kernel_kwargs.get("tiling_scores") or {}
         if not features.is_reduction():
-            blocks = pointwise_blocks({axis: length for axis, length in lengths.items() if not axis.startswith("r")})
+            blocks = pointwise_blocks({axis: length for axis, length in lengths.items() if not axis.startswith("r")},
+                                      scores or dict.fromkeys(lengths, 1))
         elif "r1_" not in lengths:
-            along_rows = _runs_along_rows(features, kernel_kwargs.get("tiling_scores"), lengths["x"])
+            contiguous = _contiguous_axes(scores) or [_guess_contiguous(features, lengths["x"])]
             is_whole = kernel_kwargs.get("override_persistent_reduction")
             if is_whole is None:
-                longest = WHOLE_ROW if along_rows else VECTOR
+                longest = WHOLE_ROW if contiguous == ["r0_"] else 2 * VECTOR
                 is_short = sizes.statically_known_leq(features.reduction_numel, longest)
                 is_whole = bool(config.triton.persistent_reductions and is_short)
             if is_whole:
                 lengths["r0_"] = kernel_cls._get_persistent_RBLOCK(features.reduction_numel)
-            blocks = reduction_blocks(lengths["x"], lengths["r0_"], along_rows, is_whole)
-            for axis in sorted(lengths.keys() - blocks.keys()):  # these take the room that is left
-                blocks[axis] = _block(lengths[axis], PROGRAM_ELEMENTS // math.prod(blocks.values()), 1)
+            blocks = reduction_blocks(lengths, contiguous, is_whole)
             if is_whole:
                 del blocks["r0_"]  # a constant in the kernel's text
             kernel_kwargs = {**kernel_kwargs, "override_persistent_reduction": is_whole}
@@ -130,10 +150,7 @@ class Choices(InductorChoices):  # type: ignore[misc]
         return configs[-1:] if "cpu" in (*args, *kwargs.values()) else configs
 
 
-def _runs_along_rows(features: Any, scores: dict[str, int] | None, outputs: int) -> bool:
-    """Whether more of the kernel's bytes are contiguous along the reduced axis than along the other."""
-    if outputs == 1:
-        return True
-    if scores and scores.get("x") != scores.get("r0_"):
-        return scores.get("r0_", 0) > scores.get("x", 0)
-    return features.get_reduction_hint() not in (ReductionHint.OUTER, ReductionHint.OUTER_TINY)
+def _guess_contiguous(features: Any, outputs: int) -> str:
+    """For a kernel whose accesses have not been scored."""
+    is_outer = features.get_reduction_hint() in (ReductionHint.OUTER, ReductionHint.OUTER_TINY)
+    return "x" if is_outer and outputs > 1 else "r0_"

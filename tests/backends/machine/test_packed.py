@@ -6,7 +6,8 @@ import re
 import pytest
 
 from kathpy import driver
-from kathpy.bir.expand.packed import pack_lanes, packed_lanes
+from kathpy.bir.expand.legal import packed_lanes
+from kathpy.bir.expand.packed import pack_lanes
 from kathpy.bir.interpret import Buffers, Interpreter
 from kathpy.bir.module import Module
 from kathpy.bir.types import BF16, F8E4NV, F8E5, F32, I1, I8, I16, I32, VOID

@@ -20,7 +20,6 @@ from kathpy.backends.cpu.context import Context
 from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.nests import Nest, for_each
 from kathpy.backends.cpu.passes.costs import may_be_consecutive, regular_slope
-from kathpy.backends.cpu.transposing import copy_transposed
 from kathpy.backends.cpu.views import Index, View, spread
 from kathpy.backends.cpu.writing import compute_tiles, is_transposed_copy, write_tile, write_tiles
 from kathpy.bir.analysis.axes import NO_AXIS, inner_axis, long_axes, replaced
@@ -28,6 +27,9 @@ from kathpy.bir.analysis.boxes import all_of
 from kathpy.bir.ir import Value
 from kathpy.bir.rules import is_const
 from kathpy.bir.types import I1
+from kathpy.lazy import lazy
+
+copy_transposed = lazy("backends.cpu.transposing:copy_transposed")
 
 _SHORT_ROW = 4  # vectors, which are as quick to load under a mask as to fill
 

@@ -78,7 +78,7 @@ def _may_interleave(context: Context, store: Value, other: Value, is_aligned: bo
 
 
 def _bytes(context: Context, op: Value, shared: dict[tuple[Value | None, Shape], Ranges]) -> _Bytes:
-    b, type, indices = context.b, op.pointer.type, context.plan.indices
+    b, type, indices = context.b, op.pointer.type, context.plan.bounds
     if (view := context.views.get(op)) is not None:
         low, high = context.zero, b.const(I64, type.pointee.size - 1)
         for stride, extent in zip(view.strides, _extents(context, op)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from kathpy.bir.analysis.axes import long_axes, pointer_root
+from kathpy.bir.analysis.axes import long_axes
 from kathpy.bir.analysis.boxes import pace
 from kathpy.bir.analysis.forms import QUOTIENTS, Form, Term
 from kathpy.bir.analysis.indices import EXTENSIONS, Indices, Slope
@@ -48,8 +48,7 @@ def creeps(indices: Indices, pointer: Value, axis: int) -> bool:
                 yield atom, scale * factor
 
     def is_data(leaf: Value) -> bool:
-        is_table = leaf.kind == "load" and pointer_root(leaf.pointer).kind == "private"
-        return bool(leaf.type.shape) and leaf.kind != "const" and not is_table
+        return bool(leaf.type.shape) and leaf.kind != "const"
 
     form = indices.of(pointer)
     terms = list(moving_terms(form, 1))

@@ -1,55 +1,53 @@
-"""Choose which axis of a kernel's two-dimensional tiles its vectors run along.
+"""Choose the dimension that a kernel's vectors run along.
 
 Vectors follow a tile's last axis. A GPU has no such rule, so torch.compile sums the columns of a matrix as
-`sum(load(p + x[:, None] + 3072 * r[None, :]), 1)`, with the consecutive axis first. If the first axis is cheaper over
-all the kernel's work, every such tile is transposed. That moves no data: only the order of the axes changes.
+`sum(load(p + x[:, None] + 3072 * r[None, :]), 1)`, with the consecutive axis first. If some dimension is cheaper over
+all the kernel's work, it goes last in every tile that has it. That moves no data: only the order of the axes changes.
 """
 
 from __future__ import annotations
 
+import math
+
 from kathpy.backends.cpu.passes.costs import SHORTEST_RUN, own_cost, regular_slope
-from kathpy.bir.analysis.axes import is_elementwise, long_axes
+from kathpy.backends.cpu.passes.dimensions import Dimensions, Names, Relayout, find_dimensions, worked_shape
+from kathpy.bir.analysis.axes import NO_AXIS, inner_axis, long_axes
 from kathpy.bir.analysis.indices import Indices
-from kathpy.bir.ir import CONTROL, Function, Value
+from kathpy.bir.ir import Function, Value
 from kathpy.bir.passes.prune import prune
-from kathpy.bir.rewrite import Rewriter
-from kathpy.bir.types import Type
 from kathpy.target import Target
 
 # Instructions for each vector, or for each row
 _SHUFFLED, _TRANSPOSED, _ROW = 4, 6, 3
 _GATHERED = 3  # for each element
 _TRIPS = 8  # a guess for any loop
-_MARGIN = 1.2  # by which the first axis must win
+_MARGIN = 1.2  # by which another order must win
 
 
-def orient(function: Function, target: Target) -> Function:
-    ops = list(function.body.walk())
-    planes = [op for op in ops if len(long_axes(_shape(op))) > 1]
-    if not planes or not all(map(_may_transpose, planes)):
-        return function
-    indices, lanes = Indices(function), target.lanes(32)
-    first, last = (sum(_cost(op, axis, indices, lanes) for op in planes) for axis in (0, 1))
-    return prune(_Transpose(function).run()) if first * _MARGIN < last else function
+def orient(kernel: Function, target: Target) -> Function:
+    planes = [op for op in kernel.body.walk() if len(long_axes(worked_shape(op))) > 1 and op.kind != "splat"]
+    dimensions = find_dimensions(kernel) if planes else None
+    if dimensions is None:
+        return kernel
+    indices, lanes, names = Indices(kernel), target.lanes(32), dimensions.names
 
+    def cost(last: int | None) -> float:
+        axes = [names[op].index(last) if last in names[op] else inner_axis(worked_shape(op)) for op in planes]
+        return sum(_cost(op, axis, indices, lanes) for op, axis in zip(planes, axes))
 
-def _shape(op: Value) -> tuple[int, ...]:
-    return (op.args[0] if op.kind in ("store", "reduce", "scan") else op).type.shape
-
-
-def _may_transpose(op: Value) -> bool:
-    keeps_order = op.kind in ("load", "store", "reduce", "scan", "splat", "broadcast", "trans")
-    return len(_shape(op)) == 2 and (keeps_order or is_elementwise(op))
+    costs = {name: cost(name) for name in {name for op in planes for name in names[op][:-1]} - {NO_AXIS}}
+    best = min(sorted(costs), key=costs.__getitem__)
+    return prune(_Orient(kernel, dimensions, best).run()) if costs[best] * _MARGIN < cost(None) else kernel
 
 
 def _cost(op: Value, axis: int, indices: Indices, lanes: int) -> float:
     """Of one op, with vectors along `axis`. Addresses and masks are free."""
-    shape, block, weight = _shape(op), op.block, 1
+    shape, block, weight = worked_shape(op), op.block, 1
     while block is not None:
         weight *= _TRIPS if block.is_loop else 1
         block = block.parent
-    rows, used = shape[1 - axis], min(lanes, shape[axis])
-    vectors = rows * shape[axis] // used
+    count, used = math.prod(shape), min(lanes, shape[axis])
+    rows, vectors = count // shape[axis], count // used
     if op.has("access"):
         return weight * (vectors * _access_cost(op, axis, indices, used) + rows * _ROW)
     if op.kind in ("reduce", "scan"):
@@ -59,49 +57,23 @@ def _cost(op: Value, axis: int, indices: Indices, lanes: int) -> float:
 
 
 def _access_cost(op: Value, axis: int, indices: Indices, lanes: int) -> int:
-    form, size = indices.of(op.pointer), op.pointer.type.pointee.size
-    along, down = (regular_slope(indices, form, each, SHORTEST_RUN) for each in (axis, 1 - axis))
+    form, shape, size = indices.of(op.pointer), op.pointer.type.shape, op.pointer.type.pointee.size
+    slopes = {each: regular_slope(indices, form, each, SHORTEST_RUN) for each in long_axes(shape)}
+    along = slopes[axis]
     if along and along.step.number in (0, size):
         return 1
-    if down and down.step.number == size and op.pointer.type.shape[1 - axis] >= SHORTEST_RUN:
+    if any(slope and slope.step.number == size and shape[each] >= SHORTEST_RUN for each, slope in slopes.items()):
         return _TRANSPOSED
     if along and along.step.number is None:  # most likely 1, if it is the last axis
-        return 1 if axis == 1 else _GATHERED * lanes
+        return 1 if axis == inner_axis(shape) else _GATHERED * lanes
     is_short = along is not None and along.step.number in (2 * size, 3 * size, 4 * size)
     return _SHUFFLED if is_short and op.kind == "load" else _GATHERED * lanes
 
 
-def _flipped(type: Type) -> Type:
-    return type.shaped(type.shape[::-1]) if len(type.shape) == 2 else type
+class _Orient(Relayout):
+    def __init__(self, old: Function, dimensions: Dimensions, last: int) -> None:
+        super().__init__(old, dimensions)
+        self.last = last
 
-
-class _Transpose(Rewriter):
-    """The new value of each tile of two axes is its transpose."""
-
-    def get(self, value: Value) -> Value:
-        return self.b.const(_flipped(value.type), value.number) if value.kind == "const" else self.values[value]
-
-    def back(self, tile: Value) -> Value:
-        """A new tile as the old one was laid out, and the other way round."""
-        if len(tile.type.shape) != 2:
-            return tile
-        return self.b.trans(tile, (1, 0)) if min(tile.type.shape) > 1 else self.b.reshape(tile, tile.type.shape[::-1])
-
-    def visit(self, op: Value) -> None:
-        b, args = self.b, [self.get(arg) for arg in op.args]
-        if op.kind in CONTROL:
-            super().visit(op)
-        elif op.kind in ("reduce", "scan") and len(op.source.type.shape) == 2:
-            (old,), axis = op.blocks, 1 - op.axis
-            block = b.fill_block([param.type for param in old.params], lambda *params: self.inline(old, params))
-            attr = axis if op.kind == "reduce" else (axis, op.attribute("reverse"))
-            types = [_flipped(result.type) for result in op.results]
-            self.values.update(zip(op.results, b.emit_many(op.kind, types, args, attr, [block])))
-        elif op.blocks or op.results:
-            self.values.update(zip(op.results, map(self.back, self.copy_with_blocks(op, list(map(self.back, args))))))
-        elif op.kind in ("load", "store", "splat", "broadcast") or (is_elementwise(op) and op.kind != "hint"):
-            self.values[op] = b.emit(op.kind, _flipped(op.type), tuple(args), op.attr)
-        elif op.kind == "hint":
-            self.values[op] = args[0]
-        else:
-            self.values[op] = self.back(b.emit(op.kind, op.type, tuple(map(self.back, args)), op.attr))
+    def arrange(self, names: Names) -> Names:
+        return tuple(sorted(super().arrange(names), key=lambda name: name == self.last))

@@ -1,97 +1,99 @@
-"""Compute once for each period what depends on a flat index only through a remainder.
+"""Compute the part of an index that a whole row shares in vectors, once, into a table.
 
-    c = x % 64;  y = load(p + x) / sqrt(load(q + c))
-    ->  store(table + c, sqrt(load(q + c))) for the first 64 of `x`;  y = load(p + x) / load(table + c)
+    load(p + (cols + 64 * (rows % 7) + 4480 * (rows // 7)))     ->     load(p + (cols + table[rows]))
 
-That is how torch.compile writes a batch norm whose channels come last, or the places in a resized row. The table is the
-program's own, and its loads are some of those that the kernel made anyway.
+A nest finds the start of each row in scalars. Where rows are short, their divisions would take longer than the work.
 """
 
 from __future__ import annotations
 
-from kathpy.backends.cpu.passes.costs import SHORTEST_RUN, own_cost
-from kathpy.bir.analysis.axes import is_elementwise, is_uniform
+from collections.abc import Iterator
+from functools import reduce
+
+from kathpy.backends.cpu.passes.costs import own_cost
+from kathpy.bir.analysis.axes import inner_axis, is_elementwise, is_uniform, long_axes, source_axes
 from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.passes.prune import prune
 from kathpy.bir.rewrite import Rewriter
-from kathpy.bir.types import I32, I64, VOID, pointer_to
+from kathpy.bir.types import Shape
 
-_FEWEST_PERIODS = 4  # in a tile
-_LEAST_COST = 7  # as of a load and a root
-_MOST_OPS, _MOST_TABLES = 200, 6
-_KINDS = ("iota", "splat", "program_id", "load", "store")
+_LONGEST_ROW = 256  # elements
+_FEWEST_ROWS = 8
+_LEAST_COST = 8  # as of one division
+_MOST_TERMS = 32
 
 
 def tabulate(kernel: Function) -> Function:
-    ops = kernel.body.ops[:-1]
-    remainders = [op for op in ops if op.kind == "urem" and len(op.type.shape) == 1 and op.right.kind == "const"
-                  and SHORTEST_RUN <= op.right.integer <= op.type.count // _FEWEST_PERIODS]
-    if not remainders or len(ops) > _MOST_OPS or not all(is_elementwise(op) or op.kind in _KINDS for op in ops):
+    accesses = [op for op in kernel.body.walk() if op.has("access") and len(long_axes(op.pointer.type.shape)) > 1
+                and op.pointer.type.shape[inner_axis(op.pointer.type.shape)] <= _LONGEST_ROW]
+    if not accesses or any(op.has("product") for op in kernel.body.walk()):  # a dot reads blocks with two strides
         return kernel
     indices = Indices(kernel)
-    for remainder in remainders:
-        if (tiles := _costly_tiles(ops, remainder, indices)) and _repeats(ops, remainder, indices):
-            return prune(_Tabulate(kernel, remainder, tiles[:_MOST_TABLES], indices).run())
-    return kernel
+    sums = {offset: axis for op in accesses for offset, axis in _offsets(op.pointer)
+            if any(_is_costly(terms, axis, indices) for terms in _parts(offset).values())}
+    return prune(_Tabulate(kernel, sums, indices).run()) if sums else kernel
 
 
-def _repeats(ops: list[Value], remainder: Value, indices: Indices) -> bool:
-    """Whether the first period has every remainder that a lane which is not masked off has."""
-    index, masks = indices.of(remainder.left), {op.mask for op in ops if op.has("access") and op.pointer.type.shape}
-    slope = indices.slope(index, 0)
-    if not index.is_natural or slope is None or slope.premises or slope.step.number != 1 or len(masks) != 1:
+def _offsets(pointer: Value) -> Iterator[tuple[Value, int]]:
+    """What is added to a pointer, before it is widened, with the axis of that which vectors run along."""
+    axis = inner_axis(pointer.type.shape)
+    if pointer.kind == "trans":
+        pointer, axis = pointer.source, pointer.order[axis]
+    while pointer.kind == "ptradd":
+        yield pointer.offset.source if pointer.offset.kind == "sext" else pointer.offset, axis
+        pointer = pointer.pointer
+        pointer = pointer.source if pointer.kind == "broadcast" else pointer
+
+
+def _parts(total: Value) -> dict[Shape, list[Value]]:
+    """The terms of a sum, by the shape that each is broadcast from."""
+    parts: dict[Shape, list[Value]] = {}
+    pending = [total]
+    for term in pending:
+        term = term.source if term.kind == "broadcast" else term
+        if term.kind == "add" and len(long_axes(term.type.shape)) > 1 and len(pending) < _MOST_TERMS:
+            pending += term.args
+        else:
+            parts.setdefault(() if is_uniform(term) else term.type.shape, []).append(term)
+    return parts
+
+
+def _is_costly(terms: list[Value], axis: int, indices: Indices) -> bool:
+    """Whether they are the same all along a row, and follow from scalars at some cost."""
+    shape = terms[0].type.shape
+    if is_uniform(terms[0]) or shape[axis] > 1 or terms[0].type.count < _FEWEST_ROWS:
         return False
-    (mask,) = masks
-    return mask is None or (mask.kind == "slt" and mask.left is remainder.left and is_uniform(mask.right))
+    tiles, cost = list(terms), 0
+    for tile in tiles:
+        if not (is_elementwise(tile) or source_axes(tile) is not None or tile.kind == "iota"):
+            return False
+        cost += own_cost(tile) if not _has_plain_slopes(tile, indices) else 0
+        tiles += [arg for arg in tile.args if arg.type.shape and not is_uniform(arg) and arg not in tiles]
+    return cost >= _LEAST_COST
 
 
-def _costly_tiles(ops: list[Value], remainder: Value, indices: Indices) -> list[Value]:
-    """Those that follow from the remainder at some cost, and that other tiles read. An index with a step is free."""
-    costs = {remainder: 0}
-    for op in ops:
-        if op.kind == "store" or (op.kind == "load" and op.policy == "volatile"):
-            break
-        tiles = [arg for arg in ([op.pointer, op.other] if op.kind == "load" else op.args)
-                 if arg and arg.type.shape and not is_uniform(arg)]
-        if tiles and all(tile in costs for tile in tiles):
-            costs[op] = 0 if indices.slope(indices.of(op), 0) else own_cost(op) + max(costs[tile] for tile in tiles)
-    read = dict.fromkeys(arg for op in ops if op not in costs for arg in op.args if costs.get(arg, 0) >= _LEAST_COST)
-    return [tile for tile in read if tile.type.bits > 1 and not tile.type.is_pointer]
+def _has_plain_slopes(tile: Value, indices: Indices) -> bool:
+    """A remainder by a run-time number is nearly always an index that wraps at the end of the last tile."""
+    slopes = [indices.slope(indices.of(tile), axis) for axis in long_axes(tile.type.shape)]
+    return all(slope and all(atom.kind == "srem" and not atom.period for atom in slope.breaks) for slope in slopes)
 
 
 class _Tabulate(Rewriter):
-    """The tables come first, since a store between a load and its reader would force a copy."""
-
-    def __init__(self, old: Function, remainder: Value, tiles: list[Value], indices: Indices) -> None:
+    def __init__(self, old: Function, sums: dict[Value, int], indices: Indices) -> None:
         super().__init__(old)
-        b, period = self.b, remainder.right.integer
-        self.remainder, self.shape = remainder, (1 << (period - 1).bit_length(),)
-        self.indices, self.shortened = indices, dict(zip(old.params, self.new.params))
-        self.tables = {tile: b.emit("private", pointer_to(tile.type.element), (), (-1 - number, period))
-                       for number, tile in enumerate(tiles)}
-        is_first = b.slt(b.emit("iota", I32.shaped(self.shape)), period)
-        for tile, value in [(tile, self.shorten(tile)) for tile in tiles]:
-            b.emit("store", VOID, (self.cells(tile, self.shorten(remainder)), value, is_first))
-
-    def shorten(self, value: Value) -> Value:
-        """The first elements of a tile."""
-        if value not in self.shortened:
-            b, type = self.b, value.type.shaped(self.shape) if value.type.shape else value.type
-            args = tuple(map(self.shorten, value.args))
-            b.loc = value.loc
-            self.shortened[value] = (b.const(type, value.number) if value.kind == "const"
-                                     else b.emit(value.kind, type, args, value.attr))
-        return self.shortened[value]
-
-    def cells(self, tile: Value, remainder: Value) -> Value:
-        return self.b.ptradd(self.b.splat(self.tables[tile], remainder.type.shape), self.b.resize(remainder, I64))
+        self.sums, self.indices = sums, indices
 
     def visit(self, op: Value) -> None:
-        if op not in self.tables:
+        if op not in self.sums:
             return super().visit(op)
-        b = self.b
-        self.values[op] = tile = b.emit("load", op.type, (self.cells(op, self.get(self.remainder)),))
-        if op.type.is_int:  # a clamp that changes nothing keeps the range known, which tests for overlap need
-            low, high, _ = self.indices.of(op).facts
-            self.values[op] = b.smin(b.smax(tile, low), high)
+        b, shape, parts = self.b, op.type.shape, []
+        for own, terms in _parts(op).items():
+            if not own:
+                parts += [b.splat(b.const(op.type.element, term.number) if term.kind == "const"
+                                  else self.get(term.source), shape) for term in terms]
+                continue
+            part = reduce(b.add, map(self.get, terms))
+            is_table = _is_costly(terms, self.sums[op], self.indices)
+            parts.append(b.broadcast(b.emit("buffer", part.type, (part,), "table") if is_table else part, shape))
+        self.values[op] = reduce(b.add, parts)

@@ -139,6 +139,8 @@ class Storage:
         periods = [atom for atom in slope.breaks if atom.kind in DIVISIONS] if slope else []
         if periods and load in self.uncut:
             return False
+        if any(atom.period for atom in periods) and load in self.repeated:  # each row would divide to find it
+            return False
         is_cheap = slope is not None and slope.step.number in (None, 0, load.type.size)
         return is_cheap or (load not in self.repeated and len(self.nests.get(load, ())) <= 1)
 
