@@ -6,10 +6,9 @@ from kathpy.backends.cpu.lower import lower
 from kathpy.backends.cpu.passes.prepare import prepare
 from kathpy.backends.cpu.passes.simplify import simplify
 from kathpy.backends.cpu.passes.sink import sink_stores
-from kathpy.backends.cpu.passes.widen import widen
 from kathpy.bir.expand import expand
 from kathpy.bir.expand.interleave import interleave
-from kathpy.bir.ir import CONTROL, Function
+from kathpy.bir.ir import CONTROL, Function, Value
 from kathpy.bir.passes.prune import prune
 from kathpy.driver.back_ends import cpu_back_end
 from kathpy.driver.passes import Pass
@@ -19,9 +18,11 @@ from kathpy.target import Target
 
 # Only some kernels have what their rows need.
 reduce_early = lazy("backends.cpu.passes.accumulators:reduce_early")
+order_grid = lazy("backends.cpu.passes.grid_order:order_grid")
 orient = lazy("backends.cpu.passes.orient:orient")
 privatise = lazy("backends.cpu.passes.privatise:privatise")
 tabulate = lazy("backends.cpu.passes.tabulate:tabulate")
+widen = lazy("backends.cpu.passes.widen:widen")
 pack_lanes = lazy("bir.expand.packed:pack_lanes")
 carry = lazy("bir.passes.carry:carry")
 fuse_sums = lazy("bir.passes.fuse:fuse_sums")
@@ -55,7 +56,7 @@ def _legalise(function: Function, target: Target, options: Options) -> Function:
 
 
 def _interleave(function: Function, target: Target, options: Options) -> Function:
-    return interleave(function, target.vector_registers, operands_in_memory=target.family == "x86")
+    return interleave(function, target.vector_registers, operands_in_memory=target.traits.has_memory_operands)
 
 
 PASSES = [
@@ -63,8 +64,6 @@ PASSES = [
     Pass("prune", "drop what nothing reads", lambda function, *_: prune(function)),
     Pass("carry", "carry a scalar through a loop instead of a tile", _carry, is_optional=True, is_stage=True,
          needs=lambda op: op.kind in CONTROL),
-    Pass("widen", "run neighbouring programs of an elementwise kernel as one",
-         lambda function, *_: widen(function), is_optional=True),
     Pass("simplify", "use cheaper ops for maxima, narrow indices and short choices between tiles",
          lambda function, *_: simplify(function), is_optional=True),
     Pass("orient", "put the axis last along which vectors cost least",
@@ -74,6 +73,11 @@ PASSES = [
          lambda function, *_: reduce_early(function), is_optional=True, needs=lambda op: op.kind == "for"),
     Pass("privatise", "sum in private what all programs add atomically to one place, and add that once a thread",
          lambda function, *_: privatise(function), is_optional=True, needs=lambda op: op.kind == "atomic"),
+    Pass("grid-order", "let programs follow each other along the axis of the grid that is nearest in memory",
+         lambda function, *_: order_grid(function), is_optional=True,
+         needs=lambda op: op.kind == "program_id" and op.axis > 0),
+    Pass("widen", "run neighbouring programs as one, with longer tiles", lambda function, *_: widen(function),
+         is_optional=True, needs=lambda op: op.kind == "iota" and op.type.count <= 512),
     Pass("fuse-sums", "fold a sum into the product that feeds it", _fuse_sums,
          needs=lambda op: op.kind == "dot" or (op.kind == "mul" and op.type.is_float)),
     Pass("stream-dots", "read the weights of a dot of few rows once, in place",

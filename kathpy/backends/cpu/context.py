@@ -62,10 +62,7 @@ class Context:
         self.target = target
         self.options = options
         self.native = native
-        self.has_free_masks = target.has("avx512f") or target.family == "riscv"
-        self.has_slow_masks = target.family == "x86" and target.has("avx2") and not self.has_free_masks
-        self.has_slow_divider = target.family == "x86"  # elsewhere, nothing has been seen to beat dividing
-        self.has_slow_fmax = target.family == "x86"  # others skip a NaN in one instruction
+        self.traits = target.traits
         self.inline = inline  # lowers a block of scalars in place, and gives what it yields
         self.function = Function(kernel.name, [Parameter(name) for name in launch.RANGE_PARAMETERS],
                                  launch.RANGE_TYPES, kernel.attrs, kernel.loc)
@@ -89,6 +86,13 @@ class Context:
         """Tell `--explain` how an op was lowered."""
         if op.loc:
             self.notes.append((op.loc.file, op.loc.line, op.loc.column, text))
+
+    def users_program_ids(self) -> list[Value]:
+        """In the order of the user's grid."""
+        ids = list(self.program_ids)
+        inner = self.function.attrs.get("inner_axis", 0)
+        ids[0], ids[inner] = ids[inner], ids[0]
+        return ids
 
     def lanes(self, bits: int) -> int:
         return self.target.lanes(bits) if self.options.enabled("vectors") else 1
@@ -184,7 +188,8 @@ class Context:
         """What a limit is rounded up to, so that every loop which stops there has whole vectors or blocks."""
         if limit in self.dot_granules:  # a dot's rows are too dear to round up for a flat tile
             return max(self.dot_granules[limit], NARROW_BLOCK * self.lanes(32) if limit.ends_rows else 1)
-        if self.has_free_masks and limit.ends_rows and limit.scalars and limit.length <= _SHORT_ROW * self.lanes(32):
+        is_short_row = limit.ends_rows and limit.length <= _SHORT_ROW * self.lanes(32)
+        if self.traits.has_free_masks and is_short_row and limit.scalars:
             return limit.length  # a few masked vectors are quicker than a loop
         return self.lanes(32) if limit.ends_rows or limit.ends_flat_tile else 1
 

@@ -55,7 +55,7 @@ class _Lowering:
         self.context = Context(kernel, self.plan, target, options, native, self.inline)
         self.b = self.context.b
         self.products = _products(self.context, kernel)
-        self.needs_fences = not target.orders_accesses and any(map(synchronises, self.plan.order.ops))
+        self.needs_fences = not target.traits.orders_accesses and any(map(synchronises, self.plan.order.ops))
         self.privates = {None: self.b.ptradd(self.context.scratch, launch.UNFLUSHED)}
         self.streams = find_streams(self.plan, target) if options.enabled("prefetch") else {}
         self.picked = find_picked(self.plan) if options.enabled("prefetch") else {}
@@ -70,15 +70,17 @@ class _Lowering:
         arguments = [launch.load_parameter(b, context.launch, index, lane_type(param.type))
                      for index, param in enumerate(self.kernel.params)]
 
-        def program(x: Value) -> None:
-            context.program_ids[0] = x = b.resize(x, I32)
+        def program(start: Value) -> None:
+            """Programs that run as one are an aligned group, which the range may cut short at either end."""
+            x = b.smax(start, first) if together > 1 else start
+            context.program_ids[0] = b.resize(x, I32)
             for op in self.kernel.body.ops:
-                if op.kind == "programs":  # the range may end before a widened program is full
-                    context.scalars[op] = b.smin(b.sub(b.resize(end, I32), x), context.programs_at_once)
+                if op.kind == "programs":
+                    context.scalars[op] = b.resize(b.sub(b.smin(b.add(start, together), end), x), I32)
             self.inline(self.kernel.body, arguments)
 
-        first, end = b.resize(context.program_ids[0], I64), context.program_stop
-        b.loop(first, end, context.programs_at_once, (), program)
+        first, end, together = b.resize(context.program_ids[0], I64), context.program_stop, context.programs_at_once
+        b.loop(b.and_(first, -together), end, together, (), program)
         if self.products:
             self.products.finish_programs()
         b.finish()

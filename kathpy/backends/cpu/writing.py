@@ -141,7 +141,7 @@ def copy_tile(context: Context, type: Type, need: Need, source: View, target: Vi
 
 def _waits_for_divider(nest: Nest) -> bool:
     context = nest.context
-    is_possible = context.has_slow_divider and context.target.has("fma") and context.options.enabled("quotients")
+    is_possible = context.traits.has_slow_divider and context.target.has("fma") and context.options.enabled("quotients")
     is_long = nest.lanes > 1 and nest.shape[nest.axis] >= 4 * MOST_VECTORS * context.lanes(32)
     return is_possible and nest.survey.shares_divisor and is_long and nest.survey.cost <= _DIVIDER_BOUND
 

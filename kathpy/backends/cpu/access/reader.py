@@ -169,9 +169,9 @@ class Reader(Elements):
 
         def by_line(line: View) -> list[Value]:
             def read(lanes: Value) -> list[Value]:
-                return [line.read_masked(b, column, lanes, other, likes_gathers=context.has_free_masks)]
+                return [line.read_masked(b, column, lanes, other, likes_gathers=context.traits.has_free_masks)]
 
-            is_worth_testing = context.has_slow_masks and self.stretch.has_solid_masks and type.bits >= 32
+            is_worth_testing = context.traits.has_slow_masks and self.stretch.has_solid_masks and type.bits >= 32
             if not (is_worth_testing and type.shape and mask.kind != "const"):
                 return read(mask)
             return list(b.branch(b.emit("any", I1, (b.not_(mask),)),

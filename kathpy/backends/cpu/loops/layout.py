@@ -57,7 +57,7 @@ class Layout:
         usual = self._usual_length()
         if not has_edges or (limit in context.dot_granules and not self.conditions):
             usual = min(usual, self.granule)
-        elif self.has_ragged_rows and not context.has_free_masks:
+        elif self.has_ragged_rows and not context.traits.has_free_masks:
             usual = min(usual, self.length // 4)  # or the edge loop would take up to half of each row
         may_pack = only_maps and across == NO_AXIS and self.has_edges and self.survey.bits <= 32 and not has_untested
         packed = context.packed_lanes(self.survey.packed_bits) if may_pack else self.lanes
@@ -75,7 +75,7 @@ class Layout:
         """A segment that is shorter than a vector is one narrower vector with a mask, or two that overlap."""
         lanes = min(self.context.lanes(self.survey.bits), self.granule, most)
         period = min([lanes, *[atom.period or lanes for atom in self.cuts]])
-        overlaps = self.only_maps and not self.context.has_free_masks
+        overlaps = self.only_maps and not self.context.traits.has_free_masks
         return _power_within(period if overlaps else 2 * period - 1)
 
     def _choose_conditions(self, last_row: Limit | None) -> bool:

@@ -37,7 +37,7 @@ class Segment:
         self.start, self.length, self.stop = start, length, nest.b.add(start, length)
         self.step = nest.main_lanes * nest.vectors
         self.plain: set[Along] = set()
-        self.expects_whole_rows = nest.has_ragged_rows and not nest.cuts and not nest.context.has_free_masks
+        self.expects_whole_rows = nest.has_ragged_rows and not nest.cuts and not nest.context.traits.has_free_masks
         self.rows_ahead = prefetch.picked_rows(nest.survey, nest.plain, row, nest.extents)
 
     def run(self, carried: Sequence[Value]) -> Sequence[Value]:
@@ -86,7 +86,7 @@ class Segment:
         if nest.only_maps and length >= lanes:  # the last vector overlaps the one before
             offsets[-1] = length - lanes
         self._prefetch(self.start, length)
-        if nest.context.has_free_masks:
+        if nest.context.traits.has_free_masks:
             self._hoist_masks(offsets)
 
         def straight() -> Sequence[Value]:

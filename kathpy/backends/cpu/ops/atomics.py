@@ -93,7 +93,7 @@ def lower_atomic(context: Context, op: Value) -> View | Value | None:
         _add_rows(context, op)
         return None
     looks_first = (op.kind == "atomic" and op.operation in _EXTREMES and op.type.count > 1
-                   and context.target.orders_accesses and context.options.enabled("look-first"))
+                   and context.target.traits.orders_accesses and context.options.enabled("look-first"))
     olds: list[Value] = []
 
     def change(pointer: Value, *operands: Value) -> Sequence[Value]:

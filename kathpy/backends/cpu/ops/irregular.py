@@ -53,11 +53,11 @@ def lower_histogram(context: Context, op: Value) -> View:
 def lower_print(context: Context, op: Value) -> None:
     def show(number: int) -> Callable[..., None]:
         return lambda index, value: report.print_element(
-            context.b, context.target.system, context.program_ids, op, index,
+            context.b, context.target.system, context.users_program_ids(), op, index,
             [value if k == number else None for k in range(len(op.args))])
 
     if not op.args:
-        report.print_element(context.b, context.target.system, context.program_ids, op, (), ())
+        report.print_element(context.b, context.target.system, context.users_program_ids(), op, (), ())
     for number, arg in enumerate(op.args):
         each_element(context, [arg], show(number))
 
@@ -67,7 +67,8 @@ def lower_assert(context: Context, op: Value) -> None:
     b = context.b
 
     def fail(index: Index) -> None:
-        report.fail_assert(b, context.target.system, context.launch, context.scratch, context.program_ids, op, index)
+        ids = context.users_program_ids()
+        report.fail_assert(b, context.target.system, context.launch, context.scratch, ids, op, index)
         b.emit_many("intrinsic", (), (), "leave")
 
     each_element(context, op.args, lambda index, holds: b.branch(holds, None, lambda: fail(index), "likely"))

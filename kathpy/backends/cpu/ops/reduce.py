@@ -77,8 +77,8 @@ class _Reduction:
         self.context, self.op, self.axis = context, op, op.axis
         self.shape = op.source.type.shape
         self.combiner = Combiner(context, op)
-        is_extreme = self.combiner.kind in ("fmax", "fmin") and op.source.type.bits == 32 and context.has_slow_fmax
-        self.accumulator = (_Extreme if is_extreme else _Accumulator)(self.combiner)
+        is_extreme = self.combiner.kind in ("fmax", "fmin") and op.source.type.bits == 32
+        self.accumulator = (_Extreme if is_extreme and context.traits.has_slow_fmax else _Accumulator)(self.combiner)
         self.side_outputs = {tile: context.buffer(tile) for tile in context.plan.side_outputs.get(op, ())}
         self.outputs = [context.buffer(result) for result in op.results if result.type.shape]
         is_along_rows = self.axis == inner_axis(self.shape)

@@ -76,7 +76,7 @@ def find_dimensions(kernel: Function) -> Dimensions | None:
 
 
 class Laid(NamedTuple):
-    """A new tile, with the dimension of each axis. It has none of length 1, and may lack any that it is uniform along."""
+    """A new tile, with the dimension of each axis. It has none of length 1, and may lack those it is uniform along."""
 
     tile: Value
     names: Names
@@ -109,7 +109,7 @@ class Relayout(Rewriter):
         if value.kind == "iota" and value.type.count == 1:
             return Laid(b.const(I32, 0), ())
         if value.kind == "iota":
-            return Laid(b.emit("iota", value.type), tuple(seen))
+            return Laid(b.emit("iota", I32.shaped(self.shape(tuple(seen)))), tuple(seen))
         return self.look(value.source, ()) if value.kind == "splat" else self.laid[value]
 
     def spread(self, laid: Laid, names: Names) -> Value:
@@ -173,7 +173,8 @@ class Relayout(Rewriter):
             return [self.look(value, ()).tile for value in (self.copy(old, ()) or old.yielded)]
 
         axis = names.index(along)
-        names, attr = (without_axis(names, axis), axis) if op.kind == "reduce" else (names, (axis, op.attribute("reverse")))
+        attr = axis if op.kind == "reduce" else (axis, op.attribute("reverse"))
+        names = without_axis(names, axis) if op.kind == "reduce" else names
         block = b.fill_block([param.type for param in old.params], combiner)
         b.loc = op.loc
         results = b.emit_many(op.kind, [arg.type.shaped(self.shape(names)) for arg in args], args, attr, [block])
