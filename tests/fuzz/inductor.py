@@ -158,33 +158,46 @@ def _pointwise(k):
         w.store(ranges, w.value(ranges, [block]))
 
 
+def _blocked_axes(k, w, count, elements, room):
+    """Ranges along the first axes of a tile, each cut into blocks by any axis of the grid, and those blocks."""
+    parts, grid = [], [1, 1, 1]
+    for place, axis in zip(k.rng.sample(range(count), count), k.rng.sample(range(k.pick(count, 3)), count)):
+        sizes = _sizes(k, max(min(elements, 70 if len(parts) < count - 1 else elements), 2))
+        block = _block(k, prod(sizes), max(min(k.pick(1, 3, 9), 24 // prod(grid)), 1), max(room, 1))
+        elements, room, grid[axis] = elements // prod(sizes), room // block, -(-prod(sizes) // block)
+        parts.append((place, axis, block, sizes))
+    k.begin(tuple(grid))
+    ranges = []
+    for place, axis, block, sizes in parts:
+        start = "0" if grid[axis] == 1 and k.chance(0.7) else f"tl.program_id({axis}){w.wide} * {block}"
+        ranges.append(w.range(start, block, _subscript(place, w.rank), sizes))
+    return ranges, [block for _, _, block, _ in sorted(parts)]
+
+
+def _subscript(place, rank):
+    return f"[{', '.join(':' if axis == place else 'None' for axis in range(rank))}]"
+
+
 def _tiled(k):
-    w, across = _Writer(k, False), _sizes(k, 70)
-    down, w.rank = _sizes(k, 1500 // prod(across)), 2
-    width = _block(k, prod(across), 3, 64)
-    height = _block(k, prod(down), 4, 1024 // width)
-    k.begin((-(-prod(across) // width), -(-prod(down) // height), 1))
-    subscripts = ["[None, :]", "[:, None]"][::k.pick(1, 1, -1)]
-    ranges = [w.range(f"tl.program_id(0){w.wide} * {width}", width, subscripts[0], across),
-              w.range(f"tl.program_id(1){w.wide} * {height}", height, subscripts[1], down)]
-    w.store(ranges, w.value(ranges, [height, width] if subscripts[0] == "[None, :]" else [width, height]))
+    w = _Writer(k, False)
+    w.rank = k.pick(2, 2, 3)
+    ranges, shape = _blocked_axes(k, w, w.rank, 1500, 1024)
+    w.store(ranges, w.value(ranges, shape))
 
 
 def _reduction(k):
     w, summed = _Writer(k, True), _sizes(k, 200)
-    kept, w.rank = _sizes(k, 1500 // prod(summed)), 2
-    width = _block(k, prod(summed), k.pick(1, 4), 256)
-    height = _block(k, prod(kept), 8, 1024 // width)
-    k.begin((-(-prod(kept) // height), 1, 1))
-    rows, shape = w.range(f"tl.program_id(0){w.wide} * {height}", height, "[:, None]", kept), [height, width]
+    w.rank, width = k.pick(2, 2, 3), _block(k, prod(summed), k.pick(1, 4), 256)
+    rows, blocks = _blocked_axes(k, w, w.rank - 1, 1500 // prod(summed), 1024 // width)
+    shape, last = [*blocks, width], _subscript(w.rank - 1, w.rank)
     how, start, combine = k.pick(("sum", 0, "{} + {}"), ("sum", 0, "{} + {}"), ("max", -99, "tl.maximum({}, {})"))
 
     def each_block(body):
         if width >= prod(summed):
-            return body([w.range("0", width, "[None, :]", summed), rows])
+            return body([w.range("0", width, last, summed), *rows])
         counter = k.name("j")
         with k.block(f"for {counter} in range(0, {k.number(prod(summed))}, {width}):"):
-            body([w.range(counter, width, "[None, :]", summed), rows])
+            body([w.range(counter, width, last, summed), *rows])
 
     def accumulate(ranges):
         new = combine.format(acc, w.value(ranges, shape))
@@ -192,11 +205,11 @@ def _reduction(k):
 
     acc = k.let("acc", f"tl.full({shape}, {start}, tl.{w.dtype})")
     each_block(accumulate)
-    total = k.let("t", f"tl.{how}({acc}, 1)[:, None]")
-    w.store([rows], total)
+    total = k.let("t", f"tl.{how}({acc}, {w.rank - 1}, keep_dims=True)")
+    w.store(rows, total)
     if k.chance(0.4):
         each_block(lambda ranges: w.store(ranges, f"{w.value(ranges, shape)} - {total}"))
 
 
 def kernel(k):
-    k.weighted({_pointwise: 5, _tiled: 2, _reduction: 3})(k)
+    k.weighted({_pointwise: 4, _tiled: 4, _reduction: 3})(k)

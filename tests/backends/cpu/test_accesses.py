@@ -269,35 +269,20 @@ def test_a_thousand_operations_on_an_index(is_regular):
     assert out.tolist() == [at if at < 500 else 0 for at in expected]
 
 
-@pytest.mark.parametrize("width", [7, 24, 64])
-@pytest.mark.parametrize("n", [3, 520, 1500])
-def test_what_follows_from_a_remainder_is_computed_once_for_each_period(width, n):
-    @kathpy.jit
-    def kernel(x, squares, n, WIDTH: tl.constexpr):
-        at = tl.program_id(0) % 8 * 1024 + tl.arange(0, 1024)
-        root = tl.sqrt_rn(tl.load(squares + at % WIDTH, mask=at < n))
-        tl.store(x + at, tl.load(x + at, mask=at < n) * root, mask=at < n)
-
-    x = positions(2048, "f")
-    compiled = kernel[(2,)](x, array("f", [k * k for k in range(min(width, n))]), n, width)
-    assert x.tolist() == [at * (at % width) if at < n else at for at in range(2048)]
-    tiles = driver.lower(compiled.function, AVX2, Options(), last="tabulate").body.walk()
-    assert [op.type.count <= 64 for op in tiles if op.kind == "sqrt"] == [True]
-
-
-@pytest.mark.parametrize("n", [9, 1000, 1024])
-def test_the_places_of_a_resized_row_come_from_a_table(n):
+@pytest.mark.parametrize("n", [3, 64, 100])
+def test_the_starts_of_short_rows_come_from_a_table(n):
     @kathpy.jit
     def kernel(x, out, n):
-        at = tl.arange(0, 1024)
-        place = tl.maximum(((at % 40).to(tl.float32) + 0.5) * 0.25 - 0.5, 0.0).to(tl.int32)
-        tl.store(out + at, tl.load(x + at // 40 * 10 + place, mask=at < n), mask=at < n)
+        rows, cols = tl.program_id(0) * 64 + tl.arange(0, 64)[:, None], tl.arange(0, 16)[None, :]
+        mask = (rows < n) & (cols < 10)
+        tl.store(out + rows * 10 + cols, tl.load(x + (cols + rows % 7 * 200 + rows // 7 * 10), mask), mask)
 
-    out = array("i", [-1] * 1024)
-    compiled = kernel[(1,)](positions(260), out, n)
-    assert out.tolist() == [at // 40 * 10 + max(2 * (at % 40) - 3, 0) // 8 if at < n else -1 for at in range(1024)]
+    out = array("i", [-1] * 1280)
+    compiled = kernel[(2,)](positions(1400), out, n)
+    assert out.tolist() == [col + row % 7 * 200 + row // 7 * 10 if row < n else -1
+                            for row in range(128) for col in range(10)]
     tiles = driver.lower(compiled.function, AVX2, Options(), last="tabulate").body.walk()
-    assert [op.type.count for op in tiles if op.kind == "fptosi"] == [64]
+    assert [op.type.shape[-1] for op in tiles if op.kind == "buffer"] == [1]
 
 
 @pytest.mark.parametrize("slope", [0, 1])

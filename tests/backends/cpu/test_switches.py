@@ -25,9 +25,10 @@ def flat(x, y, out, n):
 
 
 @kathpy.jit
-def channels(x, y, out, n):
-    at = tl.program_id(0) % 4 * 1024 + tl.arange(0, 1024)
-    tl.store(out + at, tl.load(x + at, at < n) * tl.exp(tl.load(y + at % 24, at < n)), at < n)
+def short_rows(x, y, out, n):
+    rows, cols = tl.program_id(1) * 64 + tl.arange(0, 64)[:, None], tl.arange(0, 8)[None, :]
+    part = tl.program_id(0) // 4 * 65536
+    tl.store(out + part + rows * 8 + cols, tl.load(x + part + (cols + rows % 7 * 80 + rows // 7 * 8)))
 
 
 @kathpy.jit
@@ -85,7 +86,7 @@ CASES = {
     **dict.fromkeys(("carry", "orient", "accumulators"), (columns,)),
     **dict.fromkeys(("privatise", "wide-atomics", "look-first"), (atomics,)),
     **dict.fromkeys(("in-place", "reuse", "panels", "panel-cache"), (product,)),
-    "tabulate": (channels,),
+    **dict.fromkeys(("tabulate", "grid-order"), (short_rows,)),
     "pack-lanes": (narrow,),
     "stream-dots": (product, {"ROWS": 1}),
     "queue": (product, BF16, AVX512.with_features(*AMX)),

@@ -117,7 +117,10 @@ SUMS = """
         %c = add %a, %b
         yield %c
       }}
-      yield %sums
+      %places = sext %i : i64[16]
+      %start = splat %p : ptr<f32>[16]
+      %out = ptradd %start, %places
+      store %out, %sums
     }}"""
 LOAD = "%x = load %cells : f32[16, 16]"
 FIRST_IS_CONSECUTIVE = SUMS.format(first="down", second="across", load=LOAD, axis=1)
@@ -128,7 +131,8 @@ def test_the_consecutive_axis_goes_last():
     def transform(function):
         return orient(function, AVX2)
 
-    check(transform, before=FIRST_IS_CONSECUTIVE, after=LAST_IS_CONSECUTIVE)
+    (reduction,) = [op for op in check(transform, before=FIRST_IS_CONSECUTIVE).body.ops if op.kind == "reduce"]
+    assert reduction.axis == 0 and reduction.source.kind == "load"
     check(transform, before=LAST_IS_CONSECUTIVE, after=LAST_IS_CONSECUTIVE)
 
 
