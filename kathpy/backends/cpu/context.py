@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from kathpy.backends.cpu.plan import Plan
@@ -210,6 +211,6 @@ class Context:
         b = self.b
         box = Box(b, self.plan.demand.indices, lambda atom, _: self.scalar(atom.value), (self.zero,),
                   {0: b.const(I64, limit.length)})
-        span = box.true_span(limit.condition, 0)
-        assert span.stop is not None
-        return b.select(span.holds, b.smax(b.smin(span.stop, limit.length), 0), if_wrapped)
+        spans = [box.true_span(condition, 0) for condition in limit.conditions]
+        return reduce(b.smin, [b.select(holds, b.smax(b.smin(stop or 0, limit.length), 0), if_wrapped)
+                               for holds, _, stop in spans])

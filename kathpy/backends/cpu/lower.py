@@ -171,7 +171,8 @@ class _Lowering:
         end = self.plan.order.end[op]
         for result in op.results:
             if result.type.shape:
-                view = context.views[result] = context.dense(result.type, max(end, self.plan.last_read.get(result, 0)))
+                home, last = self.plan.home.get(result), max(end, self.plan.last_read.get(result, 0))
+                view = context.views[result] = context.views[home] if home else context.dense(result.type, last)
                 for block in op.blocks if op.kind != "if" else ():
                     context.views[op.carried_by(block)[result.index]] = view
         self.write_yield([pair for pair in zip(op.results, op.initial) if pair[0].type.shape])

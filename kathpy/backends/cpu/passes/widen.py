@@ -24,7 +24,7 @@ from kathpy.bir.types import I32
 
 # Elements
 _FLAT, _ROW = 2048, 1024  # in a whole tile, and in one row of a tile
-_MOST_STREAMED, _MOST_KEPT = 1 << 15, 1 << 13  # in a tile that is never built, and in one that may be
+_MOST_STREAMED, _MOST_KEPT = 1 << 15, 1 << 12  # in a tile that is never built, and in one that may be
 _TELLING = ("print", "assert", "intrinsic", "private")
 
 # How much more a value grows with the program's number than along the block. It is a sum of products of values.

@@ -140,8 +140,9 @@ class Plan:
         for param, tile in zip(loop.carried_by(body), body.yielded):
             if not param.type.shape or tile.block is not body or tile in self.home or tile in self.written_by:
                 continue
-            if tile.has("product") or (tile in self.stored and not is_regrouping(tile)):
+            is_inner_loop = tile.kind == "result" and tile.owner.kind in LOOPS
+            if is_inner_loop or tile.has("product") or (tile in self.stored and not is_regrouping(tile)):
                 here = self.order.position[tile]
-                if all(last < here or (reader is tile and aligned)
+                if all(last < here or (reader is tile and aligned) or (is_inner_loop and last == here)
                        for last, reader, aligned in self._readers.get(param, ())):
                     self.home[tile] = param

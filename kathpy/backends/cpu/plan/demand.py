@@ -10,6 +10,8 @@ Elements past a limit hold rubbish and are never read. Loops stop at the limit r
 
 from __future__ import annotations
 
+from functools import reduce
+
 from kathpy.backends.cpu.plan.order import Order
 from kathpy.bir.analysis.axes import (
     NO_AXIS,
@@ -35,19 +37,27 @@ _WITH_TAILS = ("add", "fmax", "fmin", "maximum", "minimum", "smax", "smin", "uma
 
 
 class Limit:
-    """A comparison along axis 0 that is true up to some element, and false from there on."""
+    """Comparisons along axis 0, each true up to some element and false from there on. The first to end counts."""
 
-    def __init__(self, condition: Form, length: int, ready: int) -> None:
-        self.condition = condition
+    def __init__(self, conditions: list[Form], length: int, ready: int) -> None:
+        self.conditions = conditions
         self.length = length
-        self.scalars = list(condition.leaves())
+        self.scalars = [leaf for condition in conditions for leaf in condition.leaves()]
         self.is_fixed = all(each.kind == "param" and each.block and not each.block.parent for each in self.scalars)
         self.ready = ready  # the position after which it can be computed
+        self.looser: Limit | None = None  # that it lies within
         self.ends_rows = False  # of some tile with several long axes
         self.ends_flat_tile = False
 
 
 Need = tuple[Limit | None, ...]  # for each axis; None is all of it
+
+
+def _covering(x: Limit | None, y: Limit | None) -> Limit | None:
+    """What is needed if both are."""
+    if x is y or x is None or y is None:
+        return x if x is y else None
+    return x.looser or x if (x.looser or x) is (y.looser or y) else None
 
 
 def inner_reduction(tile: Value, axis: int) -> tuple[Value, int] | None:
@@ -73,7 +83,7 @@ class Demand:
         self.tails: dict[Value, Limit] = {}  # of reductions
         self.tail_reads: dict[Value, list[Value]] = {}  # the tiles in memory that each of those is made from
         self.on_products: list[tuple[Limit, Value, int]] = []  # with the product, and the axis of its result
-        self._limits: dict[Form, Limit] = {}
+        self._limits: dict[Form | tuple[Limit, Limit], Limit] = {}
         self._masks: dict[Value, list[tuple[int, Limit]]] = {}
         self._ready: dict[Value, int] = {}
         self._find_ready()
@@ -103,6 +113,17 @@ class Demand:
             self._masks[mask] = list(dict.fromkeys(filter(None, found)))
         return self._masks[mask]
 
+    def _tightest(self, mask: Value) -> dict[int, Limit]:
+        """For each axis. The user's limit joins that of programs which run as one, since either may come first."""
+        limits: dict[int, Limit] = {}
+        for axis, limit in self.limits_in(mask):
+            own = limits.get(axis)
+            if own and any(scalar.kind == "mul" and scalar.left.kind == "programs" for scalar in limit.scalars):
+                both = Limit([*own.conditions, *limit.conditions], own.length, own.ready)
+                both.looser, limit = limit, self._limits.setdefault((own, limit), both)
+            limits[axis] = limit
+        return limits
+
     def row_limit(self, load: Value) -> Limit | None:
         """Where its mask ends the rows of a load whose rows are needed whole."""
         shape, axis = load.type.shape, inner_axis(load.type.shape)
@@ -122,7 +143,7 @@ class Demand:
                     or any(leaf.type.shape for leaf in leaves)):
                 return None
             ready = max(map(self.when_ready, leaves), default=-1)
-            self._limits[condition] = Limit(condition, term.type.shape[axes.index(axis)], ready)
+            self._limits[condition] = Limit([condition], term.type.shape[axes.index(axis)], ready)
         return axis, self._limits[condition]
 
     def _ask(self, tile: Value, need: Need | None = None) -> None:
@@ -130,9 +151,9 @@ class Demand:
         if not shape or tile.kind == "const":
             return
         position, before = self.order.position[tile], self.needs.get(tile)
-        need = tuple([limit if limit and limit.ready < position and (before is None or before[axis] is limit) else None
-                      for axis, limit in enumerate(need or (None,) * len(shape))])
-        self._record(tile, need, shape)
+        need = tuple([limit and (limit if limit.ready < position else limit.looser)
+                      for limit in need or (None,) * len(shape)])
+        self._record(tile, tuple(map(_covering, need, before or need)), shape)
 
     def _record(self, value: Value, need: Need, shape: tuple[int, ...]) -> None:
         self.needs[value] = need
@@ -193,7 +214,7 @@ class Demand:
     def _operand_needs(self, op: Value) -> list[Need | None]:
         shape = op.args[0].type.shape
         if op.kind == "store" or (op.kind == "atomic" and op not in self.needs):
-            limits = dict(self.limits_in(mask)) if (mask := op.mask) else {}
+            limits = self._tightest(op.mask) if op.mask else {}
             self._record(op, tuple(limits.get(axis) for axis in range(len(shape))), shape)
             return [self.needs[op]] * 3
         if op.kind == "reduce":
@@ -221,10 +242,11 @@ class Demand:
 
     def _reduction_need(self, op: Value) -> Need:
         tile, axis = op.source, op.axis
-        kept = self.of(op.results[0], len(tile.type.shape) - 1)
-        if len(op.args) > 1 or simple_combiner(op) is None:
-            kept = (None,) * len(kept)
-        elif simple_combiner(op) in _WITH_TAILS and tile.type.bits >= 32:
+        needs = [self.needs[result] for result in op.results if result in self.needs]
+        kept: Need = (None,) * (len(tile.type.shape) - 1)
+        if needs and all(map(is_elementwise, op.blocks[0].ops[:-1])):  # others may show what they combine
+            kept = tuple([reduce(_covering, limits) for limits in zip(*needs)])
+        if simple_combiner(op) in _WITH_TAILS and tile.type.bits >= 32:
             limit = self._mask_limit(tile, axis, set())
             known: dict[Value, bool] = {}
             if limit and limit.ready < self.order.position[op] and self._has_tail(tile, axis, limit, known):
