@@ -118,6 +118,7 @@ SWITCHES = {
     "narrow-dots": "multiply bf16 and int8 by instructions that sum several products in each lane",
     "matrix-unit": "multiply bf16 and int8 tiles on the CPU's matrix unit",
     "queue": "keep sums in the matrix unit across several trips of a loop",
+    "dot-ends": "let a dot start its sums from a constant, and write them straight to where they are stored",
     "panel-cache": "keep a dot's packed operand for the next programs on the same core",
     "panels": "copy a dot's right operand into strips one register block wide",
 }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import NamedTuple
 
 from kathpy.backends.cpu.plan import Plan
 from kathpy.backends.cpu.plan.demand import Limit, Need
@@ -23,7 +22,6 @@ from kathpy.target import Target
 
 CACHE_LINE = 64
 _SHORT_ROW = 4  # vectors
-NARROW_BLOCK = 2  # vectors across the narrowest register block of a dot
 
 
 class Arena:
@@ -45,15 +43,6 @@ class Arena:
         self._taken.append((start, start + size, last))
         self.size = max(self.size, start + size)
         return start
-
-
-class Kept(NamedTuple):
-    """A tile of the panel cache. The next trip's is likely to be in the next slot."""
-
-    is_hit: Value
-    base: Value
-    size: int
-    state: Value  # the address of a word: 0 unless the tile is in a slot, and then for its dot to raise
 
 
 class Context:
@@ -78,7 +67,6 @@ class Context:
         self.arena = Arena()
         self.position = 0  # of the op being lowered
         self.streams: Sequence[Stream] = ()  # that the op being lowered is to prefetch
-        self.kept: dict[Value, Kept] = {}  # under the tile, and under its load
         self.dot_granules: dict[Limit, int] = {}
         self._extents: dict[Limit, Value] = {}
         self.notes: list[tuple[str, int, int, str]] = []
@@ -188,7 +176,7 @@ class Context:
     def granule(self, limit: Limit) -> int:
         """What a limit is rounded up to, so that every loop which stops there has whole vectors or blocks."""
         if limit in self.dot_granules:  # a dot's rows are too dear to round up for a flat tile
-            return max(self.dot_granules[limit], NARROW_BLOCK * self.lanes(32) if limit.ends_rows else 1)
+            return max(self.dot_granules[limit], self.lanes(32) if limit.ends_rows else 1)
         is_short_row = limit.ends_rows and limit.length <= _SHORT_ROW * self.lanes(32)
         if self.traits.has_free_masks and is_short_row and limit.scalars:
             return limit.length  # a few masked vectors are quicker than a loop

@@ -123,7 +123,8 @@ class _Lowering:
             describe(context, op)
         elif op in self.plan.store_groups:
             if op is self.plan.store_groups[op][-1]:
-                lower_stores(context, self.plan.store_groups[op])
+                is_done = self.products.has_stored(op) if self.products else self.b.const(I1, 0)
+                self.b.branch(is_done, None, lambda: lower_stores(context, self.plan.store_groups[op]))
         elif self.products and op.kind == "buffer" and op.attribute("layout") == "panels":
             lowered = self.products.build_panels(op)
         elif self.products and op.has("product"):
@@ -175,7 +176,8 @@ class _Lowering:
                 view = context.views[result] = context.views[home] if home else context.dense(result.type, last)
                 for block in op.blocks if op.kind != "if" else ():
                     context.views[op.carried_by(block)[result.index]] = view
-        self.write_yield([pair for pair in zip(op.results, op.initial) if pair[0].type.shape])
+        moves = [pair for pair in zip(op.results, op.initial) if pair[0].type.shape]
+        self.write_yield(self.products.start_loop(moves) if self.products else moves)
         args = [context.scalar(arg) for arg in _scalars(op.args)]
 
         def body(block: Block) -> Callable[..., list[Value]]:

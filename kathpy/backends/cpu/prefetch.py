@@ -79,25 +79,11 @@ def corner(context: Context, stream: Stream) -> tuple[Value, Value]:
     b, origin = context.b, (context.zero,) * len(stream.shape)
     below = replaced(origin, long_axes(stream.shape)[0], b.const(I64, 1))
     first, second = row_start(context, stream, origin), row_start(context, stream, below)
-    stride = b.sub(b.cast("bitcast", second, I64), b.cast("bitcast", first, I64))
-    if stream.access not in context.kept:
-        return first, stride
-    kept = context.kept[stream.access]
-    row_bytes = stream.shape[inner_axis(stream.shape)] * stream.size
-    return b.select(kept.is_hit, b.ptradd(kept.base, kept.size), first), b.select(kept.is_hit, row_bytes, stride)
-
-
-def advance(context: Context, stream: Stream) -> Value:
-    """How far the corner moves in a trip."""
-    b, origin = context.b, (context.zero,) * len(stream.shape)
-    now, later = (b.cast("bitcast", row_start(context, each, origin), I64)
-                  for each in (stream._replace(variable=None), stream))
-    kept = context.kept.get(stream.access)
-    return b.select(kept.is_hit, kept.size, b.sub(later, now)) if kept else b.sub(later, now)
+    return first, b.sub(b.cast("bitcast", second, I64), b.cast("bitcast", first, I64))
 
 
 def fetch_share(context: Context, stream: Stream, corner: tuple[Value, Value], turn: Value, turns: int) -> None:
-    """From a dot or a transpose, one of `turns` equal shares of the tile."""
+    """From a transpose, one of `turns` equal shares of the tile."""
     b, (first, stride) = context.b, corner
     rows = stream.shape[long_axes(stream.shape)[0]]
     per_row = -(-stream.shape[inner_axis(stream.shape)] * stream.size // CACHE_LINE)

@@ -13,7 +13,7 @@ from kathpy.backends.cpu.nests import Nest
 from kathpy.backends.cpu.passes.costs import SHORTEST_RUN
 from kathpy.backends.cpu.plan.demand import Need
 from kathpy.backends.cpu.quotients import Quotients
-from kathpy.backends.cpu.views import Index, Panels, View
+from kathpy.backends.cpu.views import Index, View
 from kathpy.bir.analysis.axes import NO_AXIS, inner_axis, is_transpose, long_axes, replaced
 from kathpy.bir.analysis.boxes import all_of
 from kathpy.bir.analysis.forms import QUOTIENTS, Atom
@@ -102,28 +102,24 @@ def write_tile(context: Context, tile: Value, need: Need, view: View, most_lanes
     if is_transposed_copy(context, tile):
         return write_transposed(context, source, need, view)
     stored = context.view(source)
-    if stored is not None and _copies_as_words(context, tile.type, stored, view):
+    if stored is not None and _copies_as_words(context, tile.type, stored):
         return copy_tile(context, tile.type, need, stored, view)
-    if not isinstance(view, Panels) and most_lanes == ALL_LANES:
+    if most_lanes == ALL_LANES:
         return write_tiles(context, [(tile, view)], need)
     nest = Nest(context, shape, need, [tile], cutting=NEVER, has_edges=False, most_lanes=most_lanes)
-    if isinstance(view, Panels):
-        nest.vectors = min(nest.vectors, max(1, view.width // nest.lanes))
-        view = view.aligned_to(nest.lanes * nest.vectors)
     nest.each(lambda index: nest.put(view, index, nest.get(tile, index)))
 
 
-def _copies_as_words(context: Context, type: Type, source: View, target: View) -> bool:
+def _copies_as_words(context: Context, type: Type, source: View) -> bool:
     """Narrow elements would be widened to 32 bits and packed again."""
     axis = inner_axis(type.shape)
     is_long = min(type.shape[axis], MOST_VECTORS * context.lanes(32)) * type.size >= 16
-    return (type.bits in (8, 16) and context.lanes(32) > 1 and is_long and source.is_consecutive(axis)
-            and not isinstance(target, Panels))
+    return type.bits in (8, 16) and context.lanes(32) > 1 and is_long and source.is_consecutive(axis)
 
 
 def copy_tile(context: Context, type: Type, need: Need, source: View, target: View) -> None:
     b, nest = context.b, Nest(context, type.shape, need, [], most_lanes=context.lanes(type.bits))
-    as_words = _copies_as_words(context, type, source, target)
+    as_words = _copies_as_words(context, type, source)
 
     def trip(indices: list[Index]) -> None:
         size = len(indices) * nest.lanes * type.size

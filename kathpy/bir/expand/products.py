@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from kathpy.bir.builder import Builder
 from kathpy.bir.expand.legal import expansion
+from kathpy.bir.ir import Value
 from kathpy.bir.mathlib.number import Number, where
-from kathpy.bir.types import I32
+from kathpy.bir.types import F32, I32
 
 
 def _fields(word: Number, bits: int, is_signed: bool = True) -> list[Number]:
@@ -33,10 +35,21 @@ def by_mixed_bytes(left: Number, right: Number, total: Number) -> Number:
     return _add_products(_fields(left, 8, is_signed=False), _fields(right, 8), total)
 
 
+def split_pairs(b: Builder, words: Value) -> list[Value]:
+    """The low and the high bf16 of each word, as f32."""
+    return [b.cast("bitcast", half, F32) for half in (b.shl(words, 16), b.and_(words, -1 << 16))]
+
+
+def add_pairs_exactly(b: Builder, left: Value, right: Value, sums: Value) -> Value:
+    """A `dot_bf16` that keeps denormals."""
+    for x, y in zip(split_pairs(b, left), split_pairs(b, right)):
+        sums = b.emit("muladd", sums.type, (x, y, sums))
+    return sums
+
+
 @expansion("dot_bf16")
 def by_singles(left: Number, right: Number, total: Number) -> Number:
-    total = (left << 16).as_float().op("muladd", (right << 16).as_float(), total)
-    return (left & -1 << 16).as_float().op("muladd", (right & -1 << 16).as_float(), total)
+    return Number(left.b, add_pairs_exactly(left.b, left.value, right.value, total.value))
 
 
 @expansion("lookup")

@@ -57,7 +57,7 @@ def test_a_dot_may_start_from_wider_elements():
 def test_a_dot_of_few_rows_rounds_them_up_to_four_only():
     function = lowered(check_matmul(2, 2, 2, (64, 64, 16)))
     roundings = {op.right.number + 1 for op in function.body.walk() if op.kind == "or" and op.right.kind == "const"}
-    assert roundings == {4, 16}
+    assert roundings == {4, 8}
 
 
 @pytest.mark.parametrize("tile", [(1, 1, 1), (4, 4, 2), (2, 32, 1), (8, 1, 8)])

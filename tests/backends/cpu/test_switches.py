@@ -72,7 +72,8 @@ def product(x, y, out, n, ROWS: tl.constexpr = 32, TYPE: tl.constexpr = tl.float
     i, k, j = tl.arange(0, ROWS)[:, None], tl.arange(0, 32), tl.arange(0, 64)[None, :]
     acc = tl.zeros((ROWS, 64), tl.float32)
     for step in range(n // 300):
-        left, right = tl.load(x + i * 64 + step * 32 + k[None, :]), tl.load(y + (step * 32 + k[:, None]) * 64 + j)
+        left = tl.load(x + i * 64 + step * 32 + k[None, :])
+        right = tl.load(y + (step * 32 + k[:, None]) * (n // 20) + j)
         acc = tl.dot(left.to(TYPE), right.to(TYPE), acc)
     tl.store(out + i * 64 + j, acc, mask=tl.program_id(0) == 0)
 
@@ -85,7 +86,7 @@ CASES = {
     **dict.fromkeys(("fuse", "prefetch", "quotients", "interleave"), (rows,)),
     **dict.fromkeys(("carry", "orient", "accumulators"), (columns,)),
     **dict.fromkeys(("privatise", "wide-atomics", "look-first"), (atomics,)),
-    **dict.fromkeys(("in-place", "reuse", "panels", "panel-cache"), (product,)),
+    **dict.fromkeys(("in-place", "reuse", "panels", "panel-cache", "dot-ends"), (product,)),
     **dict.fromkeys(("tabulate", "grid-order"), (short_rows,)),
     "pack-lanes": (narrow,),
     "stream-dots": (product, {"ROWS": 1}),

@@ -39,12 +39,16 @@ def _are_apart(b: Builder, x: _Bytes, y: _Bytes) -> Value:
     return b.ult(b.sub(farthest, nearest), b.sub(b.sub(x.base, y.base), nearest))
 
 
-def may_write_at_once(context: Context, stores: Sequence[Value]) -> Value | None:
-    """The run-time test for one nest that makes all these stores, or None if it is unlikely to pass or too dear."""
+def may_write_at_once(context: Context, stores: Sequence[Value],
+                      reads: dict[Value, bool] | None = None) -> Value | None:
+    """The run-time test for one nest that makes all these stores, or None if it is unlikely to pass or too dear.
+
+    `reads` are the leaves that it reads, if those are not the values' own.
+    """
     b, plan = context.b, context.plan
     loads: dict[Value, bool] = {}  # and whether each is read only at the index being written
     for store in stores:
-        for leaf, is_aligned in plan.leaves(store.value).items():
+        for leaf, is_aligned in (plan.leaves(store.value) if reads is None else reads).items():
             if leaf in plan.direct or context.views.get(leaf) in context.in_place:
                 loads[leaf] = is_aligned and loads.get(leaf, True)
     pairs = [(store, load, loads[load]) for store in stores for load in loads]

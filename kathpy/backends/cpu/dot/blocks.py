@@ -1,100 +1,103 @@
-"""`tl.dot`, by register blocks: up to six rows of a few vectors accumulate over all of K.
+"""`tl.dot`, by register blocks: a few rows of a few vectors accumulate over all of K.
 
-The left operand is read where it is, one element at a time, so it may be transposed for free. The
-right one has been copied into panels one block wide. A block takes its start from whatever computes
-the accumulator, so `acc * fade` needs no pass of its own, and may write over it. Where both operands
-end in zeros that a mask put there, the loop over K stops early. An element may be a word of several K's: see `kernels`.
+    columns    0 .. 63               64 .. 95      96 .. 111
+    rows       6 x 4 vectors         4 x 2         4 x 1         with 32 registers of 16 lanes,
+               4 x 4 for the rest                                for a tile that a mask trims to 100 columns
+
+The left operand is read where it is, one element at a time, so it may be transposed for free. The right one is usually
+in `panels`. A block takes its start from whatever computes the accumulator, so `acc * fade` needs no pass of its own,
+and may write over it. Where both operands end in zeros that a mask put there, the loop over K stops early. An element
+may be a word of several K's: see `kernels`.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from functools import partial
 from itertools import product
 
-from kathpy.backends.cpu import prefetch
-from kathpy.backends.cpu.context import NARROW_BLOCK, Context
-from kathpy.backends.cpu.dot.denormals import add_pairs_exactly, has_tiny, kept_has_tiny
+from kathpy.backends.cpu.context import Context
+from kathpy.backends.cpu.dot.ahead import Ahead
+from kathpy.backends.cpu.dot.denormals import has_tiny, kept_has_tiny
+from kathpy.backends.cpu.dot.ends import Ends
 from kathpy.backends.cpu.dot.kernels import BIAS, kernel_of
+from kathpy.backends.cpu.dot.panel_cache import Kept
+from kathpy.backends.cpu.dot.panels import block_width
 from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.nests import for_each
-from kathpy.backends.cpu.plan.demand import Limit
-from kathpy.backends.cpu.views import Index, Panels, View
+from kathpy.backends.cpu.views import Index, View
 from kathpy.bir.analysis.axes import NO_AXIS
+from kathpy.bir.expand.products import add_pairs_exactly
 from kathpy.bir.ir import Value
 from kathpy.bir.rules import is_const
-from kathpy.bir.types import I64, Type
+from kathpy.bir.types import I1, I64
 
-_ROWS, _LEFTOVER_ROWS = 6, 4  # every multiple of four is some sixes and at most two fours
-_UNROLL = 4
-_KEEP_ZERO = ("buffer", "fcast", "sitofp", "sext")
-
-
-def _block_width(context: Context, type: Type) -> tuple[int, int]:
-    """Lanes in a vector, and columns in a register block."""
-    lanes = min(context.lanes(type.bits), type.shape[-1])
-    vectors = 2 * NARROW_BLOCK if context.target.vector_registers >= 32 else NARROW_BLOCK
-    return lanes, min(lanes * vectors, type.shape[-1])
+_LEFTOVER_ROWS = 4  # every multiple of four is some sixes and at most two fours
+_UNROLL, _RARE_UNROLL = 4, 2
+_PAIR = 2  # vectors
+_CHAINS = 8  # sums that keep the multiply-add units busy
+_STAYS_CLOSE = 16 << 10  # bytes of the right operand that the first cache keeps while all rows pass
 
 
-def panels_for(context: Context, tile: Value) -> View:
-    """Scratch for a right operand."""
-    dense = context.buffer(tile)
-    _, width = _block_width(context, tile.type)
-    if width == tile.type.shape[-1]:
-        return dense
-    size, b = tile.type.size, context.b
-    strides = *dense.strides[:-2], b.const(I64, width * size), b.const(I64, tile.type.shape[-2] * size)
-    return Panels(dense.element, dense.base, strides, width, alignment=1)
+def narrowest_block(dot: Value) -> int:
+    """In vectors."""
+    return 1 if dot.kind == "dot" else _PAIR
 
 
-def _zeros_from(context: Context, tile: Value, axis: int) -> Limit | None:
-    """A limit along `axis` past which `tile` is all zero."""
-    while tile.kind in _KEEP_ZERO or tile.kind == "trans":
-        axis, tile = tile.order[axis] if tile.kind == "trans" else axis, tile.source
-    if tile.kind != "load" or not tile.mask or not is_const(tile.operand("other"), 0):
-        return None
-    return dict(context.plan.demand.limits_in(tile.mask)).get(axis)
-
-
-def _depth(context: Context, left: Value, right: Value) -> Value:
-    """How much of K counts. One product of zeros stays in, since adding it can change the sign of a zero."""
-    b, rank, whole = context.b, len(left.type.shape), left.type.shape[-1]
-    limits = _zeros_from(context, left, rank - 1), _zeros_from(context, right, rank - 2)
-    if limits[0] is None or limits[1] is None or whole <= 2 * _UNROLL or not context.options.enabled("trim"):
-        return b.const(I64, whole)
-    count = b.smax(context.count_within(limits[0], if_wrapped=whole), context.count_within(limits[1], if_wrapped=whole))
-    return b.smin(b.add(b.or_(b.smax(count, 0), _UNROLL - 1), 1), whole)
+def _may_be_minus_zero(context: Context, tile: Value, seen: set[Value]) -> bool:
+    """Not if it is a sum that dots in loops have made from 0.0."""
+    if tile.kind == "const":
+        return math.copysign(1, tile.number) < 0
+    if tile in seen:
+        return False
+    seen.add(tile)
+    if tile.has("product"):
+        return _may_be_minus_zero(context, tile.acc, seen)
+    loop = context.plan.order.ops[context.plan.order.position[tile]]
+    if loop.kind != "for":
+        return True
+    index = tile.index if tile.kind == "result" else loop.carried_by(loop.blocks[0]).index(tile)
+    return any(_may_be_minus_zero(context, each, seen) for each in (loop.initial[index], loop.blocks[0].yielded[index]))
 
 
 class Dot:
-    def __init__(self, context: Context, op: Value) -> None:
-        self.context, self.b, self.op = context, context.b, op
+    def __init__(self, context: Context, op: Value, kept: dict[Value, Kept], ends: Ends | None, trips: int = 1) -> None:
+        self.context, self.b, self.op, self.kept = context, context.b, op, kept
         self.left, self.right, self.start, self.kernel = op.left, op.right, op.acc, kernel_of(op)
         shape = op.type.shape
-        self.lanes, self.width = _block_width(context, op.type)
+        self.lanes, self.width = block_width(context, op.type)
+        self.vector = op.type.shaped((self.lanes,) * (self.lanes > 1))
         self.axis = len(shape) - 1 if self.lanes > 1 else NO_AXIS
-        self.depth = _depth(context, self.left, self.right)
+        is_roomy = 16 * self.width // self.lanes <= context.target.vector_registers
+        self.height = min(8 if is_roomy else 6, shape[-2])
         need = context.plan.demand.of(op, len(shape))
         self.extents = context.extents(shape, need)
         self.granule = min(context.granule(need[-1]), self.width) if need[-1] else self.width
-        self.height = shape[-2]
-        self.output = context.buffer(op)
-        self.ahead = {stream: prefetch.corner(context, stream) for stream in context.streams}
-        self.blocks_across = shape[-1] // self.width
+        self.sum = ends.sum if ends else None
+        self.depth = self._depth()
+        self.buffer = context.buffer(op)
+        self.output = ends.output(self.buffer) if ends else self.buffer
+        self.ahead = Ahead(context, op, kept, trips)
         self.excess = context.dense(op.type.shaped(shape[-1:])) if self.kernel.is_biased else None
 
+    def _depth(self) -> Value:
+        """How much of K counts."""
+        context, b, whole = self.context, self.b, self.left.type.shape[-1]
+        limits = context.plan.demand.depth_limits(self.op)
+        if not limits or whole <= _UNROLL:
+            return b.const(I64, whole)
+        count = b.smax(*[context.count_within(limit, if_wrapped=whole) for limit in limits])
+        return b.and_(b.add(count, _UNROLL - 1), -_UNROLL)
+
     def describe(self) -> str:
-        return (f"in {self.start.type.element} by {self.kernel.name}, with blocks of {min(self.height, _ROWS)} rows "
+        return (f"in {self.start.type.element} by {self.kernel.name}, with blocks of {self.height} rows "
                 f"and {self.width} columns in registers")
 
     def run(self) -> View:
         self.context.note(self.op, f"dot: {self.describe()}")
         for_each(self.context, self.extents[:-2], [1] * len(self.extents), self.multiply)
-        return self.output
-
-    def prefetch(self, turn: Value, turns: int) -> None:
-        for stream, corner in self.ahead.items():
-            prefetch.fetch_share(self.context, stream, corner, turn, turns)
+        return self.buffer
 
     def multiply(self, batch: Index) -> None:
         if self.kernel.flushes_denormals:
@@ -106,20 +109,20 @@ class Dot:
 
     def has_tiny(self, batch: Index) -> Value:
         context, (rows, columns) = self.context, self.extents[-2:]
-        if self.right in context.kept and not batch:
-            in_right = kept_has_tiny(context, self.right, columns)
+        if self.right in self.kept and not batch:
+            in_right = kept_has_tiny(context, self.right, columns, self.kept[self.right].state)
         else:
             in_right = has_tiny(context, self.right, batch, self.depth, columns)
         return self.b.or_(has_tiny(context, self.left, batch, rows, self.depth), in_right)
 
     def exactly(self, batch: Index) -> None:
         """The way for operands that the kernel's own instruction may not have."""
-        self.narrow_blocks(batch, self.context.zero, is_exact=True)
+        self.low_blocks(batch, self.context.zero, self.extents[-1], min(self.width, _PAIR * self.lanes), is_exact=True)
 
     def find_excess(self, batch: Index, excess: View) -> None:
         """What the bias of the left operand adds to each column."""
-        b, width = self.b, min(self.width, NARROW_BLOCK * self.lanes)
-        vector, offsets = self.start.type.shaped((self.lanes,) * (self.lanes > 1)), range(0, width, self.lanes)
+        b, width = self.b, min(self.width, _PAIR * self.lanes)
+        vector, offsets = self.vector, range(0, width, self.lanes)
 
         def strip(first: Value) -> None:
             elements = Elements(self.context, self.lanes)
@@ -135,25 +138,38 @@ class Dot:
         b.loop(0, self.extents[-1], width, (), strip)
 
     def all_blocks(self, batch: Index) -> None:
-        b, (rows, columns) = self.b, self.extents[-2:]
-        wide_columns = b.and_(columns, -self.width) if self.granule < self.width else columns
+        b, columns, width = self.b, self.extents[-1], self.width
+        self.ahead.fill(self.height * width * _UNROLL, -(-self.left.type.shape[-1] // _RARE_UNROLL))
+        seam = b.and_(columns, -width) if self.granule < width else columns
+        group = max(width, _STAYS_CLOSE // (self.right.type.shape[-2] * self.right.type.size))
+        if group < self.op.type.shape[-1]:
+            b.loop(0, seam, group, (), lambda first: self.wide_blocks(batch, first, b.smin(b.add(first, group), seam)))
+        else:
+            b.branch(b.ne(seam, 0), lambda: self.wide_blocks(batch, self.context.zero, seam), None, "likely")
+        while width > max(self.granule, self.lanes):
+            width //= 2
+            first, seam = seam, b.and_(columns, -width)
+            b.branch(b.ne(first, seam), partial(self.low_blocks, batch, first, b.add(first, width), width), None,
+                     "unlikely")
+
+    def wide_blocks(self, batch: Index, first: Value, stop: Value) -> None:
+        b, rows = self.b, self.extents[-2]
 
         def strip(top: Value, height: int) -> None:
-            b.loop(0, wide_columns, self.width, (), lambda left: self.block(batch, top, height, left, self.width))
+            b.loop(first, stop, self.width, (), lambda left: self.block(batch, top, height, left, self.width))
 
-        b.branch(b.ne(wide_columns, columns), lambda: self.narrow_blocks(batch, wide_columns), None, "unlikely")
         if self.height <= _LEFTOVER_ROWS:
             return strip(self.context.zero, self.height)
-        # Rows come in fours, so 0, 4 or 2 are left over by the sixes; in the last case a six makes way.
-        leftover = b.mul(b.binary("urem", b.lshr(rows, 2), 3), _LEFTOVER_ROWS)
-        seam = b.sub(rows, leftover)
-        b.loop(0, seam, _ROWS, (), lambda top: strip(top, _ROWS))
+        # Rows come in fours, so 0, 4 or 2 are left over by sixes; in the last case a six makes way.
+        period = math.lcm(self.height, _LEFTOVER_ROWS)
+        seam = b.sub(rows, b.binary("urem", rows, period))
+        b.loop(0, seam, self.height, (), lambda top: strip(top, self.height))
         b.loop(seam, rows, _LEFTOVER_ROWS, (), lambda top: strip(top, _LEFTOVER_ROWS))
 
-    def narrow_blocks(self, batch: Index, first: Value, is_exact: bool = False) -> None:
-        """The columns from `first` on, in blocks so small that they fit any trimmed tile."""
-        b, height, width = self.b, min(self.height, _LEFTOVER_ROWS), min(self.width, NARROW_BLOCK * self.lanes)
-        b.loop(first, self.extents[-1], width, (), lambda left: b.loop(
+    def low_blocks(self, batch: Index, first: Value, stop: Value, width: int, is_exact: bool = False) -> None:
+        """They fit any number of rows."""
+        b, height = self.b, min(self.height, _LEFTOVER_ROWS)
+        b.loop(first, stop, width, (), lambda left: b.loop(
             0, self.extents[-2], height, (), lambda top: self.block(batch, top, height, left, width, is_exact)))
 
     def block(self, batch: Index, top: Value, height: int, left: Value, width: int, is_exact: bool = False) -> None:
@@ -161,27 +177,44 @@ class Dot:
         rows = [b.add(top, k) for k in range(height)]
         columns = [b.add(left, k) for k in range(0, width, self.lanes)]
         cells = [(*batch, row, column) for row in rows for column in columns]
-        turn = b.add(b.mul(b.binary("udiv", top, _ROWS), self.blocks_across), b.binary("udiv", left, self.width))
-        self.prefetch(turn, max(1, self.height // _ROWS) * self.blocks_across)
         elements.align_panels(self.right, width)
-
-        def start(cell: Index) -> Value:
-            vector = elements.vector(self.start, cell, self.axis)
-            return b.sub(vector, self.excess.read(b, cell[-1:], 0, self.lanes, b.block)) if self.excess else vector
-
         starts_last = self.kernel.flushes_denormals and not is_exact  # the start may be a denormal too
-        zeros = b.const(self.start.type.shaped((self.lanes,) * (self.lanes > 1)), 0)
-        starts = [zeros if starts_last else start(cell) for cell in cells]
+        starts = [b.const(self.vector, 0)] * len(cells) if starts_last else self.starts(cells)
         sums = self.accumulate(elements, batch, rows, columns, starts, is_exact)
-        for cell, total in zip(cells, sums):
-            is_whole = not starts_last or is_const(self.start, 0)
-            self.output.write(b, cell, total if is_whole else b.add(total, start(cell)))
+        if starts_last and not is_const(self.start, 0):
+            sums = [b.add(*pair) for pair in zip(sums, self.starts(cells))]
+        address = self.output.address(b, cells[0])
+        for row in range(height):  # one address serves all rows, whose stride may be known only at run time
+            for column, total in enumerate(sums[row * len(columns):][:len(columns)]):
+                b.store(b.ptradd(address, column * self.lanes * total.type.size), total)
+            address = b.ptradd(address, self.output.strides[-2])
+
+    def starts(self, cells: list[Index]) -> list[Value]:
+        b, initial = self.b, self.sum.initial if self.sum else self.start
+
+        def read(tile: Value) -> list[Value]:
+            elements = Elements(self.context, self.lanes)
+            return [elements.vector(tile, cell, self.axis) for cell in cells]
+
+        is_first = self.sum.loop.is_first_trip() if self.sum else b.const(I1, 0)
+        vectors = list(b.branch(is_first, lambda: read(initial), lambda: read(self.start), "unlikely"))
+        is_whole = b.eq(self.depth, self.left.type.shape[-1])
+        if self.vector.is_float and not is_const(is_whole, 1) and _may_be_minus_zero(self.context, self.start, set()):
+            # The products that are left out are 0.0, and count as the first.
+            zeros = b.splat(b.select(is_whole, b.const(self.vector.element, -0.0), 0.0), self.vector.shape)
+            vectors = [b.add(vector, zeros) for vector in vectors]
+        if excess := self.excess:
+            vectors = [b.sub(vector, excess.read(b, cell[-1:], 0, self.lanes, b.block))
+                       for vector, cell in zip(vectors, cells)]
+        return vectors
 
     def accumulate(self, elements: Elements, batch: Index, rows: list[Value], columns: list[Value], starts: list[Value],
                    is_exact: bool) -> Sequence[Value]:
         """The loop over K, from and to a vector for each row and column, row by row."""
-        b = self.b
-        unroll = min(_UNROLL if len(rows) == _ROWS else _UNROLL // 2, self.left.type.shape[-1])
+        b, count = self.b, len(starts)
+        is_rare = len(rows) < self.height and len(columns) > 1
+        unroll = min(_RARE_UNROLL if is_rare or is_exact else _UNROLL, self.left.type.shape[-1])
+        chains = 2 if count < _CHAINS and unroll > 1 and self.lanes > 1 else 1
         add_products = add_pairs_exactly if is_exact and self.kernel.flushes_denormals else self.kernel.add_products
         by_lane = self.reads_lefts_by_vectors(unroll)
 
@@ -192,20 +225,23 @@ class Dot:
             return b.splat(b.emit("extract", vector.type.element, (vector,), step), vector.type.shape)
 
         def trip(first: Value, *carried: Value) -> list[Value]:
-            sums, together = list(carried), NARROW_BLOCK if by_lane else len(columns)
+            sums, together = list(carried), _PAIR if by_lane else len(columns)
             for step, group in product(range(unroll), range(0, len(columns), together)):
                 rights = [elements.vector(self.right, (*batch, b.add(first, step), column), self.axis)
                           for column in columns[group:group + together]]
                 for index, row in enumerate(rows):
                     x = left_element(row, first, step)
-                    for cell, y in enumerate(rights, index * len(columns) + group):
+                    for cell, y in enumerate(rights, step % chains * count + index * len(columns) + group):
                         sums[cell] = add_products(b, x, y, sums[cell])
             return sums
 
-        return b.loop(0, self.depth, unroll, starts, trip)
+        nothing = [b.const(self.vector, -0.0 if self.vector.is_float else 0)] * count * (chains - 1)
+        products = 0 if is_exact else unroll * count * self.lanes
+        sums = self.ahead.loop(self.depth, unroll, [*starts, *nothing], trip, products)
+        return [b.add(*pair) for pair in zip(sums, sums[count:])] if nothing else sums
 
     def reads_lefts_by_vectors(self, unroll: int) -> bool:
-        """AArch64 multiplies by any lane of a register, so one load serves several K's."""
+        """Where any lane of a register can be a factor, one load serves several K's."""
         view = self.context.view(self.left)
-        return (self.context.target.family == "arm64" and unroll == self.lanes and view is not None
+        return (self.context.target.traits.multiplies_by_lane and unroll == self.lanes and view is not None
                 and view.is_consecutive(self.axis))

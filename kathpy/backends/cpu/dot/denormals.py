@@ -8,19 +8,12 @@ from __future__ import annotations
 from kathpy.backends.cpu.context import Context
 from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.views import Index
-from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Value
-from kathpy.bir.types import F32, I1, I32, I64
+from kathpy.bir.types import I1, I32, I64
 
 _HALVES = 0x00010001
 _LEAST_SAFE = (127 - 56) << 7  # the bits of a bf16
 _KNOWN_SAFE = 2
-
-
-def add_pairs_exactly(b: Builder, left: Value, right: Value, sums: Value) -> Value:
-    for halves in [b.shl(words, 16) for words in (left, right)], [b.and_(words, -1 << 16) for words in (left, right)]:
-        sums = b.emit("muladd", sums.type, (*[b.cast("bitcast", half, F32) for half in halves], sums))
-    return sums
 
 
 def has_tiny(context: Context, words: Value, batch: Index, rows: Value, columns: Value) -> Value:
@@ -45,13 +38,13 @@ def has_tiny(context: Context, words: Value, batch: Index, rows: Value, columns:
     return b.emit("any", I1, (b.ne(least, safe),))
 
 
-def kept_has_tiny(context: Context, words: Value, columns: Value) -> Value:
+def kept_has_tiny(context: Context, words: Value, columns: Value, address: Value) -> Value:
     """A tile that stays in the panel cache is searched only until it has been found safe."""
     def search() -> list[Value]:
         found = has_tiny(context, words, (), b.const(I64, words.type.shape[0]), columns)
         b.store(address, b.select(b.or_(found, b.eq(state, 0)), state, _KNOWN_SAFE))
         return [found]
 
-    b, address = context.b, context.kept[words].state
+    b = context.b
     state = b.load(I32, address)
     return b.branch(b.ne(state, _KNOWN_SAFE), search, lambda: [b.const(I1, 0)])[0]

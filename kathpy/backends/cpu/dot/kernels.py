@@ -24,7 +24,6 @@ class Kernel(NamedTuple):
     in_words: Type | None  # the element that its words hold
     lane_op: str  # (left, right, sums) -> sums
     is_offered: tuple[tuple[str, ...], ...] = ()  # the sets of features, any of which a target needs
-    family: str = ""  # or the instruction set
     # It takes one operand as unsigned. 128 is added to that one, and its share of the result is taken off again.
     is_biased: bool = False
     flushes_denormals: bool = False
@@ -49,7 +48,7 @@ _ROWS = (
            pays_on_apple=False),
     Kernel("VNNI", I8, I8, "dot_u8_i8", (("avx512_vnni",), ("avx_vnni",)), is_biased=True),
     Kernel("sdot", I8, I8, "dot_i8", (("dotprod",),)),
-    Kernel("int16 pairs", I8, I16, "dot_i16", family="x86"),
+    Kernel("int16 pairs", I8, I16, "dot_i16"),
 )
 WIDE = Kernel("multiply-add", None, None, "muladd")
 KERNELS = {kernel.name: kernel for kernel in (*_ROWS, WIDE)}
@@ -60,9 +59,11 @@ def offered_kernels(left: Value, right: Value, target: Target, options: Options)
     def is_offered(kernel: Kernel) -> bool:
         if kernel.on_matrix_unit and (options.freestanding or not options.enabled("matrix-unit")):
             return False
-        if not kernel.pays_on_apple and (target.family, target.system) == ("arm64", MACOS):
+        if not kernel.pays_on_apple and target.system == MACOS and target.traits.multiplies_by_lane:
             return False
-        return kernel.family == target.family or any(target.has(*features) for features in kernel.is_offered)
+        if kernel.in_words is I16:
+            return target.traits.sums_int16_pairs
+        return any(target.has(*features) for features in kernel.is_offered)
 
     if not (options.enabled("vectors") and options.enabled("narrow-dots")) or left.type.shape[-1] < 4:
         return []

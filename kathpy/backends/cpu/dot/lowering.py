@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from kathpy.backends.cpu.access.memory import lower_load
-from kathpy.backends.cpu.context import NARROW_BLOCK, Context
-from kathpy.backends.cpu.dot.blocks import Dot, panels_for
+from kathpy.backends.cpu.context import Context
+from kathpy.backends.cpu.dot.blocks import Dot, narrowest_block
+from kathpy.backends.cpu.dot.ends import Ends
 from kathpy.backends.cpu.dot.kernels import kernel_of
 from kathpy.backends.cpu.dot.matrix_unit import QueuedDot, UnitDot, release
-from kathpy.backends.cpu.dot.panel_cache import find_memos
+from kathpy.backends.cpu.dot.panel_cache import Kept, find_memos
+from kathpy.backends.cpu.dot.panels import panels_for, write_panels
 from kathpy.backends.cpu.dot.queue import find_queues
 from kathpy.backends.cpu.dot.squares import SquareDot
 from kathpy.backends.cpu.dot.streamed import lower_streamed_dot
 from kathpy.backends.cpu.views import View
 from kathpy.backends.cpu.writing import write_tile
-from kathpy.bir.ir import Function, Value
+from kathpy.bir.ir import Function, Value, count_uses
 from kathpy.bir.types import I1
 
 _MATRIX_BLOCK = 32  # rows and columns
@@ -24,22 +28,46 @@ class Products:
         self.context = context
         for limit, product, axis in context.plan.demand.on_products:
             context.dot_granules[limit] = max(context.dot_granules.get(limit, 1), self._granule(product, axis))
-        self.memos, self.queues = find_memos(context), find_queues(context, kernel)
+        uses = count_uses(kernel)
+        self.memos, self.queues = find_memos(context), find_queues(context, uses)
+        self.kept: dict[Value, Kept] = {}  # under the tile, and under its load
+        self.ends = {op: Ends(context, op, uses) for op in context.plan.order.ops
+                     if op.has("product") and op.kind != "streamed_dot" and not kernel_of(op).on_matrix_unit}
         self.memoised_loads = {memo.load for memo in self.memos.values()}  # they run when their tile is built
 
     def _granule(self, op: Value, axis: int) -> int:
         """What its rows or its columns are rounded up to, where a mask trims them."""
         if kernel_of(op).on_matrix_unit:
             return _MATRIX_BLOCK
-        return max(4, NARROW_BLOCK * self.context.lanes(32)) if axis == len(op.type.shape) - 1 else 4
+        return max(4, narrowest_block(op) * self.context.lanes(32)) if axis == len(op.type.shape) - 1 else 4
+
+    def start_loop(self, moves: list[tuple[Value, Value]]) -> list[tuple[Value, Value]]:
+        """Of each carried tile and its initial value, those that no dot starts by itself."""
+        def skip(ends: Ends, result: Value, initial: Value) -> None:
+            write_tile(context, initial, context.plan.demand.of(result, len(result.type.shape)), context.views[result])
+            if ends.store:
+                ends.set_stored(context.b.const(I1, 0))
+
+        context, left = self.context, dict(moves)
+        for ends in self.ends.values():
+            if ends.sum and ends.sum.result in left:
+                if_empty = partial(skip, ends, ends.sum.result, left.pop(ends.sum.result))
+                context.b.branch(ends.sum.loop.has_trips(), None, if_empty, "likely")
+        return list(left.items())
+
+    def has_stored(self, store: Value) -> Value:
+        """Whether a dot has made this store already."""
+        found = [ends.is_stored() for ends in self.ends.values() if ends.store is store]
+        return found[0] if found else self.context.b.const(I1, 0)
 
     def lower(self, op: Value) -> View:
         if op.kind == "streamed_dot":
             return lower_streamed_dot(self.context, op)
         if op in self.queues:
-            return QueuedDot(self.queues[op]).run()
-        kernel = kernel_of(op)
-        return (UnitDot if kernel.on_matrix_unit else SquareDot if kernel.square_op else Dot)(self.context, op).run()
+            return QueuedDot(self.queues[op], self.kept).run()
+        if kernel_of(op).on_matrix_unit:
+            return UnitDot(self.context, op, self.kept).run()
+        return (SquareDot if kernel_of(op).square_op else Dot)(self.context, op, self.kept, self.ends[op]).run()
 
     def build_panels(self, tile: Value) -> View:
         context, b, queue, memo = self.context, self.context.b, self.queues.get(tile), self.memos.get(tile)
@@ -50,14 +78,15 @@ class Products:
         def build(base: Value) -> None:
             if memo:
                 context.views[memo.load] = lower_load(context, memo.load)
-            write_tile(context, tile, context.plan.demand.of(tile, len(tile.type.shape)), spare.moved_to(base))
+            write_panels(context, tile, spare.moved_to(base))
 
         if not memo:
             build(spare.base)
             return spare
         context.note(tile, "dot: its rearranged right operand is kept for the next programs on the same core")
         may_evict = b.eq(queue.taken(), 0) if queue else b.const(I1, 1)
-        return spare.moved_to(memo.fetch(context, tile, spare.base, build, may_evict))
+        self.kept[tile] = self.kept[memo.load] = memo.fetch(context, tile, spare.base, build, may_evict)
+        return spare.moved_to(self.kept[tile].base)
 
     def finish_programs(self) -> None:
         if any(op.has("product") and kernel_of(op).on_matrix_unit for op in self.context.plan.order.ops):

@@ -11,10 +11,12 @@ any other is added by vectors afterwards.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
-from kathpy.backends.cpu import prefetch
 from kathpy.backends.cpu.context import Context
 from kathpy.backends.cpu.dot.blocks import Dot
+from kathpy.backends.cpu.dot.ends import find_sum
+from kathpy.backends.cpu.dot.panel_cache import Kept
 from kathpy.backends.cpu.dot.queue import Queue
 from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.nests import for_each
@@ -44,16 +46,6 @@ def _state(context: Context, word: int) -> Value:
     return context.b.ptradd(context.scratch, launch.MATRIX_UNIT + 4 * word)
 
 
-def _sums_only_itself(context: Context, dot: Value) -> bool:
-    """Whether its accumulator is carried by a loop that starts it from zero and gives it nothing but this dot."""
-    start = dot.acc
-    loop = context.plan.order.owner.get(start.block)
-    if start.kind != "param" or loop is None or loop.kind != "for":
-        return False
-    index = loop.blocks[0].params.index(start) - 1
-    return is_const(loop.initial[index], 0) and loop.blocks[0].yielded[index] is dot
-
-
 def release(context: Context) -> None:
     """At the end of a program, so that Linux need not save the registers."""
     def give_up() -> None:
@@ -66,11 +58,13 @@ def release(context: Context) -> None:
 
 
 class UnitDot(Dot):
-    def __init__(self, context: Context, op: Value) -> None:
-        super().__init__(context, op)
+    def __init__(self, context: Context, op: Value, kept: dict[Value, Kept], trips: int = 1) -> None:
+        super().__init__(context, op, kept, None, trips)
         self.block_shape = [min(2 * _SIDE, length) for length in op.type.shape[-2:]]
         self.words = min(_SIDE, self.left.type.shape[-1])  # along K, in one instruction
-        self.loads_start = not self.kernel.flushes_denormals or _sums_only_itself(context, op)
+        carried = find_sum(context, op)
+        self.loads_start = not self.kernel.flushes_denormals or bool(carried and is_const(carried.initial, 0))
+        self.step_products = self.words * self.block_shape[0] * self.block_shape[1]
 
     def describe(self) -> str:
         return f"by {self.kernel.name}, where that is exact and allowed, and else by vectors"
@@ -123,6 +117,7 @@ class UnitDot(Dot):
             b.store(_state(context, _DEPTH), b.const(I32, self.words))
 
         b.branch(b.ne(b.load(I32, _state(context, _DEPTH)), self.words), configure, None, "unlikely")
+        self.ahead.fill(self.step_products, self.ahead.trips * self.left.type.shape[-1] // self.words)
         for_each(context, self.extents[-2:], self.block_shape, lambda corner: self._block(batch, corner, sums))
 
     def operands(self) -> tuple[View, View]:
@@ -139,13 +134,16 @@ class UnitDot(Dot):
                     self._move("load", _RIGHT + j, rights, (*batch, k, b.add(left, column)))
                 _do(b, f"multiply_{self.kernel.operands} {2 * i + j} {_LEFT + i} {_RIGHT + j}")
 
-    def sum_block(self, batch: Index, top: Value, left: Value, turn: Value, turns: int) -> None:
-        self.prefetch(turn, turns)
-        self.b.loop(0, self.depth, self.words, (), lambda k: self.add_products(*self.operands(), batch, top, left, k))
+    def add_all_products(self, lefts: View, rights: View, batch: Index, top: Value, left: Value) -> None:
+        step = partial(self.add_products, lefts, rights, batch, top, left)
+        self.ahead.loop(self.depth, self.words, (), step, self.step_products)
+
+    def sum_block(self, batch: Index, top: Value, left: Value) -> None:
+        self.add_all_products(*self.operands(), batch, top, left)
 
     def _block(self, batch: Index, corner: Index, sums: View) -> None:
         context, b, (height, width), (top, left) = self.context, self.b, self.block_shape, corner
-        start, across = context.view(self.start), self.right.type.shape[-1] // width
+        start = context.view(self.start)
         rows, columns = range(0, height, _SIDE), range(0, width, _SIDE)
         cells = {2 * i + j: (row, column) for i, row in enumerate(rows) for j, column in enumerate(columns)}
 
@@ -159,8 +157,7 @@ class UnitDot(Dot):
                 _do(b, f"zero {register}")
             else:
                 self._move("load", register, start, place(*cell))
-        turn = b.add(b.mul(b.binary("udiv", top, height), across), b.binary("udiv", left, width))
-        self.sum_block(batch, top, left, turn, self.height // height * across)
+        self.sum_block(batch, top, left)
         is_complete = start is not None or is_const(self.start, 0)
         for register, cell in cells.items():
             if is_complete:
@@ -187,10 +184,9 @@ class UnitDot(Dot):
 class QueuedDot(UnitDot):
     """One whose accumulator stays in the unit's registers across the trips in its `Queue`."""
 
-    def __init__(self, queue: Queue) -> None:
-        super().__init__(queue.context, queue.dot)
+    def __init__(self, queue: Queue, kept: dict[Value, Kept]) -> None:
+        super().__init__(queue.context, queue.dot, kept, queue.slots)
         self.queue, self.taken = queue, queue.taken()
-        self.advances = {stream: prefetch.advance(self.context, stream) for stream in self.ahead}
 
     def describe(self) -> str:
         return f"{super().describe()}; {self.queue.slots} trips at a time"
@@ -203,7 +199,7 @@ class QueuedDot(UnitDot):
         queue.set_right(slot, rights.base)
         is_usable = self.is_usable(batch)
         self.taken = b.add(slot, b.cast("zext", is_usable, I64))
-        is_due = b.or_(b.or_(b.eq(self.taken, queue.slots), queue.is_last_trip()), b.not_(is_usable))
+        is_due = b.or_(b.or_(b.eq(self.taken, queue.slots), queue.loop.is_last_trip()), b.not_(is_usable))
         queue.set_taken(b.select(is_due, 0, self.taken))
         b.branch(b.and_(is_due, b.ne(self.taken, 0)), lambda: self.by_unit(batch))
         b.branch(is_usable, None, lambda: self.exactly(batch), "likely")
@@ -212,14 +208,9 @@ class QueuedDot(UnitDot):
         strides = self.left.type.shape[1] * I32.size, I32.size
         return View(I32, self.queue.left(slot), [self.b.const(I64, stride) for stride in strides])
 
-    def sum_block(self, batch: Index, top: Value, left: Value, turn: Value, turns: int) -> None:
+    def sum_block(self, batch: Index, top: Value, left: Value) -> None:
         def trip(slot: Value) -> None:
-            for stream, (first, stride) in self.ahead.items():
-                later = b.ptradd(first, b.mul(slot, self.advances[stream]))
-                prefetch.fetch_share(self.context, stream, (later, stride), turn, turns)
             rights = self.operands()[1].moved_to(self.queue.right(slot))
-            for k in range(0, self.left.type.shape[1], self.words):
-                self.add_products(self._lefts(slot), rights, batch, top, left, b.const(I64, k))
+            self.add_all_products(self._lefts(slot), rights, batch, top, left)
 
-        b = self.b
-        b.loop(0, self.taken, 1, (), trip)
+        self.b.loop(0, self.taken, 1, (), trip)

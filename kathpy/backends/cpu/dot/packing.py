@@ -8,6 +8,8 @@ from kathpy.backends.cpu.dot.kernels import BIAS, WIDE, Kernel, offered_kernels
 from kathpy.backends.cpu.passes.combining import reduce_axis
 from kathpy.backends.cpu.passes.prepare import SOURCES, in_memory
 from kathpy.bir.analysis.axes import is_regrouping, is_uniform, replaced
+from kathpy.bir.analysis.indices import Indices
+from kathpy.bir.expand.products import split_pairs
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.ops.products import right_operands
 from kathpy.bir.passes.prune import prune
@@ -18,6 +20,7 @@ from kathpy.target import Target
 
 _EXACT_INT8_DEPTH = 1024  # this many products of int8 sum exactly in f32
 _WORTH_MATRIX_UNIT = 32**3  # products in a dot
+_FEW_ROWS, _NEAR_ROWS = 16, 256  # rows, and bytes apart
 _WORTH_SQUARES = 32  # rows, columns and bytes along K, for the shuffles to pay
 _WORTH_SEARCHING = 32  # rows and columns, for the search for denormals to pay
 
@@ -42,7 +45,7 @@ def _suits_blocks(kernel: Kernel, left: Value, right: Value) -> bool:
 class _Pack(Rewriter):
     def __init__(self, old: Function, target: Target, options: Options) -> None:
         super().__init__(old)
-        self.target, self.options = target, options
+        self.target, self.options, self.indices = target, options, Indices(old)
 
     def visit(self, op: Value) -> None:
         if op.kind == "dot":
@@ -57,7 +60,7 @@ class _Pack(Rewriter):
         def wide_dot(start: Value) -> Value:
             x, y = (self.widen(tile, start.type.element) for tile in (left, right))
             x = b.trans(in_memory(b, x.source), x.order) if x.kind == "trans" else in_memory(b, x)
-            is_kept = y.kind in SOURCES and (y.kind != "load" or not self.options.enabled("panels"))
+            is_kept = y.kind in SOURCES and (y.kind != "load" or not self.is_worth_packing(op))
             return b.emit("dot", start.type, (x, y if is_kept else self.in_panels(y), start), op.precision)
 
         b = self.b
@@ -65,6 +68,13 @@ class _Pack(Rewriter):
             if acc.type.bits == 32 and _suits_blocks(kernel, left, right):
                 return self.packed_dot(kernel, left, right, acc)
         return self.with_wide_sums(wide_dot, left, right, acc)
+
+    def is_worth_packing(self, dot: Value) -> bool:
+        """Not if few blocks read the right operand, or its rows are close together as they are."""
+        right = dot.right
+        step = self.indices.step(right.pointer, len(right.type.shape) - 2) if right.kind == "load" else None
+        is_compact = step is not None and abs(step) <= _NEAR_ROWS
+        return self.options.enabled("panels") and dot.type.shape[-2] > _FEW_ROWS and not is_compact
 
     def with_wide_sums(self, multiply: Callable[[Value], Value], left: Value, right: Value, acc: Value) -> Value:
         """`multiply(start)` adds the products to a start of at least 32 bits. Floats multiply int8 faster."""
@@ -98,8 +108,7 @@ class _Pack(Rewriter):
         fills_vectors = right.type.shape[1] * stored.type.size >= self.target.vector_bytes
         if layout == "along depth" and len(rights) == 1 and stored.kind == "load" and fills_vectors:
             if stored.type.element is BF16:
-                pairs = self.words(stored, 1)
-                rights = [b.cast("bitcast", half, F32) for half in (b.shl(pairs, 16), b.and_(pairs, -1 << 16))]
+                rights = split_pairs(b, self.words(stored, 1))
             for kernel in offered_kernels(left, right, self.target, self.options):
                 is_by_lanes = not (kernel.on_matrix_unit or kernel.square_op)
                 if kernel.in_words is I8 and acc.type.element is I32 and is_by_lanes:

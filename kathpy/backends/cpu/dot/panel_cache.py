@@ -7,15 +7,18 @@ the packed tile is a function of a few scalars. So those scalars are the key of 
     hash(key) -> index -> (key, sightings, whether filled), and a slot of scratch
 
 The hash table is never cleared. An index counts only if it is below the number of slots in use, which
-the launch zeroes, and its key matches. When the slots run out that number starts again from zero.
-Filling a slot writes cold memory, so it begins only once some tile has proved to recur.
+the launch zeroes, and its key matches. Filling a slot writes cold memory, so it begins only once some
+tile has proved to recur. That number starts again from zero when the slots run out, or when a loop begins with a new
+tile after the old ones have served again: the programs have then moved on to other columns, and the slots stay warm.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-from kathpy.backends.cpu.context import Context, Kept
+from kathpy.backends.cpu.context import Context
+from kathpy.backends.cpu.dot.ends import loop_around
 from kathpy.backends.cpu.plan import Plan
 from kathpy.backends.rt import launch
 from kathpy.bir.analysis.axes import is_computed, is_uniform
@@ -30,6 +33,15 @@ _COUNTERS = 16  # where they start in the zeroed head of scratch: slots in use a
 _MOST_DOTS = (launch.UNFLUSHED - _COUNTERS) // 8
 
 
+class Kept(NamedTuple):
+    """A tile of the panel cache. The next trip's is likely to be in the next slot."""
+
+    is_hit: Value
+    base: Value
+    size: int
+    state: Value  # the address of a word: 0 unless the tile is in a slot, and then for its dot to raise
+
+
 class Memo:
     """The memo for one packed tile, which is made from `load` alone."""
 
@@ -39,9 +51,9 @@ class Memo:
         self.counters = self.slots = self.start = 0
 
     def fetch(self, context: Context, tile: Value, spare: Value, build: Callable[[Value], None],
-              may_evict: Value) -> Value:
+              may_evict: Value) -> Kept:
         """Where the tile is. If it was not kept, `build` puts it in a slot or in `spare`."""
-        b, size = context.b, tile.type.count * tile.type.size
+        b, size, loop = context.b, tile.type.count * tile.type.size, loop_around(context, tile)
         in_use, most_seen = (b.ptradd(context.scratch, self.counters + offset) for offset in (0, 4))
         records = b.ptradd(context.scratch, self.start + self.slots * size)
         keys = [_as_word(context, key) for key in self.keys]
@@ -55,7 +67,10 @@ class Memo:
             return b.ptradd(b.ptradd(records, b.mul(b.resize(index, I64), _RECORD)), offset)
 
         def insert() -> list[Value]:
-            index = b.select(b.and_(b.eq(count, self.slots), may_evict), 0, count)  # the extra record has no slot
+            is_used_again = b.slt(1, b.load(I32, field(context.zero, 8 * _MOST_KEYS)))
+            has_moved_on = b.and_(is_used_again, loop.is_first_trip()) if loop else b.const(I1, 0)
+            starts_over = b.and_(b.or_(b.eq(count, self.slots), has_moved_on), may_evict)
+            index = b.select(starts_over, 0, count)  # the extra record has no slot
             b.store(in_use, b.smin(b.add(index, 1), self.slots))
             b.store(entry, index)
             for word, value in [*enumerate(keys), (_MOST_KEYS, context.zero)]:
@@ -70,6 +85,10 @@ class Memo:
         sightings, filled = field(index, 8 * _MOST_KEYS), field(index, 8 * _MOST_KEYS + 4)
         slot = b.ptradd(b.ptradd(context.scratch, self.start), b.mul(b.resize(index, I64), size))
 
+        def hit() -> list[Value]:
+            b.store(sightings, b.const(I32, 2))
+            return [slot]
+
         def miss() -> list[Value]:
             seen = b.add(b.load(I32, sightings), 1)
             most = b.smax(b.load(I32, most_seen), seen)
@@ -81,9 +100,8 @@ class Memo:
             return [base]
 
         is_hit = b.ne(b.load(I32, filled), 0)
-        (base,) = b.branch(is_hit, lambda: [slot], miss)
-        context.kept[tile] = context.kept[self.load] = Kept(is_hit, base, size, filled)
-        return base
+        (base,) = b.branch(is_hit, hit, miss)
+        return Kept(is_hit, base, size, filled)
 
 
 def _as_word(context: Context, scalar: Value) -> Value:
@@ -121,8 +139,8 @@ def _find_memo(plan: Plan, tile: Value) -> Memo | None:
             seen.add(value)
             if not is_uniform(value):
                 pending += value.args
-            elif value.kind == "splat" and _varies(value.args[0], varies):
-                keys[value.args[0]] = None
+            elif value.kind == "splat" and _varies(value.source, varies):
+                keys[value.source] = None
     return Memo(load, list(keys)) if len(keys) <= _MOST_KEYS else None
 
 

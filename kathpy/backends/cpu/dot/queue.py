@@ -8,9 +8,10 @@ if nothing else in the loop reads the accumulator.
 from __future__ import annotations
 
 from kathpy.backends.cpu.context import CACHE_LINE, Context
+from kathpy.backends.cpu.dot.ends import Loop, loop_around
 from kathpy.backends.cpu.dot.kernels import kernel_of
-from kathpy.bir.ir import Function, Value, count_uses
-from kathpy.bir.types import I1, I64, PTR
+from kathpy.bir.ir import Value
+from kathpy.bir.types import I64, PTR
 
 _DEEP_ENOUGH = 128  # words along K; 32 rows of them stay in the first cache while the other operand passes
 _MOST_SLOTS, _MOST_BYTES = 8, 1 << 20
@@ -23,9 +24,8 @@ def _bytes(tile: Value) -> int:
 class Queue:
     """In scratch: how many slots are taken, where each one's right operand is, then the slots."""
 
-    def __init__(self, context: Context, dot: Value, slots: int) -> None:
-        self.context, self.dot, self.slots = context, dot, slots
-        self.loop = context.plan.order.owner[dot.block]
+    def __init__(self, context: Context, dot: Value, loop: Loop, slots: int) -> None:
+        self.context, self.dot, self.loop, self.slots = context, dot, loop, slots
         self.slot_bytes = _bytes(dot.left) + _bytes(dot.right)
         self.start = context.arena.reserve(2 * CACHE_LINE + slots * self.slot_bytes, 0, len(context.plan.order.ops))
 
@@ -35,17 +35,11 @@ class Queue:
         return b.ptradd(address, b.mul(slot, stride)) if slot else address
 
     def taken(self) -> Value:
-        b, scalar = self.context.b, self.context.scalar
-        is_first_trip = b.eq(scalar(self.loop.blocks[0].params[0]), scalar(self.loop.operand("start")))
-        return b.select(is_first_trip, self.context.zero, b.load(I64, self._at(0)))
+        b = self.context.b
+        return b.select(self.loop.is_first_trip(), self.context.zero, b.load(I64, self._at(0)))
 
     def set_taken(self, count: Value) -> None:
         self.context.b.store(self._at(0), count)
-
-    def is_last_trip(self) -> Value:
-        b, scalar = self.context.b, self.context.scalar
-        left = b.sub(scalar(self.loop.operand("stop")), scalar(self.loop.blocks[0].params[0]))
-        return b.emit("ule", I1, (left, scalar(self.loop.operand("step"))))
 
     def left(self, slot: Value) -> Value:
         return self._at(2 * CACHE_LINE, slot, self.slot_bytes)
@@ -61,21 +55,18 @@ class Queue:
         self.context.b.store(self._at(CACHE_LINE, slot, PTR.size), base)
 
 
-def find_queues(context: Context, kernel: Function) -> dict[Value, Queue]:
+def find_queues(context: Context, readers: dict[Value, int]) -> dict[Value, Queue]:
     """Each under its dot, and under the right operand if that is made in the loop."""
     plan, queues = context.plan, {}
     dots = [op for op in plan.order.ops if op.has("product") and kernel_of(op).on_matrix_unit]
     if not dots or not context.options.enabled("queue") or not context.options.enabled("panels"):
         return {}
-    readers = count_uses(kernel)
     for dot in dots:
-        loop, is_local = plan.order.owner.get(dot.block), dot.right.block is dot.block
-        if loop is None or loop.kind != "for" or len(dot.type.shape) != 2 or plan.home.get(dot) is not dot.acc:
+        loop, is_local = loop_around(context, dot), dot.right.block is dot.block
+        if loop is None or len(dot.type.shape) != 2 or plan.home.get(dot) is not dot.acc:
             continue
-        step = loop.operand("step")
         slots = min(_DEEP_ENOUGH // dot.left.type.shape[1], _MOST_SLOTS,
                     _MOST_BYTES // (_bytes(dot.left) + _bytes(dot.right)))
-        if (slots > 1 and step.kind == "const" and step.integer > 0 and readers[dot] == readers[dot.acc] == 1
-                and (readers[dot.right] == 1 or not is_local)):
-            queues.update(dict.fromkeys([dot, dot.right][:1 + is_local], Queue(context, dot, slots)))
+        if slots > 1 and readers[dot] == readers[dot.acc] == 1 and (readers[dot.right] == 1 or not is_local):
+            queues.update(dict.fromkeys([dot, dot.right][:1 + is_local], Queue(context, dot, loop, slots)))
     return queues

@@ -12,6 +12,8 @@ from collections.abc import Sequence
 
 from kathpy.backends.cpu.context import Context
 from kathpy.backends.cpu.dot.blocks import Dot
+from kathpy.backends.cpu.dot.ends import Ends
+from kathpy.backends.cpu.dot.panel_cache import Kept
 from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.views import Index, View
 from kathpy.bir.ir import Value
@@ -30,8 +32,8 @@ def _squares(context: Context, depth: int, length: int) -> View:
 
 
 class SquareDot(Dot):
-    def __init__(self, context: Context, op: Value) -> None:
-        super().__init__(context, op)
+    def __init__(self, context: Context, op: Value, kept: dict[Value, Kept], ends: Ends | None) -> None:
+        super().__init__(context, op, kept, ends)
         depth = self.left.type.shape[-1]
         self.lefts, self.rights = (_squares(context, depth, length) for length in op.type.shape[-2:])
 
@@ -82,4 +84,4 @@ class SquareDot(Dot):
                                                             (lefts[row // 2], rights[row % 2], total))
             return sums
 
-        return exchanged(b.loop(0, self.depth, _TRIP, exchanged(starts), trip))
+        return exchanged(self.ahead.loop(self.depth, _TRIP, exchanged(starts), trip, _TRIP * len(starts) * self.lanes))

@@ -23,6 +23,7 @@ from kathpy.target import Target
 
 MOST_ROWS = 16
 _FEWEST_WEIGHTS = 256
+_SMALL_TILE = 1024  # of f32 weights, for which register blocks have less to set up
 _MOST_OPS = 200  # that compute the weights
 _FEWEST_LANES = 4
 
@@ -37,7 +38,10 @@ def stream_dots(function: Function, target: Target, options: Options) -> Functio
 def _may_stream(op: Value) -> bool:
     if op.kind == "dot":
         fits_singles = op.type.element is F32 or op.left.type.element is I8 or (op.type.is_float and op.type.bits < 32)
-        return len(op.type.shape) == 2 and op.type.shape[0] <= MOST_ROWS and fits_singles and bool(_loads_of(op.right))
+        if len(op.type.shape) != 2 or op.type.shape[0] > MOST_ROWS or not fits_singles:
+            return False
+        is_plain = op.right.kind == "load" and op.right.type.element is F32 and op.type.shape[0] >= _FEWEST_LANES
+        return bool(_loads_of(op.right)) and not (is_plain and op.right.type.count <= _SMALL_TILE)
     is_sum = op.kind == "reduce" and simple_combiner(op) == "add" and op.source.type.element is F32
     return is_sum and len(op.source.type.shape) <= 2 and any(load.type.bits < 32 or load.type.is_int
                                                              for load in _loads_of(op.source))

@@ -31,8 +31,10 @@ from kathpy.bir.ir import LOOPS, Block, Value
 from kathpy.bir.ops import OPS, PURE
 from kathpy.bir.ops.products import operand_axes
 from kathpy.bir.queries import VIEWS, simple_combiner
+from kathpy.bir.rules import is_const
 
 _DEEPEST_SEARCH = 40
+_KEEP_ZERO = ("buffer", "fcast", "sitofp", "sext", "trans")
 _WITH_TAILS = ("add", "fmax", "fmin", "maximum", "minimum", "smax", "smin", "umax", "umin", "and", "or")
 
 
@@ -82,7 +84,7 @@ class Demand:
         self.needs: dict[Value, Need] = {}  # of tiles, and for a store or reduction of its operands
         self.tails: dict[Value, Limit] = {}  # of reductions
         self.tail_reads: dict[Value, list[Value]] = {}  # the tiles in memory that each of those is made from
-        self.on_products: list[tuple[Limit, Value, int]] = []  # with the product, and the axis of its result
+        self.on_products: list[tuple[Limit, Value, int]] = []  # with the product, and the axis of its result; K is last
         self._limits: dict[Form | tuple[Limit, Limit], Limit] = {}
         self._masks: dict[Value, list[tuple[int, Limit]]] = {}
         self._ready: dict[Value, int] = {}
@@ -129,6 +131,16 @@ class Demand:
         shape, axis = load.type.shape, inner_axis(load.type.shape)
         is_whole = self.is_enabled and self.of(load, len(shape))[axis] is None
         return dict(self.limits_in(load.mask)).get(axis) if is_whole and load.mask else None
+
+    def depth_limits(self, dot: Value) -> list[Limit]:
+        """For each operand, a limit along K past which it is all zero; or none, unless both have one."""
+        limits, rank = [], len(dot.type.shape)
+        for tile, axis in (dot.left, rank - 1), (dot.right, rank - 2):
+            while tile.kind in _KEEP_ZERO:
+                axis, tile = tile.order[axis] if tile.kind == "trans" else axis, tile.source
+            if tile.kind == "load" and tile.mask and is_const(tile.operand("other"), 0):
+                limits += [limit for each, limit in self.limits_in(tile.mask) if each == axis][-1:]
+        return limits if len(limits) == 2 and dot.kind == "dot" and self.is_enabled else []
 
     def limit_of(self, term: Value, axes: Axes) -> tuple[int, Limit] | None:
         indices = self.indices
@@ -225,8 +237,10 @@ class Demand:
         if need is None:
             return [None] * len(op.args)
         if op.has("product"):
+            depths = set(self.depth_limits(op))
+            need = *need, depths.pop() if len(depths) == 1 else None
             self.on_products += [(limit, op, axis) for axis, limit in enumerate(need) if limit]
-            return [tuple(None if axis is None else need[axis] for axis in axes) for axes in operand_axes(op)]
+            return [tuple(need[-1 if axis is None else axis] for axis in axes) for axes in operand_axes(op)]
         if op.kind == "words":
             return [replaced(need, op.axis, None)]
         if is_elementwise(op) or op.kind in ("load", "scan"):

@@ -106,6 +106,16 @@ class _Scout:
         works = {op: _work(self.plan, op, access.pointer.type.shape) for op in ops}
         return max([op for op in ops if works[op] >= least], key=works.__getitem__, default=None)
 
+    def dot_before(self, store: Value) -> Value | None:
+        """The last one in the store's block, or in a loop there."""
+        order, here = self.plan.order, self.plan.order.position[store]
+        dots = [op for op in order.ops[max(0, here - _REACH):here] if op.kind in ("dot", "packed_dot")]
+        if not dots or len(long_axes(store.pointer.type.shape)) != 2:
+            return None
+        loop = order.owner.get(dots[-1].block)
+        is_in_loop = loop is not None and loop.kind == "for" and loop.block is store.block
+        return dots[-1] if is_in_loop or dots[-1].block is store.block else None
+
     def place(self, access: Value) -> tuple[Value | None, Stream | None]:
         """The host for an access, and what it fetches."""
         plan, position, inputs = self.plan, self.plan.order.position, _inputs(access.pointer)
@@ -113,7 +123,9 @@ class _Scout:
         nearby = [op for op in plan.order.ops[max(0, here - _REACH):here + _REACH] if op.block is access.block]
         if access.kind == "store":
             ready = max([plan.demand.when_ready(scalar) for scalar in inputs], default=0)
+            dot = self.dot_before(access)
             host = self.heaviest([op for op in nearby if ready < position[op] < here], access, _HEAVY)
+            host = dot if dot and ready < position[dot] else host
             if host is not None:
                 return host, Stream(access, None, None)
             return self.heaviest([access], access, self.lightest_host), self.next_tile(access, inputs)
