@@ -39,8 +39,9 @@ def _contiguous_bytes(accesses: Any) -> Counter[sympy.Symbol]:
     found: Counter[sympy.Symbol] = Counter()
     for index, names in (*accesses.reads.items(), *accesses.writes.items()):
         # At a third of the way, an index is past any padding. What a table picks is taken to be 0.
-        middle = {var: sympy.Integer(0 if "indirect" in var.name else lengths[var] // 3 if var in lengths else hint(var))
-                  for var in index.free_symbols}
+        middle = {var: sympy.Integer(0 if "indirect" in var.name else hint(var))
+                  for var in index.free_symbols - lengths.keys()}
+        middle.update({var: sympy.Integer(lengths[var] // 3) for var in index.free_symbols & lengths.keys()})
         moving = [var for var in lengths if var in middle and lengths[var] > 1]
         steps = {var: abs(index.xreplace({**middle, var: middle[var] + 1}) - index.xreplace(middle)) for var in moving}
         var = min(reversed(moving), key=steps.__getitem__, default=None)
