@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from kathpy.backends.gpu.threads import counts_down
 from kathpy.bir.ir import Block, Function, Value
 from kathpy.bir.ops import OPS
 from kathpy.bir.passes.prune import prune
@@ -92,7 +93,7 @@ class _Converger(Rewriter):
         b, (start, stop, step) = self.b, args[:3]
 
         def before(x: Value, y: Value) -> Value:
-            return b.slt(y, x) if step.kind == "const" and step.integer < 0 else b.slt(x, y)
+            return b.slt(y, x) if counts_down(op) else b.slt(x, y)
 
         def trip(lanes: Value, counter: Value, *carried: Value) -> list[Value]:
             following = self.merged(lanes, self.under(lanes, op.blocks[0], (counter, *carried)), carried)

@@ -22,7 +22,7 @@ def _by_rows(columns: Columns) -> Fragment:
 def _instruction(name: str, element: Type, operand: Columns, result: Columns) -> MatrixInstruction:
     a, depth = _by_rows(operand), 2 * max(operand[0] + operand[1])
     b = Fragment(*[tuple((column, row) for row, column in steps) for steps in (a.registers, a.lanes)])
-    return MatrixInstruction(name, (16, 16, depth), (element, element), F32 if element.is_float else I32, a, b,
+    return MatrixInstruction(name, 16, 16, depth, (element, element), F32 if element.is_float else I32, a, b,
                              _by_rows(result))
 
 

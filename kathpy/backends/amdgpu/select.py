@@ -14,6 +14,7 @@ from kathpy.backends.amdgpu.build import EFFECT, Body, MachineBuilder, Word, Wor
 from kathpy.backends.amdgpu.generations import Generation
 from kathpy.backends.amdgpu.kernel import BLOCK_COUNTS, Arguments
 from kathpy.backends.amdgpu.lines import ALL_ONES, TRAP_REGISTERS, VECTORS, Line, Register
+from kathpy.backends.gpu.threads import counts_down, may_overflow
 from kathpy.backends.machine.code import COLD_ARM, Bank, Block, Branch, Form, Instruction, Loop, Temp
 from kathpy.bir import ir
 from kathpy.bir.analysis.indices import Indices
@@ -39,14 +40,6 @@ def selects(kinds: str, families: str = "") -> Callable[[Handler], Handler]:
         HANDLERS.update({(kind, name): handler for kind in kinds.split() for name in families.split() or [""]})
         return handler
     return register
-
-
-def _may_overflow(stop: Value, step: Value) -> bool:
-    """Whether the last step of a loop may take its counter past the largest integer."""
-    if step.kind != "const":
-        return True
-    may_reach_end = stop.kind != "const" or abs(stop.integer + step.integer) >= 1 << (stop.type.bits - 1)
-    return abs(step.integer) != 1 and may_reach_end
 
 
 class Native:
@@ -255,7 +248,7 @@ class Selector(MachineBuilder):
     def select_for(self, op: Value) -> None:
         """The counter stops at the end of its range, so that a last step past it still ends the loop."""
         (body,), (start, stop, step), type = op.blocks, (op.start, op.stop, op.step), op.start.type
-        counter, counts_down = body.params[0], step.kind == "const" and step.integer < 0
+        counter, descends = body.params[0], counts_down(op)
         carried = [*op.results, counter]
         initial = self._pass((*op.initial, start), carried)
         params = self._bind(op.results, body.params[1:]) + self._bind([counter])
@@ -265,21 +258,21 @@ class Selector(MachineBuilder):
 
         def clamped() -> Value:
             largest = (1 << type.bits - 1) - 1
-            last = made_up("sub", Value("const", type, (), -largest - 1 if counts_down else largest), step)
+            last = made_up("sub", Value("const", type, (), -largest - 1 if descends else largest), step)
             if type is I32:
-                return made_up("smax" if counts_down else "smin", counter, last)
-            is_safe = made_up("slt", last, counter) if counts_down else made_up("slt", counter, last)
+                return made_up("smax" if descends else "smin", counter, last)
+            is_safe = made_up("slt", last, counter) if descends else made_up("slt", counter, last)
             return made_up("select", is_safe, counter, last)
 
         def run_body() -> list[Temp]:
             self._walk(body)
             self.loc = op.loc
-            safe = clamped() if _may_overflow(stop, step) else counter
+            safe = clamped() if may_overflow(op) else counter
             return self._pass((*body.yielded, made_up("add", safe, step)), carried)
 
-        low, high = (stop, counter) if counts_down else (counter, stop)
+        low, high = (stop, counter) if descends else (counter, stop)
         head, test = self.nested(True, params, lambda: self._branch_test(made_up("slt", low, high)))
-        entered = start.kind == stop.kind == "const" and (stop.integer - start.integer) * (-1 if counts_down else 1) > 0
+        entered = start.kind == stop.kind == "const" and (stop.integer - start.integer) * (-1 if descends else 1) > 0
         self.append(Loop([param.temp for param in params], initial, head, test,
                          Block(*self.nested(True, params, run_body)), entered))
 

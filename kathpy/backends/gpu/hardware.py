@@ -25,25 +25,15 @@ class MatrixInstruction(NamedTuple):
     """An `mma`: c[m, n] += a[m, k] @ b[k, n], computed by one warp."""
 
     name: str
-    shape: tuple[int, int, int]
+    m: int
+    n: int
+    k: int
     operands: tuple[Type, Type]  # the elements of a and b, which reach the instruction as i32 words, or as f64
     accumulator: Type  # f32, i32 or f64
     a: Fragment
     b: Fragment
     c: Fragment
     is_tf32: bool = False  # it ignores the low 13 bits of its f32 operands
-
-    @property
-    def m(self) -> int:
-        return self.shape[0]
-
-    @property
-    def n(self) -> int:
-        return self.shape[1]
-
-    @property
-    def k(self) -> int:
-        return self.shape[2]
 
 
 class Hardware(NamedTuple):

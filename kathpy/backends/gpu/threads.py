@@ -27,6 +27,19 @@ def words_for(element: Type, count: int) -> Type:
     return element.shaped((count,) if count > 1 else ())
 
 
+def counts_down(loop: Value) -> bool:
+    return loop.step.kind == "const" and loop.step.integer < 0
+
+
+def may_overflow(loop: Value) -> bool:
+    """Whether the last step of a `for` may take its counter past the largest integer, or the least."""
+    stop, step = loop.stop, loop.step
+    if step.kind != "const":
+        return True
+    may_reach_end = stop.kind != "const" or abs(stop.integer + step.integer) >= 1 << stop.type.bits - 1
+    return abs(step.integer) != 1 and may_reach_end
+
+
 class Threads:
     def __init__(self, b: Builder, hardware: Hardware, count: int, id: Value | None = None) -> None:
         self.b = b

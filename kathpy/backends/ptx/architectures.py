@@ -29,7 +29,7 @@ def _mma(a: Type, b: Type, rows: int = 16, words: int = 8) -> MatrixInstruction:
     right = Fragment(tuple((k, 0) for k in depths + far_half), ((word, 0), (2 * word, 0), (0, 1), (0, 2), (0, 4)))
     result = Fragment(((0, 1), *lower_half), ((0, 2), (0, 4), (1, 0), (2, 0), (4, 0)))
     name = f"m{rows}n8k{words * word}.{'s32' if total is I32 else total}.{MATRIX_TYPES[a]}.{MATRIX_TYPES[b]}"
-    return MatrixInstruction(name, (rows, 8, words * word), (a, b), total, left, right, result, is_tf32=a is F32)
+    return MatrixInstruction(name, rows, 8, words * word, (a, b), total, left, right, result, is_tf32=a is F32)
 
 
 def _matrix_instructions(capability: int, has_fp8: bool) -> tuple[MatrixInstruction, ...]:

@@ -17,17 +17,33 @@ Instruction = Callable[[KernelText, Value], None]
 SHARED_MEMORY = "kathpy$shared"
 INSTRUCTIONS: dict[str, Instruction] = {}
 
-_FIXED = {
+_BOX = "[{map}, {{{column}, {row}, {low}, {high}}}]"
+# A field is the result, or an operand or attribute of the op. Signals are `mbarrier`s, and turns are the named barriers
+# 2 and 3: each group waits at its own, and arrives at the other's.
+_TEMPLATES = {
+    "thread_id": "mov.u32 {out}, %tid.x;",
+    "shared": f"mov.u32 {{out}}, {SHARED_MEMORY}+{{offset}};",
+    "shuffle": "shfl.sync.idx.b32 {out}, {source}, {lane}, 31, -1;",
+    "shuffle_xor": "shfl.sync.bfly.b32 {out}, {source}, {distance}, 31, -1;",
+    "add_shared": "{mask}red.shared.add.u32 {address}, {value};",
     "commit_copies": "cp.async.commit_group;",
-    "wait_copies": "cp.async.wait_group {attr};",
+    "wait_copies": "cp.async.wait_group {unfinished};",
     "commit_mma": "wgmma.commit_group.sync.aligned;",
     "publish_shared": "fence.proxy.async.shared::cta;",
-    "thread_id": "mov.u32 {0}, %tid.x;",
-    "program_id": "mov.u32 {0}, %ctaid.{axis};",
-    "num_programs": "mov.u32 {0}, %nctaid.{axis};",
-    "shared": f"mov.u32 {{0}}, {SHARED_MEMORY}+{{attr}};",
-    "shuffle": "shfl.sync.idx.b32 {0}, {1}, {2}, 31, -1;",
-    "shuffle_xor": "shfl.sync.bfly.b32 {0}, {1}, {attr}, 31, -1;",
+    "start_roles": "fence.mbarrier_init.release.cluster; bar.sync 0;",
+    "elect": "elect.sync _|{out}, -1;",
+    "take_turn": "{{ .reg .b32 n; xor.b32 n, {group}, 2; {mask}bar.sync n, {consumers}; }}",
+    "pass_turn": "{{ .reg .b32 n; xor.b32 n, {group}, 3; {mask}bar.arrive n, {consumers}; }}",
+    "init_signal": "{mask}mbarrier.init.shared::cta.b64 {address}, {count};",
+    "signal": "{mask}mbarrier.arrive.shared::cta.b64 _, {address}, {count};",
+    "signal_after_copies": "cp.async.mbarrier.arrive.noinc.shared::cta.b64 {address};",
+    "await_signal": "{{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, {address}, {parity}; "
+                    "@!done bra again; }}",
+    "load_box": "{mask}mbarrier.expect_tx.relaxed.cta.shared::cta.b64 {signal}, {size};\n"
+                "{mask}cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                "{address}, " + _BOX + ", {signal};",
+    "store_box": "{mask}cp.async.bulk.tensor.4d.global.shared::cta.bulk_group " + _BOX + ", {address};\n"
+                 "cp.async.bulk.commit_group;",
 }
 _ATOMICS = {"add": "add.u", "and": "and.b", "or": "or.b", "xor": "xor.b", "xchg": "exch.b",
             "smin": "min.s", "smax": "max.s", "umin": "min.u", "umax": "max.u"}
@@ -55,15 +71,25 @@ def _moved(type: Type, size: int, names: Sequence[str]) -> tuple[str, str]:
     return f"{'u' if size < 4 else 'b'}{8 * size}", names[0]
 
 
-def _fill(p: KernelText, op: Value, form: str) -> None:
-    operands = [p.registers(arg)[0] for arg in op.args]
-    axis = "xyz"[op.axis] if "{axis}" in form else ""
-    p.emit(form.format(*(p.define(op) if op.type.bits else ()), *operands, attr=op.attr, axis=axis))
+@_prints(*_TEMPLATES)
+def _from_template(p: KernelText, op: Value) -> None:
+    p.fill(op, _TEMPLATES[op.kind], consumers=p.function.attrs.get("consumers"))
 
 
-@_prints(*_FIXED)
-def _fixed(p: KernelText, op: Value) -> None:
-    _fill(p, op, _FIXED[op.kind])
+@_prints("program_id", "num_programs")
+def _grid(p: KernelText, op: Value) -> None:
+    p.emit(f"mov.u32 {p.define(op)[0]}, %{'' if op.kind == 'program_id' else 'n'}ctaid.{'xyz'[op.axis]};")
+
+
+@_prints("set_registers")
+def _set_registers(p: KernelText, op: Value) -> None:
+    count = op.attribute("count")
+    p.emit(f"setmaxnreg.{'inc' if count > p.function.attrs['registers'] else 'dec'}.sync.aligned.u32 {count};")
+
+
+@_prints("wait_boxes")
+def _wait_boxes(p: KernelText, op: Value) -> None:
+    p.emit(f"cp.async.bulk.wait_group{'.read' if op.attribute('until') == 'read' else ''} 0;")
 
 
 @_prints("barrier")
@@ -77,7 +103,9 @@ def _pair(p: KernelText, op: Value) -> None:
     if op.attribute("element").startswith("f8") and p.module.capability < 90:
         p.module.require_version(FP8_CONVERSIONS)
     is_turing_rounding = op.kind == "round_pair" and p.module.capability < 80
-    _fill(p, op, TURING_ROUND_PAIR if is_turing_rounding else PAIRS[op.kind, op.attr])
+    form = TURING_ROUND_PAIR if is_turing_rounding else PAIRS[op.kind, op.attr]
+    operands = [p.registers(arg)[0] for arg in op.args]
+    p.emit(form.format(*p.define(op), *operands))
 
 
 def _global_access(p: KernelText, op: Value) -> tuple[str, str]:
@@ -116,12 +144,6 @@ def _store(p: KernelText, op: Value) -> None:
     suffix, data = _moved(value.type, op.attribute("size"), p.registers(value))
     space, hint = _global_access(p, op) if op.kind == "store_global" else ("shared", "")
     p.emit(f"{p.guard(mask)}st.{space}.{suffix} {p.address(address)}, {data}{hint};")
-
-
-@_prints("add_shared")
-def _add_shared(p: KernelText, op: Value) -> None:
-    address, value, mask = op.args
-    p.emit(f"{p.guard(mask)}red.shared.add.u32 {p.address(address)}, {p.operand(value)};")
 
 
 @_prints("atomic_global")

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from kathpy.backends.gpu.threads import counts_down, may_overflow
 from kathpy.backends.ptx import forms
 from kathpy.backends.ptx.forms import register_type
 from kathpy.backends.ptx.inline_assembly import print_inline_assembly
 from kathpy.backends.ptx.instructions import INSTRUCTIONS
 from kathpy.backends.ptx.reports import print_failure, print_line
-from kathpy.backends.ptx.roles import ROLE_INSTRUCTIONS
+from kathpy.backends.ptx.tensor_maps import print_map_origin, print_tensor_map
 from kathpy.backends.ptx.text import PREFIXES, Fused, KernelText, ModuleText, displacement
 from kathpy.bir.ir import Block, Function, Value
 from kathpy.bir.ops import OPS, PURE
@@ -40,11 +41,6 @@ def _fused(op: Value) -> Fused | None:
         if offset.kind == "sext" and offset.source.type is I32:
             return forms.WIDE_PTRADD, (op.pointer, offset.source), scale
     return None
-
-
-def _cannot_overflow(loop: Value) -> bool:
-    is_constant = loop.stop.kind == loop.step.kind == "const"
-    return is_constant and abs(loop.stop.integer + loop.step.integer) < 1 << loop.stop.type.bits - 1
 
 
 class Printer(KernelText):
@@ -137,8 +133,7 @@ class Printer(KernelText):
         start, stop, step = map(self.operand, (op.start, op.stop, op.step))
         type, bits = op.start.type, op.start.type.bits
         counter, more, left = self.define(body.params[0])[0], self.fresh(I1)[0], self.fresh(type)[0]
-        counts_down = op.step.kind == "const" and op.step.integer < 0
-        low, high, stride = (stop, counter, str(-op.step.integer)) if counts_down else (counter, stop, step)
+        low, high, stride = (stop, counter, str(-op.step.integer)) if counts_down(op) else (counter, stop, step)
         self.start_carrying(op)
         self.copy([counter], [start], type)
         self.emit(f"setp.lt.s{bits} {more}, {low}, {high};")
@@ -148,7 +143,7 @@ class Printer(KernelText):
             self.emit('.pragma "nounroll";')
         self.block(body)
         self.assign(op.results, body.yielded)
-        is_plain = stride == "1" or _cannot_overflow(op)  # then the driver can count the trips, and unroll
+        is_plain = not may_overflow(op)  # then the driver can count the trips, and unroll
         if not is_plain:
             self.emit(f"sub.s{bits} {left}, {high}, {low};")
             self.emit(f"setp.gt.u{bits} {more}, {left}, {stride};")
@@ -162,6 +157,6 @@ class Printer(KernelText):
 _PRINTERS: dict[str, Callable[[Printer, Value], None]] = {
     "if": Printer.print_if, "while": Printer.print_while, "for": Printer.print_for,
     "bitcast": Printer.rename, "vector": Printer.rename, "extract": Printer.rename,
-    "print_line": print_line, "fail": print_failure, "asm": print_inline_assembly, **INSTRUCTIONS,
-    **ROLE_INSTRUCTIONS,
+    "print_line": print_line, "fail": print_failure, "asm": print_inline_assembly,
+    "tensor_map": print_tensor_map, "map_origin": print_map_origin, **INSTRUCTIONS,
 }

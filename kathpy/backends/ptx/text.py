@@ -12,6 +12,7 @@ from kathpy.backends.ptx.architectures import OLDEST_PTX
 from kathpy.backends.ptx.forms import forms_for, register_type
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.numbers import to_bits
+from kathpy.bir.ops import OPS
 from kathpy.bir.rules import is_const
 from kathpy.bir.types import F32, Type
 from kathpy.options import Options
@@ -127,6 +128,16 @@ class KernelText:
 
     def guard(self, mask: Value) -> str:
         return "" if is_const(mask, 1) else f"@{self.registers(mask)[0]} "
+
+    def fill(self, op: Value, template: str, **fields: object) -> None:
+        """Emit lines that name the op's operands and attributes, and its result as `out`. A mask becomes a guard."""
+        spellings = {"mask": self.guard, "address": self.address, "signal": self.address}
+        for name in OPS[op.kind].operands:
+            spell = spellings.get(name, lambda operand: self.registers(operand)[0])
+            fields[name] = spell(op.operand(name))
+        fields.update({name: op.attribute(name) for name in OPS[op.kind].attrs})
+        for line in template.format(out=self.define(op)[0] if op.type.bits else "", **fields).splitlines():
+            self.emit(line.strip())
 
     def assign(self, targets: Sequence[Value], sources: Sequence[Value]) -> None:
         """All at once: a source that is also a target is saved first."""

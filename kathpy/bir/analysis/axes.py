@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import TypeVar
 
+from kathpy.bir.analysis.graph import reachable
 from kathpy.bir.ir import Value
 from kathpy.bir.ops import OPS, PURE
 from kathpy.bir.types import Shape
@@ -47,15 +48,9 @@ def is_computed(value: Value) -> bool:
 
 def is_rematerialisable(tile: Value) -> bool:
     """Whether any element follows from its index and from scalars alone."""
-    pending, seen = [tile], set()
-    while pending:
-        value = pending.pop()
-        if value.type.shape and value.kind not in ("const", "iota", "splat") and value not in seen:
-            if not (value.has("view") or is_elementwise(value)):
-                return False
-            seen.add(value)
-            pending += value.args
-    return True
+    sources = reachable([tile], lambda value: value.args if value.type.shape else ())
+    return all(value.kind in ("const", "iota", "splat") or value.has("view") or is_elementwise(value)
+               for value in sources if value.type.shape)
 
 
 def pointer_root(pointer: Value) -> Value:

@@ -11,24 +11,26 @@ from kathpy.backends.gpu.ops.context import Context
 from kathpy.backends.gpu.ops.memory import finish_load, start_load
 from kathpy.backends.gpu.plan.access import Access, orders_memory
 from kathpy.backends.gpu.plan.layouts import Plan
+from kathpy.bir.analysis.graph import reachable
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import LOOPS, Block, Value
 from kathpy.bir.ops import OPS, PURE
+from kathpy.bir.queries import is_volatile
 from kathpy.bir.types import I64
 from kathpy.options import Options
 
 
 def _sources(loop: Value, values: Iterable[Value], passes: Callable[[Value], bool]) -> set[Value]:
     """The values of the loop's body that these are computed from, going only through those that `passes`."""
-    body, found, pending = loop.blocks[0], set(), list(values)
-    while pending:
-        value = pending.pop()
-        if value.block is body and value not in found:
-            found.add(value)
-            if passes(value):
-                is_carried = value.kind == "param" and value is not body.params[0]
-                pending += [body.yielded[body.params.index(value) - 1]] if is_carried else value.args
-    return found
+    body = loop.blocks[0]
+    yielded = dict(zip(loop.carried_by(body), body.yielded))
+
+    def operands(value: Value) -> Iterable[Value]:
+        if value.block is not body or not passes(value):
+            return ()
+        return [yielded[value]] if value in yielded else value.args
+
+    return {value for value in reachable(values, operands) if value.block is body}
 
 
 def _trip_exists(b: Builder, counter: Value, stop: Value, step: Value, trips: int) -> Value:
@@ -112,7 +114,7 @@ def can_start_early(context: Context, loop: Value, wanted: set[Value]) -> list[V
     def can_run_early(value: Value) -> bool:
         if value.kind == "load":
             root = roots[value]
-            return value.policy != "volatile" and not (written and (root is None or root in written))
+            return not is_volatile(value) and not (written and (root is None or root in written))
         return value.kind == "param" or (value.kind not in ("result", "dot") and OPS[value.kind].effect == PURE)
 
     loads = [op for op in body.ops if op.kind == "load" and op.type.shape and op in wanted

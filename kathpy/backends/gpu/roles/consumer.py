@@ -15,6 +15,7 @@ from kathpy.backends.gpu.roles.queues import Role, Shared
 from kathpy.backends.gpu.shared.buffers import AFTER_READ, IN_USE, READ, WRITE, Buffer, mark
 from kathpy.backends.gpu.shared.tile import SharedTile
 from kathpy.backends.gpu.threads import Threads
+from kathpy.bir.analysis.graph import reachable
 from kathpy.bir.ir import Block, Value
 from kathpy.bir.ops import OPS, PURE
 from kathpy.bir.types import I1, VOID
@@ -95,13 +96,11 @@ class Consumer(Role):
 
 def _find_maps_first(block: Block) -> None:
     """A search for a tensor map waits for memory. At the start, the consumer is waiting for its first tile anyway."""
-    def sources(op: Value) -> set[Value]:
-        return {op}.union(*[sources(arg) for arg in op.args if arg.block is block])
+    def operands(op: Value) -> list[Value]:
+        return [arg for arg in op.args if arg.block is block]
 
     early: set[Value] = set()
-    for needed in [sources(op) for op in block.ops if op.kind == "tensor_map"]:
+    for needed in [set(reachable([op], operands)) for op in block.ops if op.kind == "tensor_map"]:
         if all(value.kind != "result" and OPS[value.kind].effect == PURE for value in needed):
             early |= needed
     block.ops.sort(key=lambda op: op not in early)
-
-

@@ -23,9 +23,11 @@ from kathpy.backends.gpu.roles.boxes import find_box
 from kathpy.backends.gpu.roles.budget import TEAM, budget, programs_without_producer
 from kathpy.backends.gpu.shared.operands import can_read
 from kathpy.backends.gpu.shared.tile import as_loaded
+from kathpy.bir.analysis.graph import reachable
 from kathpy.bir.flow import inputs
 from kathpy.bir.ir import LOOPS, Block, Function, Value
 from kathpy.bir.ops import OPS, PURE
+from kathpy.bir.queries import is_volatile
 from kathpy.bir.rewrite import Rewriter
 from kathpy.bir.types import VOID, Type
 from kathpy.options import Options
@@ -121,22 +123,18 @@ class _Choice:
         return (is_persistent or is_mixed) and programs <= _FEW_PROGRAMS
 
     def _can_produce(self, load: Value) -> bool:
-        pending, seen = [load], set()
-        while pending:
-            value = pending.pop()
-            if value not in seen:
-                seen.add(value)
-                if not self._is_repeatable(value) or (value is not load and _is_held(value)):
-                    return False
-                owner = self.plan.owners.get(value.block)
-                pending += [*inputs(value, owner), *([owner] if owner else [])]
-        return True
+        def needs(value: Value) -> list[Value]:
+            owner = self.plan.owners.get(value.block)
+            return [*inputs(value, owner), *([owner] if owner else [])]
+
+        return all(self._is_repeatable(value) and (value is load or not _is_held(value))
+                   for value in reachable([load], needs))
 
     def _is_repeatable(self, value: Value) -> bool:
         """Whether it is the same in another warp group, at an earlier time."""
         if value.kind == "load":
             root = self.plan.roots[value]
-            return value.policy != "volatile" and root is not None and self.written.isdisjoint((root, None))
+            return not is_volatile(value) and root is not None and self.written.isdisjoint((root, None))
         return value.kind in ("const", "param", "result", "if", "for") or OPS[value.kind].effect == PURE
 
 

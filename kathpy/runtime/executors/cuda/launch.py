@@ -5,11 +5,11 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from ctypes import c_int, c_void_p
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from kathpy.runtime.executors.cuda.device import Device
 from kathpy.runtime.executors.cuda.library import failure, library
-from kathpy.runtime.executors.executor import OUT_OF_RANGE, Executable, Grid, Numbers, Runner, slot_packers
+from kathpy.runtime.executors.executor import OUT_OF_RANGE, Executable, Grid, Names, Numbers, Runner, slot_packers
 from kathpy.runtime.executors.streams import current_stream
 
 LARGEST_GRID = (1 << 31) - 1, 65535, 65535
@@ -43,10 +43,6 @@ class Shape(NamedTuple):
     threads: int
     shared: int  # bytes
     most_programs: int  # along one axis
-
-
-class Names(Protocol):
-    def refer(self, thing: object) -> str: ...
 
 
 class Launcher:
