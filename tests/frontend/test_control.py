@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import kathpy.language as tl
 from kathpy.frontend.arguments import Descriptor, Known, Runtime
 from kathpy.options import Options
-from tests.frontend.snippets import as_kernel, build, kinds, values
+from tests.frontend.snippets import as_kernel, build, failure, kinds, values
 
 
 def statements(depth, may_return):
@@ -202,3 +202,21 @@ def test_long_kernels_and_long_sums_do_not_recurse():
     for _ in range(1500):
         expected = (expected * 3 + 1 + 2**31) % 2**32 - 2**31
     assert values(body, n=(tl.int32, 2)) == [expected, 1800]
+
+
+def test_a_counter_keeps_what_the_body_last_gave_it():
+    assert values("for i in range(n):\n    i = i * 10\nkeep(i)", n=(tl.int32, 3)) == [20]
+    assert "another type" in failure("for i in range(n):\n    i = i / 2\nx = i").message
+
+
+def test_an_inner_counter_reaches_the_next_trip_of_an_outer_loop():
+    body = """
+    i, total = 7, 0
+    for _ in range(n):
+        total += i
+        for i in range(n):
+            pass
+    keep(total)
+    keep(i)
+    """
+    assert values(body, n=(tl.int32, 3)) == [7 + 2 + 2, 2]

@@ -19,7 +19,7 @@ from kathpy import limits
 from kathpy.bir.ir import Block, Value
 from kathpy.frontend.body.expressions import KernelExpressions
 from kathpy.frontend.body.merge import UNUSED, Mismatch, align, join
-from kathpy.frontend.body.variables import UNDEFINED, Carried, OldCounter, align_arms
+from kathpy.frontend.body.variables import RETYPED_COUNTER, UNDEFINED, Carried, OldCounter, align_arms
 from kathpy.frontend.builtins import blocks, debug, loops
 from kathpy.frontend.constants import constexpr
 from kathpy.frontend.context import error
@@ -242,12 +242,14 @@ class Frame(KernelExpressions):
             types = [value.type for value in (last.handle, *initial)]
             block = self.new_block([start.handle.type, *types], is_loop=True)
             with self.b.inside(block):
-                counter = self.variables[name] = cast(tensor(block.params[0], start.dtype), bounds.element)
-                self.b.finish([counter.handle, *self._trip(node, carried, block.params[2:])])
+                self.variables[name] = cast(tensor(block.params[0], start.dtype), bounds.element)
+                yielded, final = self._trip(node, carried, block.params[2:]), self.variables[name]
+                kept = final if isinstance(final, tensor) and final.type is bounds.element else None
+                self.b.finish([(last if kept is None else kept).handle, *yielded])
         args = [start.handle, stop.handle, step.handle, last.handle, *initial]
         final_counter, *results = self.b.emit_many("for", types, args, bounds.num_stages, [block])
         self.variables.update(carried.after(results))
-        self.variables[name] = OldCounter(final_counter, bounds.element)
+        self.variables[name] = RETYPED_COUNTER if kept is None else OldCounter(final_counter, bounds.element)
 
     def run_While(self, node: ast.While) -> None:
         carried = self._carried_by(node)

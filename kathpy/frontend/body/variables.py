@@ -26,6 +26,8 @@ UNDEFINED = Unbound("is not defined")
 _ONE_ARM = Unbound("is not defined on every path: only one arm of a run-time `if` assigns it",
                    "give it a value before the `if`")
 _IN_LOOP = Unbound("is not defined here: it exists only inside an earlier loop", "give it a value before that loop")
+RETYPED_COUNTER = Unbound("is not defined here: it was the counter of a loop whose body gave it another type",
+                          "assign to another name in that loop")
 _SAME_TYPE = "a variable must keep its type and shape across run-time control flow"
 
 
@@ -33,6 +35,10 @@ class OldCounter(tensor):
     """A loop's counter after the loop. Nobody means to keep its type."""
 
     __slots__ = ()
+
+
+def _as_counter(value: object) -> object:
+    return OldCounter(value.handle, value.dtype) if isinstance(value, tensor) else value
 
 
 def _keeps_type(value: object) -> bool:
@@ -62,7 +68,8 @@ class Carried:
     def __init__(self, assigned: dict[str, bool], before: dict[str, object]) -> None:
         self.assigned = assigned  # from `syntax.assigned_names`
         self.before = before  # the value of each as the loop starts
-        self._names = [name for name, value in before.items() if assigned[name] and not isinstance(value, Unbound)]
+        self._names = [name for name, value in before.items()
+                       if (assigned[name] or isinstance(value, tensor)) and not isinstance(value, Unbound)]
         self._dropped: dict[str, Unbound] = {}
         self._changed: dict[str, object] = {}  # what the last attempt found that the loop must start from
 
@@ -82,7 +89,8 @@ class Carried:
 
     def holding(self, handles: Sequence[Value]) -> dict[str, object]:
         """The variables, with a block's parameters or the loop's results in their tensors."""
-        return dict(zip(self._names, with_handles(self._initial(), iter(handles))))
+        values = zip(self._names, with_handles(self._initial(), iter(handles)))
+        return {name: value if self.assigned[name] else _as_counter(value) for name, value in values}
 
     def after(self, results: Sequence[Value]) -> dict[str, object]:
         """Every variable that the loop assigns, once it has ended."""
@@ -94,7 +102,7 @@ class Carried:
         return [leaf.handle for leaf in tensors_in(aligned)]
 
     def _align(self, name: str, final: object) -> object:
-        initial = self.before[name]
+        initial = self.before[name] if self.assigned[name] else _as_counter(self.before[name])
         try:
             first, final = align(initial, final)
         except Mismatch:
