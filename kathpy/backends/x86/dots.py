@@ -15,6 +15,7 @@ define({"pmaddwd": "66 0F F5 R V M", "dpbf16ps": "EVEX F3 0F38 52 R V M",
         **{name: f"EVEX 66 0F38 {opcode} R V M | 66 0F38 {opcode} R V M"
            for name, opcode in {"pdpbusd": 50, "pdpwssd": 52}.items()}})
 
+_SIGN = 1 << 31
 _MNEMONICS = {"dot_u8_i8": "vpdpbusd", "dot_i16": "vpdpwssd", "dot_bf16": "vdpbf16ps"}
 
 
@@ -47,10 +48,12 @@ def _multiply_then_add(s: X86Selector, op: Value) -> Temp:
 
 @handles("lookup", where=lambda level, result, operand: result.count == (16 if level.has_masks else 8))
 def _lookup(s: X86Selector, op: Value) -> Temp:
-    """A permutation reads only as many bits of an index as it needs. With eight lanes, the fourth picks a half."""
+    """A permutation reads only as many bits of an index as it needs. Of eight lanes, the fourth is a sign or a half."""
     table, indices, size = op.attribute("table"), s.get(op.source), register_size(op.type)
     if s.isa.has_masks:
         return s.binary("permps", size, indices, s.words(table))
-    low, high = (s.binary("permps", size, indices, s.words(half)) for half in (table[:8], table[8:]))
-    return s.emit(s.isa.plain("blendvps {c.r}, {b.r}, {a.r}, {out.r}", size), s.vector(size), low, high,
-                  s.shift("pslld", size, indices, 28))
+    low, fourth_bit = s.binary("permps", size, indices, s.words(table[:8])), s.shift("pslld", size, indices, 28)
+    if table[8:] == tuple(bits ^ _SIGN for bits in table[:8]):
+        return s.binary("xorps", size, low, s.binary("andps", size, fourth_bit, s.uniform(_SIGN, size)))
+    high = s.binary("permps", size, indices, s.words(table[8:]))
+    return s.emit(s.isa.plain("blendvps {c.r}, {b.r}, {a.r}, {out.r}", size), s.vector(size), low, high, fourth_bit)
