@@ -31,7 +31,7 @@ _SLOW_LIMITS = (limits.UNROLLED_STEPS, limits.KERNEL_OPS, limits.PYTHON_STEPS)  
 def read_kernels(request: Request) -> tuple[list[Export], list[str]]:
     """The kernels, and the files that were read for them."""
     def define(name: str) -> object:
-        return defined_value(project.knowledge.modules[0], name, request.defines[name])
+        return defined_value(project.modules[0], name, request.defines[name])
 
     shared = {"cdiv": cdiv, "next_power_of_2": next_power_of_2, "__version__": TRITON_VERSION}
     project = Project(request.levels[0], shared, define)
@@ -98,7 +98,7 @@ def _check_names(request: Request, typed: Iterable[str], kernels: Iterable[JitFu
     others = {parameter.name for parameter in parameters if not parameter.is_constexpr}
     for flag, names in (("-D", request.defines), ("--sizes", request.sizes)):
         for name in names:
-            if name not in constexprs and not (flag == "-D" and project.knowledge.may_define(name)):
+            if name not in constexprs and not (flag == "-D" and project.may_define(name)):
                 hint = f"{name} is a run-time parameter; fix it with --signature {name}=VALUE" if name in others else (
                     closest(name, constexprs) or f"the constexprs are: {', '.join(sorted(constexprs)) or 'none'}")
                 raise UsageError(f"{flag} names {name}, but no kernel has a constexpr of that name", hint)
@@ -112,7 +112,7 @@ def _check_hooks(kernel: JitFunction, project: Project) -> None:
     """If the configs are not known, any `pre_hook` in the files may be theirs."""
     has_hook = bool(kernel.pre_run_hooks)
     for tuner in (each for each in kernel.decorators if isinstance(each, autotune)):
-        if tuner.failure or project.knowledge.why_unknown(tuner):
+        if tuner.failure or project.why_unknown(tuner):
             has_hook |= any("pre_hook" in (getattr(node, "arg", ""), getattr(node, "attr", ""))
                             for file in project.files.values() for node in ast.walk(file.tree))
         else:
@@ -157,7 +157,7 @@ def _export(name: str, kernel: JitFunction, given: dict[str, Argument], guessed:
     def specialise(sizes: dict[str, int]) -> Variant:
         values = constants.values(sizes, arguments)
         function = build_kernel(kernel, {**dict.fromkeys(constants.ignored), **arguments, **values},
-                                request.levels[0], options)
+                                request.levels[0], options, kernel.function.module.knowledge.check_attribute)
         function.name = name
         fixed = {key: argument.value for key, argument in arguments.items() if isinstance(argument, Known)}
         folded = {key: value for key, value in values.items() if key not in sizes}

@@ -4,11 +4,12 @@ import os
 import runpy
 import sys
 import types
+from contextlib import nullcontext
 
 import pytest
 
 import kathpy
-from kathpy.aot.source import effects, project, skim
+from kathpy.aot.source import effects, project
 from tests.support.commands import write
 
 FILES = {
@@ -20,6 +21,10 @@ FILES = {
     "by_alias": "from settings import SIZES\nsizes = SIZES\nsizes['block'] = 2\n",
     "by_name": "import os, settings\nsetattr(settings, 'BLOCK', 2)\nos.environ['NOT_SET'] = '2'\n",
     "by_callback": "import settings\nlist(map(settings.set_block, [2]))\n",
+    "by_module": "import hidden, settings\nhidden.configure(settings)\n",
+    "early_size": "from settings import SIZES\nBLOCK = SIZES['block']\n",
+    "early_setting": "import os\nBLOCK = int(os.getenv('NOT_SET', '1'))\n",
+    "by_tl": "import triton.language as tl\ntl.minimum = tl.maximum\n",
     "outer": "import patch\n",
     "harmless": "import settings\ndef later():\n    settings.BLOCK = 2\nSIZES = {}\nSIZES['n'] = settings.block\n"
                 "if __name__ == '__main__':\n    later()\n",
@@ -102,6 +107,10 @@ UNKNOWN = [
     "import settings\nsettings.__dict__.update(BLOCK=2)\nVALUE = settings.BLOCK",
     "import settings, sys\nsys.modules['settings'].BLOCK = 2\nVALUE = settings.BLOCK",
     "import settings, importlib\nimportlib.import_module('settings').set_block(2)\nVALUE = settings.BLOCK",
+    "import settings, importlib\nimportlib.import_module('PATCH'.lower())\nVALUE = settings.BLOCK",
+    "import settings, importlib\nfound = importlib.import_module('SETTINGS'.lower())\nsettings.BLOCK = 3\n"
+    "found.BLOCK = 2\nVALUE = settings.BLOCK",
+    "import settings, sys\nsys.modules.get('settings').BLOCK = 2\nVALUE = settings.BLOCK",
     "import hidden, settings\nhidden.configure(settings)\nVALUE = settings.BLOCK",
     "import hidden\na = {'n': 1}\nb = a\nb['n'] = hidden.two()\nVALUE = a['n']",
     "import hidden\na = {'n': 1}\nb = a if hidden.two() else {}\nb['n'] = 2\nVALUE = a['n']",
@@ -221,6 +230,9 @@ def test_a_large_project_is_read_only_as_far_as_needed(tmp_path):
     "import settings, by_callback\nVALUE = settings.BLOCK",
     "import os, settings, by_name\nVALUE = int(os.getenv('NOT_SET', '1'))",
     "import settings, early\nsettings.BLOCK = 2\nVALUE = early.BLOCK",
+    "import settings, early_size\nsettings.SIZES['block'] = 2\nVALUE = early_size.BLOCK",
+    "import os, settings, early_setting\nos.environ['NOT_SET'] = '2'\nVALUE = early_setting.BLOCK",
+    "import settings, by_module\nVALUE = settings.BLOCK",
     "import settings, patch\nsettings.BLOCK = 3\npatch.settings\nVALUE = settings.BLOCK",
     "import settings, hidden\nfrom harmless import later\ndef f():\n    hidden.two()\n    later()\nf()\n"
     "VALUE = settings.BLOCK",
@@ -232,17 +244,48 @@ def test_what_an_unread_file_may_change_needs_the_flag(tmp_path, monkeypatch, st
         compiled(source(tmp_path, statements))
 
 
+@pytest.mark.parametrize("read_at_once", [0, 64_000])
+@pytest.mark.parametrize("start, name", [
+    ("tl.minimum = tl.maximum", "tl.minimum"), ("import by_tl", "tl.minimum"),
+    ("setattr(tl, 'minimum', tl.maximum)", "tl.minimum"), ("tl.math.fdiv = tl.maximum", "tl.math.fdiv"),
+    ("import by_tl\nfrom triton.language import minimum", "minimum")])
+def test_a_replaced_function_of_tl_is_refused(tmp_path, monkeypatch, start, name, read_at_once):
+    monkeypatch.setattr(project, "_READ_AT_ONCE", read_at_once)
+    kernel = "\n@triton.jit\ndef k(x):\n    tl.store(x, {}(tl.load(x), 2.0))\n"
+    with pytest.raises(kathpy.CompileError, match="may change (minimum|fdiv)"):
+        kathpy.compile(source(tmp_path, start + kernel.format(name)), ir=True)
+    kathpy.compile(source(tmp_path, start + kernel.format("tl.add")), ir=True)
+
+
+@pytest.mark.parametrize("other, value", [("from . import sizes\nsizes.BLOCK = 2", None), ("BLOCK = 2", 1)])
+def test_any_file_of_a_large_package_may_be_imported(tmp_path, other, value):
+    for name, text in {"__init__": "#" * 70_000, "sizes": "BLOCK = 1", "other": other}.items():
+        write(tmp_path / "large" / f"{name}.py", text, prelude="")
+    path = source(tmp_path, "from large.sizes import BLOCK as VALUE")
+    with pytest.raises(kathpy.CompileError, match="(?s)other.py.*add -D V=VALUE") if not value else nullcontext():
+        assert compiled(path) == value
+
+
 def test_an_unread_file_that_changes_nothing_leaves_values_known(tmp_path, monkeypatch):
     monkeypatch.setattr(project, "_READ_AT_ONCE", 0)
     path = source(tmp_path, "import settings, harmless\nVALUE = settings.BLOCK + settings.SIZES['block']")
     assert compiled(path) == by_python(path, monkeypatch)
 
 
-def test_calls_too_many_to_skim_may_rebind_any_global(tmp_path, monkeypatch):
+@pytest.mark.parametrize("text", [
+    "x, settings.BLOCK = 1, 2", "(settings.BLOCK,) = [2]", "settings.BLOCK: int = 2", "settings.BLOCK <<= 1",
+    "vars(settings).update(BLOCK=2)", "s = settings\ns.BLOCK = 2", "if 1: settings.set_block(2)",
+    "if 1:\n    text = \"\"\"\ndef f():\n\"\"\"\n    settings.BLOCK = 2",
+    "class A:\n    def __init__(self):\n        settings.set_block(2)\nA()",
+    "def run(f):\n    settings.BLOCK = 2\n@run\ndef g():\n    pass",
+    "def a():\n    from settings import set_block as put\n    put(2)\ndef b():\n    a()\nb()"])
+def test_the_ways_in_which_an_unread_file_rebinds(tmp_path, monkeypatch, text):
     monkeypatch.setattr(project, "_READ_AT_ONCE", 0)
-    monkeypatch.setattr(skim, "_MOST_CALLED_BYTES", -1)
+    path = source(tmp_path, "import settings, patch\nVALUE = settings.BLOCK")
+    write(tmp_path / "patch.py", f"import settings\n{text}\n", prelude="")
+    assert by_python(path, monkeypatch) == 2
     with pytest.raises(kathpy.CompileError, match="add -D V=VALUE"):
-        compiled(source(tmp_path, "import settings, by_call\nVALUE = settings.BLOCK"))
+        compiled(path)
 
 
 @pytest.mark.parametrize("start, helper", [("from other.ops import seven", "seven"),

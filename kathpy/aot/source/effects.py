@@ -17,10 +17,20 @@ import ast
 import builtins
 import sys
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from types import ModuleType
 
 from kathpy.aot.source.library import Environment
-from kathpy.aot.source.modules import TRITON_PACKAGES, Class, Decorator, Foreign, Function, JitFunction, Namespace
+from kathpy.aot.source.modules import (
+    TRITON_PACKAGES,
+    Class,
+    Decorator,
+    Foreign,
+    Function,
+    JitFunction,
+    Namespace,
+    is_code,
+)
 from kathpy.aot.source.variables import (
     CONTAINERS,
     Aliases,
@@ -41,6 +51,7 @@ _TRUSTED = frozenset((*TRITON_PACKAGES, "torch", "numpy", "pytest", "matplotlib"
 _HARMLESS = Foreign("torch")  # stands for all that those packages have and make
 _READING_METHODS = ("get", "keys", "values", "items", "copy", "index", "count", "union", "intersection", "difference")
 _GIVE_ATOMS = ("len", "int", "float", "str", "bool", "repr", "print", "range", "isinstance", "hasattr", "format")
+_IMPORTERS = ("import_module", "__import__", "sys.modules.get")
 _MOST_STEPS, _FEW_STEPS = 300_000, 5_000  # for one statement, before and after a project has used `_STEPS_IN_ALL`
 _STEPS_IN_ALL = 500_000
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -97,20 +108,31 @@ class _Frame:
                  closure: Sequence[dict[str, object]] = ()) -> None:
         self.tree, self.module, self.parent = tree, module, parent
         self.closure: Sequence[dict[str, object]] = parent.closure if parent else closure
-        self.variables: dict[str, Aliases] = {}
         self.returned: Aliases = {}
-        self.globals: set[str] = set()
-        pending: list[ast.AST] = [*ast.iter_child_nodes(tree)] if tree else []
-        outer: set[str] = set()
-        while pending:
-            node = pending.pop()
-            if isinstance(node, (ast.Global, ast.Nonlocal)):
-                (self.globals if isinstance(node, ast.Global) else outer).update(node.names)
-            if not (isinstance(node, ast.NamedExpr) and isinstance(tree, _COMPREHENSIONS)):
-                self.variables.update({name: {} for name in names_bound_by(node)})
-                pending += [] if isinstance(node, (*_SCOPES, ast.ClassDef)) else ast.iter_child_nodes(node)
-        for name in self.globals | outer:
-            self.variables.pop(name, None)
+        self.given: set[tuple[int, bool]] = set()  # to every parameter
+
+    @cached_property
+    def _nodes(self) -> list[ast.AST]:
+        """Those of its own scope. Most functions are never called, and need no such walk."""
+        nodes = [*ast.iter_child_nodes(self.tree)] if self.tree else []
+        for node in nodes:
+            binds_outside = isinstance(node, ast.NamedExpr) and isinstance(self.tree, _COMPREHENSIONS)
+            nodes += () if binds_outside or isinstance(node, (*_SCOPES, ast.ClassDef)) else ast.iter_child_nodes(node)
+        return nodes
+
+    @cached_property
+    def globals(self) -> set[str]:
+        return {name for node in self._nodes if isinstance(node, ast.Global) for name in node.names}
+
+    @cached_property
+    def variables(self) -> dict[str, Aliases]:
+        outer = self.globals.union(*(node.names for node in self._nodes if isinstance(node, ast.Nonlocal)))
+        return {name: {} for node in self._nodes for name in names_bound_by(node) if name not in outer}
+
+    @property
+    def arguments(self) -> ast.arguments:
+        assert isinstance(self.tree, _SCOPES)
+        return self.tree.args
 
 
 def names_bound_by(node: ast.AST) -> list[str]:
@@ -133,6 +155,7 @@ class Effects:
         self.bound: dict[str, Aliases] = {}  # by the statements themselves, in `scope`
         self._rebound: dict[tuple[Variables, str | None], Aliases] = {}  # in other ways; None stands for any name
         self._changed: dict[int, object] = {}
+        self._patched: set[tuple[ModuleType, str | None]] = set()
         self._escaped: set[int] = set()
         self._frames: dict[object, _Frame] = {}
         self._imported: dict[ast.AST, object] = {}
@@ -153,7 +176,7 @@ class Effects:
         self.bound = {name: {} for name in names} | self.bound
         for variables in met:
             self._rebound.setdefault((variables, None), {})
-            data = reachable(value for value in variables.values.values() if not _is_code(value))
+            data = reachable(value for value in variables.values.values() if not is_code(value))
             self._changed.update({id(thing): thing for thing in data if isinstance(thing, (list, dict, set))})
 
     def _walk(self, nodes: Sequence[ast.AST], top: _Frame) -> None:
@@ -178,10 +201,12 @@ class Effects:
 
         for thing in self._changed.values():
             self.scope.knowledge.forget(thing, failure(f"a {type(thing).__name__} that the kernel needs"))
+        for module, name in self._patched:
+            self.scope.knowledge.patched[module, name] = failure(f"{name or 'anything'} in {module.__name__}")
         for (variables, name), aliases in self._rebound.items():
             if isinstance(variables, Environment) and name is None:
                 variables.rest = failure("the environment")
-            data = [key for key, value in variables.values.items() if not _is_code(value) and key != "__name__"]
+            data = [key for key, value in variables.values.items() if not is_code(value) and key != "__name__"]
             for key in data if name is None else [name]:
                 variables.values[key] = Unknown(failure(key), aliases | aliases_of(variables.values.get(key)))
 
@@ -277,6 +302,8 @@ class Effects:
     def _store(self, owner: Aliases, name: str | None, value: Aliases) -> None:
         for thing in _direct(owner):
             self._change(thing, name)
+            if isinstance(thing, ModuleType):
+                self._patched.add((thing, name))
         self._escape(value)  # since we do not track where it goes
 
     def _attribute(self, owner: Aliases, name: str | None) -> Aliases:
@@ -299,16 +326,20 @@ class Effects:
             parts = [vars(each)[name] for each in tuners if name in vars(each)]
             return aliases_of(thing if name == "fn" else _HARMLESS, *parts)
         if isinstance(thing, ModuleType):
-            return aliases_of(_HARMLESS)
+            inner = getattr(thing, name or "", None)
+            return aliases_of(inner if isinstance(inner, ModuleType) else _HARMLESS)
         return aliases_of(vars(thing).get(name or "", thing)) if isinstance(thing, Holder) else {}
 
     def _module_named(self, node: ast.expr) -> Aliases:
-        """As `sys.modules` or `import_module` gives it. One whose name is computed is taken to be someone else's."""
+        """As `sys.modules` or `import_module` gives it."""
         if dotted_name(node) == "__name__":
             return aliases_of(self._frame.module)
         name = _constant(node)
+        if not name:
+            self.scope.knowledge.import_anything()
+            return {}
         statement = ast.copy_location(ast.Import([]), node)
-        return aliases_of(self._import(statement, node, ast.alias(name, name))) if name else {}
+        return aliases_of(self._import(statement, node, ast.alias(name, name)))
 
     def _import(self, node: ast.Import | ast.ImportFrom, place: ast.AST, alias: ast.alias) -> object:
         if place not in self._imported:
@@ -336,7 +367,7 @@ class Effects:
             self._visit(node.slice)
             return self._item(self._visit(node.value), node.slice)
         if isinstance(node, ast.Call):
-            is_import = dotted_name(node.func).endswith(("import_module", "__import__")) and node.args
+            is_import = dotted_name(node.func).endswith(_IMPORTERS) and node.args
             return self._module_named(node.args[0]) if is_import else self._call(node)
         if isinstance(node, ast.BinOp):
             chain = operator_chain(node)
@@ -402,7 +433,7 @@ class Effects:
         if isinstance(node, _SCOPES):
             value = aliases_of(frame)
             defaults = self._visit_all([*node.args.defaults, *node.args.kw_defaults])
-            for name in _parameters(node.args):
+            for name in _parameters(node.args) if defaults else ():
                 self._add(frame.variables[name], defaults)
         else:
             bases = self._visit_all(getattr(node, "bases", []))
@@ -448,7 +479,7 @@ class Effects:
                 in_order = args if is_plain and is_on_module else None
                 results.append(self._call_function(callee, in_order, keywords, anything))
             elif getattr(callee, "__module__", None) == "builtins":
-                results.append(self._call_builtin(callee.__name__, node, args, given))  # type: ignore[attr-defined]
+                results.append(self._call_builtin(getattr(callee, "__name__", ""), node, args, given))
             else:
                 results.append(self._call_other(callee, method, node, given))
         if not callees and not receivers:
@@ -463,20 +494,23 @@ class Effects:
         if isinstance(function, Function) and function not in self._frames:
             self._frames[function] = _Frame(function.tree, function.module, closure=function.closure)
         frame = self._frames[function] if isinstance(function, Function) else function
-        if frame not in self._called and frame.tree not in self._only_defined:
+        if frame.tree in self._only_defined:
+            return {}
+        if frame not in self._called:
             self._called.append(frame)
-        arguments: ast.arguments = frame.tree.args  # type: ignore[union-attr]
-        names = [arg.arg for arg in arguments.posonlyargs + arguments.args]
+        if args is None:
+            if not anything.keys() <= frame.given:
+                frame.given |= anything.keys()
+                for name in _parameters(frame.arguments):
+                    self._add(frame.variables[name], anything | _held(anything))
+            return dict(frame.returned)
+        arguments = frame.arguments
+        in_order = dict(zip([arg.arg for arg in arguments.posonlyargs + arguments.args], args))
         defaults = aliases_of(*function.defaults.values()) if isinstance(function, Function) else {}
         for name in _parameters(arguments):
-            if args is None:
-                value = anything | _held(anything)
-            elif name in names[:len(args)]:
-                value = args[names.index(name)]
-            else:
-                is_variadic = name in [arg.arg for arg in (arguments.vararg, arguments.kwarg) if arg]
-                value = _held(_union([*args, *keywords.values()])) if is_variadic else keywords.get(name, defaults)
-            self._add(frame.variables[name], value)
+            is_variadic = name in [arg.arg for arg in (arguments.vararg, arguments.kwarg) if arg]
+            otherwise = _held(_union([*args, *keywords.values()])) if is_variadic else keywords.get(name, defaults)
+            self._add(frame.variables[name], in_order.get(name, otherwise))
         return dict(frame.returned)
 
     def _call_method(self, thing: object, method: str | None, node: ast.Call, given: Aliases) -> Aliases:
@@ -525,7 +559,8 @@ class Effects:
             return self._call_method(receiver, getattr(callee, "__name__", None), node, given)
         if isinstance(callee, Class) or (isinstance(callee, Holder) and callable(callee)):
             inner = aliases_of(*reachable([callee]))
-            return _held(inner | given) | _union(self._call_function(thing, None, {}, given | _held(inner) | inner)
+            anything = given | _held(inner) | inner
+            return _held(inner | given) | _union(self._call_function(thing, None, {}, anything)
                                                  for thing in inner.values() if isinstance(thing, (Function, _Frame)))
         return self._call_trusted(given) if callable(callee) else {}
 
@@ -537,8 +572,3 @@ def _dictionary(thing: object) -> object:
 
 def _parameters(arguments: ast.arguments) -> list[str]:
     return [node.arg for node in ast.iter_child_nodes(arguments) if isinstance(node, ast.arg)]
-
-
-def _is_code(value: object) -> bool:
-    """A function or a module, which is taken to keep its name when any name may change."""
-    return isinstance(value, (Unknown, Foreign, ModuleType, Namespace)) or callable(value)

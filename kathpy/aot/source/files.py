@@ -48,6 +48,7 @@ class SourceFile(Globals):
             this_thread.budget = outer
             self.knowledge.reading.pop()
         self.doubts = self.knowledge.doubts[count:count + 1]
+        self.knowledge.note_finished(self)
 
     def read_main_block(self) -> None:
         """Under `if __name__ == "__main__"`, a definition counts if its name has no other."""

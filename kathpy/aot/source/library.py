@@ -59,6 +59,8 @@ class Environment(Variables):
         value = self.values.get(name, Unknown(self.rest) if self.rest else None)
         if isinstance(value, Unknown):
             raise value.failure
+        if failure := self.knowledge.why_changed(self, name):
+            raise failure
         if value is None and name in os.environ:
             raise error(f"the environment variable {name} is set, and compiling does not read it",
                         "unset it to get the default, or give the value with -D")
@@ -76,6 +78,8 @@ class Environment(Variables):
         if not isinstance(value, str):
             raise error(f"an environment variable cannot be {describe(value)}")
         self.store(name, value)
+        if self.knowledge.has_unread and not self.knowledge.late:
+            self.knowledge.replaced.add((self, name))
 
     def setdefault(self, name: str, value: object) -> object:
         if name not in self:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Sequence
+from types import ModuleType
 from typing import Any, NamedTuple, cast
 
 from kathpy import language
-from kathpy.aot.source.variables import Globals, Holder, Variables
+from kathpy.aot.source.variables import Globals, Holder, Unknown, Variables
 from kathpy.errors import CompileError, Location
 from kathpy.frontend.context import error, pure
 from kathpy.frontend.function import Source
@@ -91,6 +92,11 @@ class Function(Holder):
 
     def parameters(self) -> list[Param]:
         raise NotImplementedError
+
+
+def is_code(value: object) -> bool:
+    """A function or a module, which is taken to keep its name when any name may change."""
+    return isinstance(value, (Unknown, Foreign, ModuleType, Namespace)) or callable(value)
 
 
 class LeftOut(NamedTuple):

@@ -1,40 +1,47 @@
 """The files of one compilation, and what an `import` in one of them finds.
 
-An imported file is read at once, since it may change another's settings. In a large project that would take too
-long, so past `_READ_AT_ONCE` bytes a file is only skimmed (`skim`), and read when one of its names is needed.
+An imported file is read at once, since it may change another's settings. That would take too long past
+`_READ_AT_ONCE` bytes, or in a package of that size. Such a file is read late, when one of its names is needed, and
+`unread` says what it may have changed. All files of such a package count as imported, by whatever name.
 A package that is installed beside the first file's own is read only for the names that a kernel uses.
 """
 
 from __future__ import annotations
 
-import ast
+import glob
 import importlib.util
 import os
+import re
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, partial
+from itertools import accumulate
+from types import ModuleType
+from typing import cast
 
 from kathpy import limits
 from kathpy.aot.source import modules
 from kathpy.aot.source.files import SourceFile
 from kathpy.aot.source.library import Environment, known_modules
-from kathpy.aot.source.modules import TRITON_PACKAGES, Foreign, MissingModule, Namespace, jit, unchanged
-from kathpy.aot.source.skim import Import, Skimmer
+from kathpy.aot.source.modules import TRITON_PACKAGES, Class, Foreign, MissingModule, Namespace, is_code, jit, unchanged
 from kathpy.aot.source.text import read_text
-from kathpy.aot.source.variables import Knowledge, Variables
+from kathpy.aot.source.unread import Unread, imports_in
+from kathpy.aot.source.variables import Knowledge, Variables, mutables
 from kathpy.errors import CompileError, KathpyError, Location
 from kathpy.frontend.context import error
 from kathpy.target import Target
 
 _READ_AT_ONCE = 64_000
+_ALIASES = {"language": ("language", "tl"), "libdevice": ("libdevice", "tldevice"), "math": ("math", "tl_math")}
 
 
 class _Module(Namespace):
     """One of the user's own. A package has a `folder`, and its file may not exist."""
 
     def __init__(self, name: str, project: Project, file: str, folder: str | None = None) -> None:
-        bare = Variables(project.knowledge)
+        bare = Variables(project)
         super().__init__(name, lambda: project.open(file) if os.path.isfile(file) else bare)
         self.__project__, self.__file__, self.__folder__ = project, file, folder
 
@@ -48,22 +55,27 @@ class _Module(Namespace):
             return submodule
 
 
-class Project:
+class Project(Knowledge):
     """`shared` holds the names of `triton` that mean the same here as in a running program."""
 
     def __init__(self, target: Target, shared: dict[str, object], define: Callable[[str], object]) -> None:
-        self.knowledge = Knowledge(define)
+        super().__init__(define)
         self.files: dict[str, SourceFile] = {}  # by real path, in the order of reading
-        self._environment = Environment(self.knowledge)
+        self._environment = Environment(self)
         self._triton = modules.triton(target, shared)
         self._known = known_modules(target, self._environment)
         self._modules: dict[str, _Module] = {}
         self._search_path: list[str] = []
         self._installed: str | None = None  # the folder of installed packages that the first file is in
         self._bytes_read = 0
-        self._skimmer = Skimmer()
-        self._skimmed: dict[str, list[CompileError]] = {}  # by real path: the doubt that importing it succeeds
-        self._is_skimming = False
+        self._unread = Unread()
+        self._may_run: set[str] = set()  # the real paths of the files that `_unread` takes to be imported
+        self._unread_doubts: list[CompileError] = []  # that importing one of those succeeds
+        self._is_leaving_unread = self._imports_anything = False
+        self._known_as: dict[int, dict[tuple[str, str], object]] = defaultdict(dict)  # by id: names and their files
+        self._imports_seen: set[str] = set()
+        self._package_around = cache(_package_around)
+        self._large_package = cache(_files_of_large_package)
         self._real_path = cache(os.path.realpath)
 
     def open(self, path: str) -> SourceFile:
@@ -76,29 +88,50 @@ class Project:
             text = read_text(path, limits.FILE_BYTES)
             self._bytes_read += len(text) if self.files else 0
             file = self.files[real] = SourceFile(path, text, self._environment, self.import_module, self._is_unread)
-            self.knowledge.modules.append(file)
-            if real in self._skimmed:
-                self._read_late(file)
-            else:
-                self._skimmer.add_definitions(real, text, file.tree)
+            self.modules.append(file)
+            if real not in self._unread.files:
+                self._unread.add(real, text)
+            outer = self.late
+            self.late = Location(path, 1) if real in self._may_run else outer
+            try:
                 file.read()
-                if file is not self.knowledge.modules[0]:  # whose variables were bound after its imports
-                    self._skimmer.forget_changes(file, real)
+            finally:
+                self.late = outer
+            self._note_names(file)
         return self.files[real]
 
-    def _read_late(self, file: SourceFile) -> None:
-        """Python ran it earlier, so what it changes now may have been changed again since."""
-        outer, self.knowledge.late = self.knowledge.late, Location(file.path, 1)
-        try:
-            file.read()
-        finally:
-            self.knowledge.late = outer
-        self._forget_changes(list(self.files)[1:])
+    def why_changed(self, variables: Variables, name: str) -> CompileError | None:
+        if not self._may_run or variables in self.reading:
+            return super().why_changed(variables, name)
+        changes, path = [("rebound", name, "")], ""
+        if isinstance(variables, SourceFile):
+            path = self._real_path(variables.path)
+            module = os.path.basename(path.removesuffix(".py").removesuffix(os.sep + "__init__"))
+            # The first file's variables are bound after its imports, so only a store that names it counts.
+            changes = [("set", f"{module}.{name}", "")] if variables is self.modules[0] else changes
+            changes.append(("rebound", name, path))
+            if module not in variables.values and not is_code(variables.values[name]):
+                changes.append(("passed", module, ""))
+        return super().why_changed(variables, name) or self._unread.why(name, path, *changes)
 
-    def _forget_changes(self, paths: Iterable[str]) -> None:
-        for real in paths:
-            self._skimmer.forget_changes(self.files[real], real)
-        self._skimmer.forget_changes(self._environment, "")
+    def check_attribute(self, owner: object, name: str, value: object = None) -> None:
+        if isinstance(owner, ModuleType):
+            aliases = _ALIASES.get(short := owner.__name__.rpartition(".")[2], (short,))
+            failure = (self.patched.get((owner, name)) or self.patched.get((owner, None))
+                       or self._unread.why(name, "", *(("set", f"{alias}.{name}", "") for alias in aliases)))
+            if failure:
+                raise failure
+
+    def why_mutated(self, thing: object) -> CompileError | None:
+        failures = (self._unread.why(name, path, ("mutated", name, ""), ("mutated", name, path))
+                    for name, path in self._known_as.get(id(thing), ()) if self._may_run)
+        return super().why_mutated(thing) or next(filter(None, failures), None)
+
+    def _note_names(self, file: SourceFile) -> None:
+        for name, value in file.values.items():
+            for thing in mutables(value):
+                if not isinstance(thing, Class):  # whose variables answer for themselves
+                    self._known_as[id(thing)][name, self._real_path(file.path)] = thing
 
     def _is_unread(self, module: object) -> bool:
         return isinstance(module, _Module) and os.path.isfile(module.__file__) and (
@@ -131,7 +164,7 @@ class Project:
         is_familiar = name in self._known or name in sys.stdlib_module_names
         package = name.partition(".")[0]
         if not is_familiar or not (package in sys.modules or importlib.util.find_spec(package)):
-            self.knowledge.doubts.append(CompileError(
+            self.doubts.append(CompileError(
                 Location(importer, 1), f"whether {name} can be imported is not known, since the file is never run"))
         if is_familiar:
             return self._known.setdefault(name, Foreign(name))
@@ -139,7 +172,7 @@ class Project:
 
     def _installed_module(self, name: str) -> Namespace | None:
         """No top level gets it, since launch code would then lead into every library that it uses."""
-        if self._installed is None or self.knowledge.reading:
+        if self._installed is None or self.reading:
             return None
         *packages, last = name.split(".")
         return self.module_in(os.path.join(self._installed, *packages), last)
@@ -172,37 +205,82 @@ class Project:
         real = self._real_path(file)
         module = self._modules.setdefault(real, _Module(name, self, os.path.normpath(file), folder))
         if real in self.files:
-            self.knowledge.doubts += self.files[real].doubts
-        elif real in self._skimmed:
-            self.knowledge.doubts += self._skimmed[real]
+            self.doubts += self.files[real].doubts
+        elif real in self._may_run:
+            self.doubts += self._unread_doubts
         elif os.path.isfile(file):
             has_time = self._bytes_read < _READ_AT_ONCE and len(self.files) < limits.IMPORTED_FILES // 2
-            with suppress(KathpyError):  # it fails again if a kernel needs it
-                (self.open if has_time else self._skim)(module.__file__)
+            package = self._large_package(self._package_around(os.path.dirname(real)))
+            if package or self._is_leaving_unread or not has_time:
+                self._leave_unread([real, *package])
+            else:
+                with suppress(KathpyError):  # it fails again if a kernel needs it
+                    self.open(module.__file__)
         return module
 
-    def _skim(self, path: str) -> None:
-        real, count, is_outermost = self._real_path(path), len(self.knowledge.doubts), not self._is_skimming
-        self._skimmed[real], self._is_skimming = [], True
-        try:
-            for importer, node in self._skimmer.skim(real, read_text(path, limits.FILE_BYTES)):
-                with suppress(KathpyError):
-                    self._skim_import(node, path if importer == real else importer)
-        finally:
-            self._is_skimming = not is_outermost
-        self._skimmed[real] = self.knowledge.doubts[count:count + 1]
-        if is_outermost:
-            self._forget_changes(self.files)
+    def import_anything(self) -> None:
+        """Any file on the search path may run, and the files under way may reach any module."""
+        paths = [] if self._imports_anything else [path for folder in self._search_path for path in _importable(folder)]
+        self._imports_anything = True
+        under_way = [real for real, file in self.files.items() if file in self.reading and real not in self._may_run]
+        if paths or under_way:
+            self._leave_unread(map(self._real_path, paths), under_way)
 
-    def _skim_import(self, node: Import, importer: str) -> None:
-        if isinstance(node, ast.Import):
-            for alias in node.names:
-                self.import_module(alias.name, 0, importer)
-            return
-        module = self.import_module(node.module or "", node.level, importer)
-        if isinstance(module, _Module) and module.__folder__ is not None:
-            for alias in node.names:  # each may be a submodule
-                self.module_in(module.__folder__, alias.name)
+    def _leave_unread(self, paths: Iterable[str], under_way: Iterable[str] = ()) -> None:
+        """Python may import these files, and whatever they import."""
+        count, was_leaving, self._is_leaving_unread = len(self.doubts), self._is_leaving_unread, True
+        self.has_unread = True
+        for file in self.reading if not was_leaving else ():
+            self._note_names(cast(SourceFile, file))
+        new = [path for path in dict.fromkeys(paths) if path not in self._may_run and path not in self.files]
+        self._may_run.update(new, under_way)
+        for path in new:
+            with suppress(KathpyError):
+                self._unread.add(path, read_text(path, limits.FILE_BYTES))
+        self._unread.run(self._may_run)
+        for path in filter(self._unread.files.__contains__, new):
+            self._follow_imports(path)
+        self._unread_doubts[:] = (self._unread_doubts + self.doubts[count:])[:1]
+        self._is_leaving_unread = was_leaving
+
+    def _follow_imports(self, importer: str) -> None:
+        """Inside a large package there is nothing new to find, and an absolute import is the same everywhere."""
+        package = self._package_around(os.path.dirname(importer))
+        inside = re.compile(rf"from (\.|{re.escape(os.path.basename(package))}\.?)(\w[\w.]*)? import [^;]*")
+        statements = [text for text in self._unread.files[importer].importing if text not in self._imports_seen
+                      and not (self._large_package(package) and inside.fullmatch(text))]
+        self._imports_seen.update(text for text in statements if "from ." not in text)
+        for origin, name, _ in imports_in("\n".join(statements)):
+            with suppress(KathpyError):
+                level = len(origin) - len(origin.lstrip("."))
+                module = self.import_module((origin or name)[level:], level, importer)
+                if origin and isinstance(module, _Module) and module.__folder__ is not None:
+                    self.module_in(module.__folder__, name)  # it may be a submodule
+
+
+def _package_around(folder: str) -> str:
+    """The outermost package that a folder is or is in, or "" if there is none."""
+    package = ""
+    while os.path.isfile(os.path.join(folder, "__init__.py")) and folder != package:
+        package, folder = folder, os.path.dirname(folder)
+    return package
+
+
+def _files_of_large_package(package: str) -> list[str]:
+    """None of a small one."""
+    paths = []
+    for folder, folders, names in os.walk(package):
+        folders[:] = sorted(name for name in folders if name.isidentifier() and name != "__pycache__")
+        paths += [os.path.realpath(path) if os.path.islink(path) else path
+                  for name in sorted(names) if (path := os.path.join(folder, name)).endswith(".py")]
+    sizes = accumulate(os.path.getsize(path) for path in paths if os.path.isfile(path))
+    return paths if any(size > _READ_AT_ONCE for size in sizes) else []
+
+
+def _importable(folder: str) -> list[str]:
+    """The modules in a folder, and the `__init__.py` of each package."""
+    return sorted(path for pattern in ("*.py", "*/__init__.py")
+                  for path in glob.glob(os.path.join(glob.escape(folder), pattern)))
 
 
 def _search_path(path: str) -> tuple[list[str], str | None]:
@@ -218,10 +296,5 @@ def _search_path(path: str) -> tuple[list[str], str | None]:
 def _enclosing_folder(path: str, name: str) -> str | None:
     """The nearest folder above `path` that has this name. It is relative if `path` is."""
     folder = os.path.dirname(path)
-    while True:
-        own_name = os.path.basename(os.path.abspath(folder))
-        if own_name == name:
-            return folder or os.curdir
-        if not own_name:
-            return None
-        folder = os.path.normpath(os.path.join(folder, os.pardir))
+    names = os.path.abspath(folder).split(os.sep)[::-1]
+    return os.path.normpath(os.path.join(folder, *[os.pardir] * names.index(name))) if name in names else None

@@ -129,6 +129,10 @@ class Python(Expressions):
 
     # Expressions
 
+    def read_attribute(self, owner: object, name: str) -> object:
+        self.origin.module.knowledge.check_attribute(owner, name)
+        return super().read_attribute(owner, name)
+
     def function(self, node: ast.FunctionDef | ast.Lambda) -> PythonFunction:
         defaults: dict[ast.AST, object] = {}
         for default in filter(None, [*node.args.defaults, *node.args.kw_defaults]):

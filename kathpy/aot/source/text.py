@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 import tokenize
 
@@ -44,7 +43,7 @@ def _decode(data: bytes, path: str) -> str:
 
 
 def _with_newlines(text: str) -> str:
-    return io.StringIO(text, newline=None).read()
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def _end_of(text: str, path: str) -> Location:

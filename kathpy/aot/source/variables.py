@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -44,20 +45,22 @@ def is_atom(value: object) -> bool:
     return isinstance(value, _ATOMS)
 
 
+def _contents(value: object) -> Iterable[object]:
+    if isinstance(value, Unknown):
+        return value.aliases.values()
+    if isinstance(value, CONTAINERS) and not isinstance(value, Deferred):
+        return [*value, *value.values()] if isinstance(value, dict) else value
+    if isinstance(value, Holder):
+        return value.__parts__()
+    if isinstance(value, constexpr):
+        return [value.value]
+    owner = getattr(value, "__self__", None)  # as in `note = sizes.append`
+    return [owner] if isinstance(owner, CONTAINERS) else ()
+
+
 def parts_of(value: object) -> list[object]:
     """Those that are more than a number or a string."""
-    parts: Iterable[object] = ()
-    if isinstance(value, Unknown):
-        parts = value.aliases.values()
-    elif isinstance(value, CONTAINERS) and not isinstance(value, Deferred):
-        parts = [*value, *value.values()] if isinstance(value, dict) else value
-    elif isinstance(value, Holder):
-        parts = value.__parts__()
-    elif isinstance(value, constexpr):
-        parts = [value.value]
-    elif isinstance(owner := getattr(value, "__self__", None), CONTAINERS):  # as in `note = sizes.append`
-        parts = [owner]
-    return [part for part in parts if not is_atom(part)]
+    return [part for part in _contents(value) if not is_atom(part)]
 
 
 def reachable(values: Iterable[object]) -> Iterator[object]:
@@ -69,6 +72,12 @@ def reachable(values: Iterable[object]) -> Iterator[object]:
             seen[id(value)] = value
             yield value
             pending += parts_of(value)
+
+
+def mutables(value: object) -> list[object]:
+    """The lists, dicts, sets, configs and classes in a value that is no function."""
+    things = () if callable(value) else reachable([value])
+    return [thing for thing in things if isinstance(thing, (list, dict, set, Holder)) and not callable(thing)]
 
 
 class Knowledge:
@@ -83,10 +92,35 @@ class Knowledge:
         self.reading: list[Globals] = []  # the files whose top levels are under way
         self.decorators: dict[object, ast.expr] = {}  # the first use of each one that could not be followed
         self.replaced: set[tuple[Variables, str]] = set()  # the variables of one file that another has assigned
+        self.patched: dict[tuple[object, str | None], CompileError] = {}  # attributes of real modules; None is any
+        self.has_unread = False  # whether a file has been imported that may be read late
         self.late: Location | None = None  # a file under way, which Python would have run before now
         self.steps = 0  # spent on finding what skipped code may change
         self._guesses: list[CompileError] = []
         self._changed: dict[int, tuple[object, CompileError]] = {}
+        self._snapshots: dict[int, tuple[object, list[object]]] = {}
+
+    def import_anything(self) -> None:
+        """A module is imported by a computed name."""
+
+    def check_attribute(self, owner: object, name: str, value: object = None) -> None:
+        """Raise if the files may have replaced this attribute of a real module, such as `tl`."""
+
+    def note_finished(self, module: Globals) -> None:
+        for thing in (thing for value in module.values.values() for thing in mutables(value)):
+            self._snapshots.setdefault(id(thing), (thing, list(_contents(thing))))
+
+    def why_changed(self, variables: Variables, name: str) -> CompileError | None:
+        """A file that is read late must not see what has changed since its variable's own file ended."""
+        def has_changed(thing: object) -> bool:
+            now = list(_contents(thing))
+            _, then = self._snapshots.get(id(thing), (thing, now))
+            return len(now) != len(then) or any(map(operator.is_not, now, then))
+
+        if self.late and variables not in self.reading and (
+                (variables, name) in self.replaced or any(map(has_changed, mutables(variables.values.get(name))))):
+            return CompileError(self.late, f"{name} may have changed since this file was imported")
+        return None
 
     def forget(self, thing: object, failure: CompileError) -> None:
         """A list, dict or config may have been changed in place."""
@@ -108,15 +142,18 @@ class Knowledge:
 
     def may_define(self, name: str) -> bool:
         """Whether some variable of this name, in a module or in a class, is unknown."""
-        values = [variables.values[name] for variables in (*self.modules, *self.classes) if name in variables.values]
-        return name in self.defined or any(isinstance(value, Deferred) or self.why_unknown(value) for value in values)
+        holders = [variables for variables in (*self.modules, *self.classes) if name in variables.values]
+        return name in self.defined or any(isinstance(each.values[name], Deferred) or self.why_changed(each, name)
+                                           or self.why_unknown(each.values[name]) for each in holders)
 
     def why_unknown(self, value: object) -> CompileError | None:
         if isinstance(value, Unknown):
             return value.failure
-        changed = self._changed
-        return next((changed[id(thing)][1] for thing in reachable([value] if changed else []) if id(thing) in changed),
-                    None)
+        things = reachable([value]) if self._changed or self.has_unread else ()
+        return next(filter(None, map(self.why_mutated, things)), None)
+
+    def why_mutated(self, thing: object) -> CompileError | None:
+        return self._changed[id(thing)][1] if id(thing) in self._changed else None
 
 
 class Variables:
@@ -134,9 +171,7 @@ class Variables:
             value = self.values[name] = value.find()
         if isinstance(value, Unknown) and value.find and not self.knowledge.reading:
             value = self.values[name] = value.find()
-        failure = self.knowledge.why_unknown(value)
-        if self.knowledge.late and (self, name) in self.knowledge.replaced:
-            failure = CompileError(self.knowledge.late, f"{name} may have changed since this file was imported")
+        failure = self.knowledge.why_unknown(value) or self.knowledge.why_changed(self, name)
         if failure is None:
             return value
         try:
