@@ -15,7 +15,7 @@ class Options:
                  asserts: bool = False, prints: bool = True, line_info: bool = False, freestanding: bool = False,
                  verify: bool = False, disabled: frozenset[str] = frozenset(), launch_cooperative_grid: bool = False,
                  enable_reflect_ftz: bool = True, default_dot_input_precision: str = "",
-                 allowed_dot_input_precisions: Iterable[str] = ()) -> None:
+                 allowed_dot_input_precisions: Iterable[str] = (), serial: bool = False) -> None:
         self.num_warps = num_warps
         self.num_stages = num_stages
         self.fuse_multiply_add = fuse_multiply_add
@@ -29,6 +29,7 @@ class Options:
         self.enable_reflect_ftz = enable_reflect_ftz  # NVIDIA's exp2 may give 0 for a denormal
         self.default_dot_input_precision = default_dot_input_precision  # "" for the target's own
         self.allowed_dot_input_precisions = tuple(allowed_dot_input_precisions)  # none for all
+        self.serial = serial  # on a CPU: one thread runs all programs, and no other touches what they add to
 
     def enabled(self, optimisation: str) -> bool:
         return optimisation not in self.disabled
