@@ -11,6 +11,7 @@ import sys
 
 import kathpy
 from kathpy import lazy
+from kathpy.target import FAMILIES
 
 ROOT = pathlib.Path(kathpy.__file__).parent
 # A part may import those on later lines, and never its neighbours on one line.
@@ -106,6 +107,14 @@ def test_what_is_named_for_later_exists():
              if isinstance(node, ast.Call) and getattr(node.func, "id", "") == "lazy"
              and isinstance(node.args[0], ast.Constant)}
     assert names and all(callable(lazy.resolve(name)) for name in names if ".torch." not in name)
+
+
+def test_shared_code_names_no_instruction_set():
+    """It asks `Target.traits` or a `Family`, so that a new instruction set needs no line in it."""
+    naming = [f"{module}:{node.lineno}" for module, path in MODULES.items() if part_of(module) != "target"
+              for node in ast.walk(ast.parse(path.read_text()))
+              if isinstance(node, ast.Constant) and node.value in FAMILIES]
+    assert naming == []
 
 
 def test_no_module_needs_another_package_to_load():

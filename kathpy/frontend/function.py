@@ -168,7 +168,7 @@ class ConstexprFunction(LiveSource):
 
 def _read_lines(file: str, namespace: dict[str, object]) -> list[str]:
     """A file's lines as they are now. Notebooks and archives are known only to `linecache`, which is slow to import."""
-    registered = sys.modules["linecache"].cache.get(file, ()) if "linecache" in sys.modules else ()
+    registered = getattr(sys.modules.get("linecache"), "cache", {}).get(file, ())
     if len(registered) != 4 or registered[1] is not None:  # without a modification time, it is from no real file
         with contextlib.suppress(OSError, ValueError), open(file, "rb") as stream:
             return _decoded(stream.read())

@@ -62,10 +62,6 @@ class Target(NamedTuple):
     def is_gpu(self) -> bool:
         return self.warp_size > 0
 
-    @property
-    def orders_accesses(self) -> bool:
-        return self.traits.orders_accesses
-
     def has(self, *features: str) -> bool:
         return self.features.issuperset(features)
 
