@@ -17,8 +17,8 @@ def build_program(kernel: Function, target: Target, options: Options, on_stage: 
     """One specialisation, ready to assemble. Its attrs have what a job says of it."""
     program = lower(kernel, target, options, on_stage)
     program.name = launch.program_symbol(kernel.name)
-    program.attrs.update(linkage="global", schedule=launch.schedule(kernel),
-                         most_without_pool=polls.most_in_a_period(kernel))
+    schedule = launch.ALONE if options.serial else launch.schedule(kernel)
+    program.attrs.update(linkage="global", schedule=schedule, most_without_pool=polls.most_in_a_period(kernel))
     return program
 
 

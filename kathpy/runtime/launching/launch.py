@@ -95,6 +95,3 @@ class Launch(NamedTuple):
     def on(self, executor: Executor) -> Launch:
         """The same launch, compiled for another executor and without hooks."""
         return self._replace(kernel=self.kernel.on(executor), launch_hooks=())
-
-
-observers, observe = launch_hooks, add_launch_hook  # until callers have moved
