@@ -1,21 +1,23 @@
 """The back end for AMD GPUs: assembly text, or a code object that needs no tool at all.
 
     services, converge    rewrite what has no instruction, and make every branch uniform
-    select                per-thread BIR to instructions, through `build`; then `schedule` and the shared allocator
-    emit                  real registers, spills and `exec`; then `waits` and `hazards`
+    select/               per-thread BIR to instructions
+    finish/               their order; then, after the shared allocator, real registers, waits and padding
     text, elf             the two outputs, from the same lines and the same `kernel` record
 
-`compile` holds the order. What differs between generations is in `generations`, `opcodes` and `matrices`.
+`compile` holds the order. What differs between generations is in `isa/`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
+from kathpy.backends.amdgpu import elf
 from kathpy.backends.amdgpu.compile import compile_unit
-from kathpy.backends.amdgpu.generations import generation_of
-from kathpy.backends.amdgpu.matrices import MATRIX_INSTRUCTIONS
-from kathpy.backends.amdgpu.select import Native
+from kathpy.backends.amdgpu.isa.generations import generation_of
+from kathpy.backends.amdgpu.isa.matrices import MATRIX_INSTRUCTIONS
+from kathpy.backends.amdgpu.select.selector import Native
+from kathpy.backends.amdgpu.text import assembly_text
 from kathpy.backends.gpu.hardware import Hardware
 from kathpy.bir.ir import Function
 from kathpy.bir.types import F16
@@ -35,10 +37,8 @@ def native(target: Target) -> Native:
 
 
 def assemble(functions: Sequence[Function], target: Target, options: Options) -> str:
-    from kathpy.backends.amdgpu.text import assembly_text
     return assembly_text(compile_unit(functions, target, options), options.line_info)
 
 
 def code_object(functions: Sequence[Function], target: Target, options: Options) -> bytes:
-    from kathpy.backends.amdgpu import elf
     return elf.code_object(compile_unit(functions, target, options))

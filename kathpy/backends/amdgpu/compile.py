@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kathpy.backends.amdgpu import floats, integers, lanes, memory  # noqa: F401  (they register handlers)
 from kathpy.backends.amdgpu.converge import converge
-from kathpy.backends.amdgpu.emit import Emitter
-from kathpy.backends.amdgpu.generations import Generation, generation_of
-from kathpy.backends.amdgpu.hazards import pad_hazards
+from kathpy.backends.amdgpu.finish.emit import Emitter
+from kathpy.backends.amdgpu.finish.hazards import pad_hazards
+from kathpy.backends.amdgpu.finish.schedule import schedule
+from kathpy.backends.amdgpu.finish.waits import insert_waits
+from kathpy.backends.amdgpu.isa.generations import Generation, generation_of
+from kathpy.backends.amdgpu.isa.lines import ACCUMULATORS, VCC, VECTORS
 from kathpy.backends.amdgpu.kernel import Kernel, Unit
-from kathpy.backends.amdgpu.lines import ACCUMULATORS, VCC, VECTORS
-from kathpy.backends.amdgpu.schedule import schedule
-from kathpy.backends.amdgpu.select import Selector
+from kathpy.backends.amdgpu.select import floats, integers, lanes, memory  # noqa: F401  (they register handlers)
+from kathpy.backends.amdgpu.select.selector import Selector
 from kathpy.backends.amdgpu.services import provide_services
 from kathpy.backends.amdgpu.uniformity import varying_values
-from kathpy.backends.amdgpu.waits import insert_waits
 from kathpy.backends.machine.allocate import allocate
+from kathpy.backends.machine.check import check
 from kathpy.backends.machine.layout import flatten
 from kathpy.bir.ir import Function, Value
 from kathpy.errors import OutOfResources
@@ -55,7 +56,6 @@ def _compile(function: Function, varying: set[Value], generation: Generation, op
         if 2 * kept_back > available:
             raise _too_many_registers(function, 2 * kept_back, available)
     if options.verify:
-        from kathpy.backends.machine.check import check
         check(allocation.code)
 
     kernel = Kernel(function, generation, selector.arguments)

@@ -34,7 +34,8 @@ class _Converger(Rewriter):
     def visit(self, op: Value) -> None:
         b, args = self.b, [self.get(arg) for arg in op.args]
         if op.blocks and op in self.varying:
-            self.values.update(zip(op.results, getattr(self, f"converge_{op.kind}")(op, args)))
+            converged = {"if": self.converge_if, "while": self.converge_while, "for": self.converge_for}[op.kind]
+            self.values.update(zip(op.results, converged(op, args)))
         elif op.kind == "any":
             self.values[op] = self.any(b.and_(args[0], self.active))
         elif op.mask and not op.has("tile"):

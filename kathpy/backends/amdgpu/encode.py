@@ -5,8 +5,8 @@ from __future__ import annotations
 import struct
 from collections.abc import Sequence
 
-from kathpy.backends.amdgpu.generations import Generation
-from kathpy.backends.amdgpu.lines import (
+from kathpy.backends.amdgpu.isa.generations import Generation
+from kathpy.backends.amdgpu.isa.lines import (
     ABSOLUTE,
     INLINE,
     NEGATED,
@@ -69,7 +69,7 @@ def _flags(line: Line, modifier: str, default: int = 0) -> int:
 
 
 class _Encoder:
-    """A format's method gives the instruction as one little-endian number, and its count of words."""
+    """The method `format_<name>` gives an instruction as one little-endian number, and its count of words."""
 
     def __init__(self, generation: Generation) -> None:
         self.generation = generation

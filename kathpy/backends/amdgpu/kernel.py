@@ -9,8 +9,8 @@ from __future__ import annotations
 import struct
 from typing import Any
 
-from kathpy.backends.amdgpu.generations import Generation
-from kathpy.backends.amdgpu.lines import Line
+from kathpy.backends.amdgpu.isa.generations import Generation
+from kathpy.backends.amdgpu.isa.lines import Line
 from kathpy.bir.ir import Function
 from kathpy.bir.types import named
 
@@ -107,7 +107,7 @@ class Kernel:
         struct.pack_into("<q", data, 16, distance_to_code)
         return bytes(data)
 
-    def metadata(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, object]:
         generation = self.generation
         return {
             ".name": self.name, ".symbol": f"{self.name}.kd", ".args": self.arguments.entries,
@@ -131,7 +131,7 @@ class Unit:
         self.kernels: list[Kernel] = []
         self.formats: dict[str, int] = {}  # and the key by which a printf record names each
 
-    def metadata(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, object]:
         formats = [f"0:0:{key:x},{text}" for text, key in self.formats.items()]
         return {"amdhsa.version": [1, 2], "amdhsa.target": self.target_name,
                 "amdhsa.kernels": [kernel.metadata() for kernel in self.kernels],

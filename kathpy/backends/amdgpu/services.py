@@ -11,9 +11,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kathpy.backends.amdgpu.generations import Generation
+from kathpy.backends.amdgpu.isa.generations import Generation
 from kathpy.backends.amdgpu.kernel import PRINTF_BUFFER, Unit
-from kathpy.backends.amdgpu.select import Native
+from kathpy.backends.amdgpu.select.selector import Native
 from kathpy.backends.rt.report import literal
 from kathpy.bir.expand import expand
 from kathpy.bir.ir import Function, Value

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from kathpy.backends.amdgpu.generations import Generation
-from kathpy.backends.amdgpu.kernel import Kernel, Unit
-from kathpy.backends.amdgpu.lines import (
+from kathpy.backends.amdgpu.isa.generations import Generation
+from kathpy.backends.amdgpu.isa.lines import (
     ABSOLUTE,
     ACCUMULATORS,
     EXEC,
@@ -23,6 +20,7 @@ from kathpy.backends.amdgpu.lines import (
     Operand,
     Register,
 )
+from kathpy.backends.amdgpu.kernel import Kernel, Unit
 from kathpy.backends.machine.assembly import quoted
 
 _FILES = {"a": ACCUMULATORS, "v": VECTORS, "ttmp": TRAP_REGISTERS, "s": 0}  # from the last to the first
@@ -102,15 +100,15 @@ def _line_text(line: Line, generation: Generation, labels: str) -> str:
     return "\t" + " ".join(filter(None, words))
 
 
-def _block(mapping: dict[str, Any]) -> list[str]:
+def _block(mapping: dict[str, object]) -> list[str]:
     """YAML, with a line for each kernel's field and each argument."""
     lines = []
     for key, value in mapping.items():
-        if key == "amdhsa.kernels":
+        if key == "amdhsa.kernels" and isinstance(value, list):
             lines.append(f"{key}:" if value else f"{key}: []")
             for kernel in value:
                 lines += [("    " if index else "  - ") + line for index, line in enumerate(_block(kernel))]
-        elif key in (".args", "amdhsa.printf") and value:
+        elif key in (".args", "amdhsa.printf") and value and isinstance(value, list):
             lines += [f"{key}:", *[f"  - {_flow(item)}" for item in value]]
         else:
             lines.append(f"{key}: {_flow(value, key)}")

@@ -12,8 +12,10 @@ no index, and transposing and broadcasting only map bits to bits, so none of the
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
+from kathpy.bir.analysis.bits import source_view
 from kathpy.bir.ir import Value
 from kathpy.bir.types import Shape
 
@@ -42,9 +44,7 @@ def union(masks: Iterable[int]) -> int:
 
 
 def axis_bits(shape: Shape, axis: int) -> Bits:
-    stride = 1
-    for length in shape[axis + 1:]:
-        stride *= length
+    stride = math.prod(shape[axis + 1:])
     return bits_between(stride, stride * shape[axis])
 
 
@@ -94,17 +94,10 @@ def without(bits: Bits, count: int) -> Bits:
 
 def source_bits(op: Value) -> Bits:
     """For each index bit of a view or a `join`, the index bit of its operand."""
-    if op.kind == "reshape":
-        return bits_between(1, op.type.count)
-    if op.kind == "split":
-        return bits_between(2, 2 * op.type.count)
     if op.kind == "join":
         return without([1], op.type.count)
-    shape, images = op.type.shape, []
-    for axis in reversed(range(len(shape))):
-        taken = axis_bits(op.source.type.shape, op.order[axis] if op.kind == "trans" else axis)
-        images += taken or [0] * log2(shape[axis])
-    return images
+    followed = source_view(op, tuple(range(log2(op.type.count))))
+    return inverse([1 << bit if bit >= 0 else 0 for bit in followed], op.type.count)
 
 
 def see_through(value: Value) -> tuple[Value, Bits]:

@@ -14,8 +14,8 @@ from kathpy.backends.gpu.ops.context import Context, Schedule
 from kathpy.backends.gpu.plan.layouts import Plan
 from kathpy.backends.gpu.registers.elementwise import elementwise
 from kathpy.backends.gpu.threads import Threads
+from kathpy.bir.analysis.axes import is_elementwise
 from kathpy.bir.ir import Block, Value
-from kathpy.bir.ops import OPS
 from kathpy.options import Options
 
 
@@ -33,12 +33,12 @@ class Walk(Context):
         if op.kind in _LOWERINGS:
             _LOWERINGS[op.kind](self, op)
         elif op.type.shape:
-            if op in self.plan.anchored and OPS[op.kind].meaning is not None:
+            if op in self.plan.anchored and is_elementwise(op):
                 layout = self.plan.layout(op)
                 tiles.hold(op, layout, tiles.whole(op, layout))
         elif op.has("view"):
             tiles.scalars[op] = tiles.get(op.source, tiles.everywhere, [source_offset(op, 0)])[0]
-        elif OPS[op.kind].meaning is not None:
+        elif is_elementwise(op):
             tiles.scalars[op] = elementwise(self.threads, op, [[tiles.scalar(arg)] for arg in op.args])[0]
         else:
             tiles.scalars[op] = self.b.emit(op.kind, op.type, tuple(map(tiles.scalar, op.args)), op.attr)

@@ -67,7 +67,8 @@ def _bits_by_axis(shape: Shape, view: Axes) -> list[Axes]:
     return groups[::-1]
 
 
-def _source_view(op: Value, view: Axes) -> Axes:
+def source_view(op: Value, view: Axes) -> Axes:
+    """Which bit each index bit of a view's operand follows, given that for the view's own."""
     if op.kind == "reshape":
         return view
     if op.kind == "split":
@@ -155,7 +156,7 @@ class BitIndices(Indices):
 
     def _inputs(self, value: Value, axes: Axes) -> list[Seen]:
         if value.has("view"):
-            return [(value.source, _source_view(value, axes))]
+            return [(value.source, source_view(value, axes))]
         return [(value.source, self.own_axes(value))] if value.kind == "hint" else super()._inputs(value, axes)
 
     def _build(self, value: Value, axes: Axes, inputs: tuple[Form, ...]) -> Form:

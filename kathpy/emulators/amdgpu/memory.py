@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from kathpy.emulators.amdgpu.faults import Fault
-from kathpy.emulators.amdgpu.numerics import Array
+from kathpy.emulators.amdgpu.pseudocode.numerics import Array
 
 _SEVERAL = 255  # in place of a wave's number
 

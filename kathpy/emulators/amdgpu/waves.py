@@ -16,7 +16,7 @@ import numpy as np
 
 from kathpy.emulators.amdgpu.code_object import Kernel
 from kathpy.emulators.amdgpu.memory import Memory, Private, Races
-from kathpy.emulators.amdgpu.numerics import Array
+from kathpy.emulators.amdgpu.pseudocode.numerics import Array
 
 # One file holds all registers: the scalar ones as the instruction set numbers them, then these.
 VCC, TRAP_REGISTERS, M0, NULL, EXEC, SCC, VECTORS, ACCUMULATORS, REGISTERS = 106, 108, 124, 125, 126, 128, 256, 512, 768

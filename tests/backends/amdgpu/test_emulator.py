@@ -18,7 +18,8 @@ np = need("numpy")
 from benchmarks import launches  # noqa: E402
 from benchmarks.amdgpu.emulated import build, emulate, triton_job  # noqa: E402
 from benchmarks.amdgpu.real_triton import compile_all  # noqa: E402
-from kathpy.emulators.amdgpu import Fault, numerics  # noqa: E402
+from kathpy.emulators.amdgpu import Fault  # noqa: E402
+from kathpy.emulators.amdgpu.pseudocode import numerics  # noqa: E402
 
 DIVIDE = """
 import triton

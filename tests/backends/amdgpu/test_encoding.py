@@ -5,9 +5,9 @@ import re
 import pytest
 
 from kathpy.backends.amdgpu.encode import encode
-from kathpy.backends.amdgpu.generations import generation_of
-from kathpy.backends.amdgpu.lines import VECTOR_ALU, VECTORS, Line, Register
-from kathpy.backends.amdgpu.opcodes import FORMATS
+from kathpy.backends.amdgpu.isa.generations import generation_of
+from kathpy.backends.amdgpu.isa.lines import VECTOR_ALU, VECTORS, Line, Register
+from kathpy.backends.amdgpu.isa.opcodes import FORMATS
 from kathpy.target import TARGETS
 from tests.backends.amdgpu.judges import contents
 from tests.backends.amdgpu.machine_ir import missing_padding

@@ -4,7 +4,7 @@ import pytest
 
 import kathpy
 import kathpy.language as tl
-from kathpy.backends.amdgpu.generations import Generation, generation_of
+from kathpy.backends.amdgpu.isa.generations import Generation, generation_of
 from kathpy.errors import CompileError
 from kathpy.runtime.errors import LaunchError
 from kathpy.target import TARGETS
@@ -144,7 +144,7 @@ def test_spills_to_every_place(arch, monkeypatch):
     """Small limits do with 32 elements what the real ones would with thousands."""
     generation = generation_of(TARGETS[arch])._replace(scalar_registers=32)
     monkeypatch.setattr("kathpy.backends.amdgpu.compile._MOST_VECTORS", 16)
-    monkeypatch.setattr("kathpy.backends.amdgpu.emit._LARGEST_SCRATCH_OFFSET", 63)
+    monkeypatch.setattr("kathpy.backends.amdgpu.finish.emit._LARGEST_SCRATCH_OFFSET", 63)
     monkeypatch.setattr("kathpy.backends.amdgpu.compile.generation_of", lambda target: generation)
     monkeypatch.setattr(Generation, "vector_registers", lambda *_: 24 if generation.has_accumulators else 16)
     x = np.arange(32 * generation.wave_size, dtype="i4")
@@ -157,7 +157,7 @@ def test_spills_to_every_place(arch, monkeypatch):
 
 
 def test_branches_too_long_for_one_instruction(arch, monkeypatch):
-    monkeypatch.setattr("kathpy.backends.amdgpu.emit._FARTHEST_BRANCH", 3)
+    monkeypatch.setattr("kathpy.backends.amdgpu.finish.emit._FARTHEST_BRANCH", 3)
     x = np.arange(128, dtype="i4")
     unit = unit_of(crowded[(1,)](x, 3, 128))
     np.testing.assert_array_equal(x, [i + 3 if i % 2 else i * 27 for i in range(128)])

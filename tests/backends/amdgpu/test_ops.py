@@ -11,7 +11,7 @@ import pytest
 
 from kathpy.backends import amdgpu
 from kathpy.backends.amdgpu.compile import compile_unit
-from kathpy.backends.amdgpu.select import HANDLERS
+from kathpy.backends.amdgpu.select.selector import HANDLERS
 from kathpy.bir.expand import expand
 from kathpy.bir.interpret import Buffers
 from kathpy.bir.numbers import from_bits, normalise, to_bits

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from kathpy.backends.amdgpu.generations import generation_of
-from kathpy.backends.amdgpu.lines import VECTORS, Line, Register
-from kathpy.backends.amdgpu.waits import insert_waits
+from kathpy.backends.amdgpu.finish.waits import insert_waits
+from kathpy.backends.amdgpu.isa.generations import generation_of
+from kathpy.backends.amdgpu.isa.lines import VECTORS, Line, Register
 from kathpy.emulators.amdgpu.chips import CHIPS
 from kathpy.target import find_target
 

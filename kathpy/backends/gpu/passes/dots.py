@@ -17,8 +17,6 @@ _TF32_BITS = -1 << 13
 
 
 def fit_dots(function: Function, hardware: Hardware) -> Function:
-    if not any(op.kind == "dot" for op in function.body.walk()):
-        return function
     return prune(_FitDots(function, hardware).run())
 
 

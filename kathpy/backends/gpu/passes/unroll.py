@@ -10,8 +10,6 @@ _MOST_TRIPS, _MOST_ELEMENTS = 16, 16  # the second, in one thread
 
 
 def unroll_shuffles(function: Function, threads: int) -> Function:
-    if not any(op.kind == "gather" for op in function.body.walk()):
-        return function
     return prune(_Unroll(function, _MOST_ELEMENTS * threads).run())
 
 
@@ -34,7 +32,7 @@ class _Unroll(Rewriter):
         inside = list(loop.blocks[0].walk())
         is_counted = start.kind == stop.kind == step.kind == "const" and step.integer != 0
         shuffles = any(op.kind == "gather" and op.type.count <= self.largest_tile for op in inside)
-        does_more = any(op.has("access") or op.kind in ("dot", "reduce", "scan") for op in inside)
+        does_more = any(op.has("access") or op.has("product") or op.kind in ("reduce", "scan") for op in inside)
         if not is_counted or not shuffles or does_more:
             return range(0)
         trips = range(start.integer, stop.integer, step.integer)

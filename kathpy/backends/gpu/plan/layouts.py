@@ -29,12 +29,12 @@ from kathpy.backends.gpu.layout import (
 )
 from kathpy.backends.gpu.plan.access import Access
 from kathpy.backends.gpu.plan.tiling import Tiling
+from kathpy.bir.analysis.axes import is_elementwise
 from kathpy.bir.analysis.bits import BitIndices
 from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.analysis.pointers import origins
 from kathpy.bir.flow import owners_of
 from kathpy.bir.ir import CONTROL, Block, Function, Value, count_uses
-from kathpy.bir.ops import OPS
 from kathpy.bir.queries import ACCESSES, VIEWS
 from kathpy.bir.types import F32
 
@@ -159,8 +159,8 @@ class Plan:
                 self._connect_dot(op)
             elif kind == "gather":
                 self._link(op, [arg for arg in op.args if arg.type.shape == op.type.shape])
-            elif op.args and op.args[0].type.shape and (kind in _WALK_OPERANDS or OPS[kind].meaning is not None):
-                self._counts[op] = op.args[0].type.count
+            elif (kind in _WALK_OPERANDS or is_elementwise(op)) and any(arg.type.shape for arg in op.args):
+                self._counts[op] = max(arg.type.count for arg in op.args)
                 self._link(op, op.args)
                 self._connect_results(op)
 

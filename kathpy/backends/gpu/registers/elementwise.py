@@ -26,7 +26,7 @@ def elementwise(threads: Threads, op: Value, columns: Sequence[Sequence[Value]])
 
 def _in_pairs(threads: Threads, op: Value, columns: Sequence[Sequence[Value]]) -> list[Value] | None:
     """Narrow floats, two to an instruction. Neighbours go together, since they most likely share a word."""
-    b, hardware, kind, type, source = threads.b, threads.hardware, op.kind, op.type.element, op.args[0].type.element
+    b, hardware, kind, type, source = threads.b, threads.hardware, op.kind, op.type.element, columns[0][0].type
     count = len(columns[0])
 
     def apply(paired: str, attr: object, result: Type, rows: Sequence[Sequence[Value]], packs: bool) -> list[Value]:

@@ -61,7 +61,8 @@ def _terms(b: Builder, registers: Registers, kind: str) -> list[tuple[Value, ...
 
     A register whose last term was zero has no such op of its own, but is the first operand of the others.
     """
-    firsts, zero = {x.args[0] for x in registers if x.kind == kind}, b.const(I64, 0)
+    zero = b.const(I64, 0)
+    firsts = {x.pointer if kind == "ptradd" else x.left for x in registers if x.kind == kind}
     terms = [x.args if x.kind == kind and x not in firsts else (x, zero) for x in registers]
     return terms if len({term[0] for term in terms}) < len(set(registers)) else None
 

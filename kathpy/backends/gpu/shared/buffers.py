@@ -65,7 +65,8 @@ def place_buffers(function: Function) -> int:
         if op.kind == "shared":
             op.attr = op.attr.offset
         elif op.kind == "mark":
-            op.attr = (*_extent(op.attr[0]), *op.attr[1:])
+            memory, *access = op.attr
+            op.attr = *_extent(memory), *access
     return max((buffer.offset + buffer.size for buffer in buffers), default=0)
 
 
@@ -79,7 +80,7 @@ def _find_lifetimes(block: Block, time: int, buffers: list[Buffer]) -> tuple[int
     """Returns the time at the block's end, and the buffers that it uses."""
     used: set[Buffer] = set()
     for op in block.ops:
-        if op.kind == "mark" and isinstance(buffer := op.attr[0], Buffer):
+        if op.kind == "mark" and isinstance(buffer := op.attribute("space"), Buffer):
             time += 1
             if buffer.first < 0:
                 buffer.first = time

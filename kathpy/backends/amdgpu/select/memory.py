@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from kathpy.backends.amdgpu.build import Word, Words, is_vector
-from kathpy.backends.amdgpu.integers import add_long, long_words
-from kathpy.backends.amdgpu.lines import ALL_ONES, Line, Register, fixed_line
-from kathpy.backends.amdgpu.select import Selector, selects
+from kathpy.backends.amdgpu.isa.lines import ALL_ONES, Line, Register, fixed_line
+from kathpy.backends.amdgpu.select.build import Word, Words, is_vector
+from kathpy.backends.amdgpu.select.integers import add_long, long_words
+from kathpy.backends.amdgpu.select.selector import Selector, selects
 from kathpy.backends.amdgpu.services import atomic_name
 from kathpy.bir.ir import Value
 from kathpy.bir.rules import is_const

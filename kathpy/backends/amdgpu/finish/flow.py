@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-from kathpy.backends.amdgpu.lines import Line
+from kathpy.backends.amdgpu.isa.lines import Line
 
 State = TypeVar("State")
 

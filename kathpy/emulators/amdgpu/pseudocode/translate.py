@@ -13,9 +13,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from kathpy.emulators.amdgpu.faults import Fault
-from kathpy.emulators.amdgpu.manuals import pseudocode
-from kathpy.emulators.amdgpu.syntax import Node, parse
-from kathpy.emulators.amdgpu.terms import Program, Term
+from kathpy.emulators.amdgpu.pseudocode.manuals import pseudocode
+from kathpy.emulators.amdgpu.pseudocode.syntax import Node, parse
+from kathpy.emulators.amdgpu.pseudocode.terms import Program, Term
 
 _FLOATS = {"INF": math.inf, "NAN": math.nan, "UNDERFLOW_F32": 0.0, "UNDERFLOW_F64": 0.0, "OVERFLOW_F32": math.inf,
            "OVERFLOW_F64": math.inf}
@@ -51,7 +51,7 @@ def translate(manuals: tuple[str, ...], mnemonic: str, widths: tuple[tuple[str, 
 
 
 class _Scope:
-    """The variables of one instruction, or of one call."""
+    """The variables of one instruction, or of one call. A node is the method `run_<kind>` or `value_of_<kind>`."""
 
     def __init__(self, program: Program, manuals: tuple[str, ...], variables: dict[str, Any]) -> None:
         self.program, self.manuals, self.variables = program, manuals, variables

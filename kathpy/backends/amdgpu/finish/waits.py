@@ -7,9 +7,9 @@ loads finish in any order, so those are all waited for at once.
 
 from __future__ import annotations
 
-from kathpy.backends.amdgpu.flow import insert
-from kathpy.backends.amdgpu.generations import Generation
-from kathpy.backends.amdgpu.lines import NULL, VECTOR_MEMORY, Line, Register
+from kathpy.backends.amdgpu.finish.flow import insert
+from kathpy.backends.amdgpu.isa.generations import Generation
+from kathpy.backends.amdgpu.isa.lines import NULL, VECTOR_MEMORY, Line, Register
 
 Queue = tuple[int, ...]  # the registers that each unfinished operation writes, the newest first
 State = tuple[int, dict[str, Queue]]  # all those registers, and the queues

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kathpy.emulators.amdgpu import access, lanes
-from kathpy.emulators.amdgpu.arithmetic import arithmetic
 from kathpy.emulators.amdgpu.code_object import Instruction, Kernel
 from kathpy.emulators.amdgpu.faults import Fault, Trap
-from kathpy.emulators.amdgpu.hazards import Check, hazard_checks
-from kathpy.emulators.amdgpu.operands import Reader, operand_bits, reader, register_bits, registers
+from kathpy.emulators.amdgpu.instructions import access, lanes
+from kathpy.emulators.amdgpu.instructions.arithmetic import arithmetic
+from kathpy.emulators.amdgpu.instructions.hazards import Check, hazard_checks
+from kathpy.emulators.amdgpu.instructions.operands import Reader, operand_bits, reader, register_bits, registers
 from kathpy.emulators.amdgpu.waves import ACCUMULATORS, REGISTERS, VCC, VECTORS, Bundle, Step
 
 # What a step may return, besides None and a `Branch`.

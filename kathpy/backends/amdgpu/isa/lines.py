@@ -10,7 +10,7 @@ from collections import namedtuple
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from kathpy.backends.amdgpu.opcodes import FORMATS
+from kathpy.backends.amdgpu.isa.opcodes import FORMATS
 from kathpy.errors import Location
 
 # Registers are numbered as source operands encode them, and accumulators follow.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kathpy.emulators.amdgpu import numerics
+from kathpy.emulators.amdgpu.pseudocode import numerics
 
 
 class Term(NamedTuple):

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from kathpy.emulators.amdgpu.faults import Fault
-from kathpy.emulators.amdgpu.numerics import Array
+from kathpy.emulators.amdgpu.pseudocode.numerics import Array
 from kathpy.emulators.amdgpu.waves import ACCUMULATORS, EXEC, M0, NULL, SCC, TRAP_REGISTERS, VCC, VECTORS, Bundle
 
 Reader = Callable[[Bundle], Array]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from kathpy.backends.amdgpu.opcodes import opcodes
+from kathpy.backends.amdgpu.isa.opcodes import opcodes
 from kathpy.target import Target
 
 Words = tuple[str, ...]

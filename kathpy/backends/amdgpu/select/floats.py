@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kathpy.backends.amdgpu.build import Word, Words, is_vector
-from kathpy.backends.amdgpu.integers import binary
-from kathpy.backends.amdgpu.lanes import with_neighbour
-from kathpy.backends.amdgpu.lines import ABSOLUTE, ALL_ONES, NEGATED, NEGATIVE_ZERO, ONE, Line, Register
-from kathpy.backends.amdgpu.select import Selector, selects
+from kathpy.backends.amdgpu.isa.lines import ABSOLUTE, ALL_ONES, NEGATED, NEGATIVE_ZERO, ONE, Line, Register
+from kathpy.backends.amdgpu.select.build import Word, Words, is_vector
+from kathpy.backends.amdgpu.select.integers import binary
+from kathpy.backends.amdgpu.select.lanes import with_neighbour
+from kathpy.backends.amdgpu.select.selector import Selector, selects
 from kathpy.bir.ir import Value
 from kathpy.bir.numbers import to_bits
 from kathpy.bir.types import F32
@@ -56,7 +56,7 @@ def _half(s: Selector, value: Value) -> Half | None:
     if value.kind != "half_to_single":
         return None
     word = value.source
-    if word.kind == "lshr_by" and word.attr == 16:
+    if word.kind == "lshr_by" and word.attribute("count") == 16:
         return s.word(word.source), 1
     return s.word(word), 0
 
@@ -117,15 +117,16 @@ def _joined(s: Selector, low: Half | None, high: Half | None) -> Word:
 
 def _two_steps_of_a_dot(s: Selector, op: Value) -> Word:
     """Two chained multiply-adds as one instruction, if their factors are halves that other products share."""
-    inner = op.args[2]
+    *outer_factors, inner = op.args
     if "v_dot2_f32_f16" not in s.generation.opcodes or inner.kind != "muladd" or not s.may_pair(op, inner):
         return None
-    pairs = list(zip(inner.args[:2], op.args[:2]))
+    *inner_factors, addend = inner.args
+    pairs = list(zip(inner_factors, outer_factors))
     if not all(x.kind == "half_to_single" and s.readers[x] > 1 for pair in pairs for x in pair):
         return None
     s.paired.add(op)
     factors = [_joined(s, _half(s, low), _half(s, high)) for low, high in pairs]
-    return s.vector("v_dot2_f32_f16", *factors, s.word(inner.args[2]))
+    return s.vector("v_dot2_f32_f16", *factors, s.word(addend))
 
 
 @selects("round_pair", "f32")
@@ -197,7 +198,7 @@ def divide(s: Selector, op: Value) -> Word:
     bits, width = op.type.bits, op.type.bits // 32
     numerator, denominator = map(s.operand, op.args)
     if not is_vector(denominator):  # so that the first operand stays the very same as one of the others
-        denominator = s.group(s.words(op.args[1]), s.vectors)
+        denominator = s.group(s.words(op.right), s.vectors)
 
     def fma(x: Word, y: Word, z: Word) -> Register:
         return _apply(s, "fma", bits, x, y, z)

@@ -9,9 +9,9 @@ import numpy as np
 
 from kathpy.emulators.amdgpu.code_object import Instruction, Kernel
 from kathpy.emulators.amdgpu.faults import Fault
-from kathpy.emulators.amdgpu.numerics import Array
-from kathpy.emulators.amdgpu.operands import Reader, read_words, reader, registers, write_words
-from kathpy.emulators.amdgpu.translate import translate
+from kathpy.emulators.amdgpu.instructions.operands import Reader, read_words, reader, registers, write_words
+from kathpy.emulators.amdgpu.pseudocode.numerics import Array
+from kathpy.emulators.amdgpu.pseudocode.translate import translate
 from kathpy.emulators.amdgpu.waves import Bundle, Step
 
 # What the loader of RDNA 2 or CDNA 2 puts in the scratch descriptor, and what each wave must add to its address.

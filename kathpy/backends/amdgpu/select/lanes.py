@@ -6,10 +6,10 @@ other goes through the LDS crossbar, which touches no memory.
 
 from __future__ import annotations
 
-from kathpy.backends.amdgpu.build import Word, Words, is_vector, words_of
-from kathpy.backends.amdgpu.lines import Line, Register
-from kathpy.backends.amdgpu.opcodes import FORMATS
-from kathpy.backends.amdgpu.select import Selector, selects
+from kathpy.backends.amdgpu.isa.lines import Line, Register
+from kathpy.backends.amdgpu.isa.opcodes import FORMATS
+from kathpy.backends.amdgpu.select.build import Word, Words, is_vector, words_of
+from kathpy.backends.amdgpu.select.selector import Selector, selects
 from kathpy.bir.ir import Value
 from kathpy.bir.ops import OPS
 
@@ -24,11 +24,11 @@ def gather(s: Selector, op: Value) -> Words:
 
 @selects("extract")
 def extract(s: Selector, op: Value) -> Words:
-    words, width = s.words(op.args[0]), op.type.bits // 32
+    words, width = s.words(op.source), op.type.bits // 32
     group = words[0].temp if type(words[0]) is Register else None
     if group and words == words_of(Register(0, group.width, group)):
-        return words_of(s.split(group, [width] * (group.width // width))[op.attr])
-    return words[op.attr * width:(op.attr + 1) * width]
+        return words_of(s.split(group, [width] * (group.width // width))[op.lane])
+    return words[op.lane * width:(op.lane + 1) * width]
 
 
 def _control(s: Selector, distance: int) -> tuple[str, ...]:

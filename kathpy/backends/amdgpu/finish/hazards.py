@@ -11,9 +11,9 @@ import operator
 from collections.abc import Callable
 from functools import partial
 
-from kathpy.backends.amdgpu.flow import State, insert
-from kathpy.backends.amdgpu.generations import Generation
-from kathpy.backends.amdgpu.lines import SCALAR_BITS, VCC, VECTOR_ALU, VECTOR_MEMORY, Line, register_set
+from kathpy.backends.amdgpu.finish.flow import State, insert
+from kathpy.backends.amdgpu.isa.generations import Generation
+from kathpy.backends.amdgpu.isa.lines import SCALAR_BITS, VCC, VECTOR_ALU, VECTOR_MEMORY, Line, register_set
 
 _TRANSCENDENTAL = ("v_exp_", "v_log_", "v_rcp_", "v_rsq_", "v_sqrt_")
 _VCC_BITS = 3 << VCC

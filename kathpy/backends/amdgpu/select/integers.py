@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from kathpy.backends.amdgpu.build import Word, Words, is_vector, words_of
-from kathpy.backends.amdgpu.lanes import with_neighbour
-from kathpy.backends.amdgpu.lines import ALL_ONES
-from kathpy.backends.amdgpu.select import SCALAR_COMPARISONS, Selector, selects
+from kathpy.backends.amdgpu.isa.lines import ALL_ONES
+from kathpy.backends.amdgpu.select.build import Word, Words, is_vector, words_of
+from kathpy.backends.amdgpu.select.lanes import with_neighbour
+from kathpy.backends.amdgpu.select.selector import SCALAR_COMPARISONS, Selector, selects
 from kathpy.bir.ir import Value
 from kathpy.bir.types import I32
 

@@ -7,8 +7,7 @@ ones, but only a few wait at a time, so few more registers are live. Effects kee
 
 from __future__ import annotations
 
-from kathpy.backends.amdgpu.build import Node
-from kathpy.backends.machine.code import REGROUP, Branch, Instruction, Loop, Temp
+from kathpy.backends.machine.code import REGROUP, Branch, Instruction, Loop, Node, Temp
 
 _LATENCY = 3  # in instructions; the padding that most hazards ask for is then there already
 _MOST_WAITING = 10

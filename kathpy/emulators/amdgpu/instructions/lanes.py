@@ -9,8 +9,7 @@ import numpy as np
 
 from kathpy.emulators.amdgpu.code_object import Instruction, Kernel
 from kathpy.emulators.amdgpu.faults import Fault
-from kathpy.emulators.amdgpu.numerics import Array
-from kathpy.emulators.amdgpu.operands import (
+from kathpy.emulators.amdgpu.instructions.operands import (
     Reader,
     Writer,
     constant,
@@ -20,6 +19,7 @@ from kathpy.emulators.amdgpu.operands import (
     write_words,
     writer,
 )
+from kathpy.emulators.amdgpu.pseudocode.numerics import Array
 from kathpy.emulators.amdgpu.waves import Bundle, Step
 
 # For each DPP control: from a lane and the control's argument, the lane that it reads, or -1.

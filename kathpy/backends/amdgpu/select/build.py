@@ -11,15 +11,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 
-from kathpy.backends.amdgpu.generations import Generation
-from kathpy.backends.amdgpu.lines import INLINE, NEGATIVE_ZERO, NULL, VCC, VECTORS, Line, Operand, Register
-from kathpy.backends.amdgpu.opcodes import FORMATS
-from kathpy.backends.machine.code import REGROUP, Bank, Branch, Form, Instruction, Loop, Move, Temp, constant
+from kathpy.backends.amdgpu.isa.generations import Generation
+from kathpy.backends.amdgpu.isa.lines import INLINE, NEGATIVE_ZERO, NULL, VCC, VECTORS, Line, Operand, Register
+from kathpy.backends.amdgpu.isa.opcodes import FORMATS
+from kathpy.backends.machine.code import REGROUP, Bank, Form, Instruction, Node, Temp, constant
 from kathpy.errors import Location
 
 Word: TypeAlias = Operand  # an int or a Register
 Words = tuple[Word, ...]
-Node = Instruction | Move | Branch | Loop
 T = TypeVar("T")
 
 EFFECT = "effect"  # the note of a form that stays where it is, read or not

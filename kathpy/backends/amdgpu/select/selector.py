@@ -8,14 +8,14 @@ whole wave, which `converge` has seen to. The ops themselves are in `integers`, 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
 
-from kathpy.backends.amdgpu.build import EFFECT, Body, MachineBuilder, Word, Words, is_vector, words_of
-from kathpy.backends.amdgpu.generations import Generation
+from kathpy.backends.amdgpu.isa.generations import Generation
+from kathpy.backends.amdgpu.isa.lines import ALL_ONES, TRAP_REGISTERS, VECTORS, Line, Register
 from kathpy.backends.amdgpu.kernel import BLOCK_COUNTS, Arguments
-from kathpy.backends.amdgpu.lines import ALL_ONES, TRAP_REGISTERS, VECTORS, Line, Register
+from kathpy.backends.amdgpu.select.build import EFFECT, Body, MachineBuilder, Word, Words, is_vector, words_of
 from kathpy.backends.gpu.threads import counts_down, may_overflow
-from kathpy.backends.machine.code import COLD_ARM, Bank, Block, Branch, Form, Instruction, Loop, Temp
+from kathpy.backends.machine.code import COLD_ARM, Bank, Block, Branch, Form, Instruction, Loop, Node, Temp
 from kathpy.bir import ir
 from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.ir import Value, count_uses
@@ -23,7 +23,7 @@ from kathpy.bir.numbers import to_bits
 from kathpy.bir.types import F32, I1, I32, Type
 from kathpy.errors import CompileError
 
-Handler = Callable[["Selector", Value], Any]  # gives the op's word, its words, or None
+Handler = Callable[["Selector", Value], Word]  # gives the op's word, its words, or None
 
 HANDLERS: dict[tuple[str, str], Handler] = {}  # by kind and the family of the first operand, or "" for any
 SCALAR_COMPARISONS = {"eq": "s_cmp_eq_u32", "ne": "s_cmp_lg_u32", "slt": "s_cmp_lt_i32", "sle": "s_cmp_le_i32",
@@ -67,7 +67,7 @@ class Selector(MachineBuilder):
         self.argument_pointer, self.thread_id = self.new(self.scalars, 2), self.new(self.vectors)
         self.program_ids = [self.new(self.scalars) for _ in range(3)]
 
-    def run(self) -> list[Any]:
+    def run(self) -> list[Node]:
         self._receive()
         self._walk(self.function.body)
         self.effect(Line("s_endpgm"))
@@ -122,15 +122,15 @@ class Selector(MachineBuilder):
     def may_pair(self, op: Value, arg: Value) -> bool:
         return self.absorbs(op, arg) and arg not in self.paired
 
-    def test(self, condition: Value) -> tuple[Any, ...]:
+    def test(self, condition: Value) -> Words:
         """The step of `through_flag` that sets `scc` if a flag is true in any lane."""
         if condition.kind == "any":
-            condition = condition.args[0]
-        if condition.kind in SCALAR_COMPARISONS and condition.args[0].type is I32 and self.is_uniform(condition):
+            (condition,) = condition.args
+        if condition.kind in SCALAR_COMPARISONS and condition.left.type is I32 and self.is_uniform(condition):
             return SCALAR_COMPARISONS[condition.kind], 0, *map(self.word, condition.args)
         return f"s_cmp_lg_u{self.generation.wave_size}", 0, self.word(condition), 0
 
-    def flag_from(self, test: tuple[Any, ...]) -> Word:
+    def flag_from(self, test: Words) -> Word:
         """The mask of all lanes or of none, by a step that sets `scc`."""
         return self.through_flag(test, (f"s_cselect_{self.mask_type}", self.generation.mask_width, ALL_ONES, 0))[0]
 
@@ -228,8 +228,7 @@ class Selector(MachineBuilder):
 
     def select_if(self, op: Value) -> None:
         test = self._branch_test(op.condition)
-        arms = [Block(*self.nested(False, (), lambda arm=arm: self._run_block(arm, op.results)))  # type: ignore[misc]
-                for arm in op.blocks]
+        arms = [Block(*self.nested(False, (), partial(self._run_block, arm, op.results))) for arm in op.blocks]
         results = [result.temp for result in self._bind(op.results)]
         self.append(Branch(test, arms, results, COLD_ARM.get(op.attribute("likelihood"))))
 
@@ -277,7 +276,8 @@ class Selector(MachineBuilder):
                          Block(*self.nested(True, params, run_body)), entered))
 
 
-HANDLERS.update({(kind, ""): getattr(Selector, f"select_{kind}") for kind in ("if", "while", "for")})
+HANDLERS.update({("if", ""): Selector.select_if, ("while", ""): Selector.select_while,
+                 ("for", ""): Selector.select_for})
 
 
 @selects("thread_id")

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kathpy.backends.amdgpu.generations import Generation
-from kathpy.backends.amdgpu.lines import (
+from kathpy.backends.amdgpu.isa.generations import Generation
+from kathpy.backends.amdgpu.isa.lines import (
     ACCUMULATORS,
     ALL_ONES,
     EXEC,

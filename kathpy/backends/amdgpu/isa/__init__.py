@@ -1,0 +1,1 @@
+"""The instruction sets: what each generation has, and one line of machine code."""
