@@ -243,6 +243,8 @@ class BitIndices(Indices):
                                       and term in others[1].terms])
             sides = [self.add(side, common, -1) for side in others]
             return self.add(self.apply(kind, type, (x, *sides)), common) if common.terms else None
+        if kind == "xor" and (flips := others[0].number) is not None and _are_plain_bits(x):
+            return self.form(type, [(atom, -factor if factor & flips else factor) for atom, factor in x.terms], flips)
         operands = [x, *others]
         moving = int(kind in ("sle", "ule"))  # `y <= x` changes where `x < y` does
         low = self._within(operands[moving], _window(kind, operands[moving], operands[-1 - moving]))
@@ -291,6 +293,12 @@ class BitIndices(Indices):
             strides = strides._replace(rest=any_number(form.type)._replace(divisor=strides.rest.divisor))
         self._carried[result] = strides, self._likely_steps(form, bits)
         return not before or strides != before[0]
+
+
+def _are_plain_bits(x: Form) -> bool:
+    """Whether each bit of `x` is a bit of the index, or zero."""
+    factors = {factor for atom, factor in x.terms if atom.kind == "axis" and factor > 0 and factor.bit_count() == 1}
+    return len(factors) == len(x.terms) and not x.constant and x.is_exact and x.type is not I1
 
 
 def _window(kind: str, x: Form, y: Form) -> int:

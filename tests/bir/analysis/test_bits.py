@@ -111,6 +111,10 @@ def test_a_mask_is_constant_between_multiples_of_its_bound():
     assert steps_of(lambda b, i, program, start, n: b.sle(b.add(start, i), n)) == (None,) * 5
 
 
+def test_flipping_bits_turns_their_steps_around():
+    assert steps_of(lambda b, i, *_: b.xor(i, 5)) == (-1, 2, -4, 8, 16)
+
+
 def test_a_loop_keeps_the_steps_that_every_trip_does():
     def advanced(b, i, program, start, n):
         return b.loop(0, 5, 1, [b.add(start, i)], lambda trip, tile: [b.add(tile, b.shl(b.lshr(i, 4), 5))])[0]

@@ -9,7 +9,6 @@ from kathpy.backends.gpu.shared.buffers import READ, WRITE, mark
 from kathpy.backends.gpu.shared.tile import SharedTile, packed
 from kathpy.backends.gpu.threads import lowered, words_for
 from kathpy.bir.ir import Value
-from kathpy.bir.rules import is_const
 from kathpy.bir.types import I32, VOID
 
 
@@ -18,25 +17,19 @@ def _row_major(context: Context, value: Value) -> SharedTile:
     return SharedTile.allocate(context.threads, element, packed(bits_between(1, value.type.count), element.size))
 
 
-def _flipped_bits(op: Value) -> int | None:
+def _flipped_bits(context: Context, op: Value) -> int | None:
     """If each element comes from the index that differs from its own in some fixed bits: those bits."""
-    source, indices = op.args
-    shape, position = source.type.shape, indices.source if indices.kind == "broadcast" else indices
-    length = shape[op.axis]
-    if position.kind == "xor" and position.right.kind == "const":
-        position, flipped = position.left, position.right.integer % length
-    elif position.kind == "sub" and is_const(position.left, length - 1):
-        position, flipped = position.right, length - 1
-    else:
-        return None
-    counts_along_axis = (position.type.shape[op.axis] == position.type.count == length
-                         and (position.source if position.kind == "reshape" else position).kind == "iota")
-    return apply(axis_bits(shape, op.axis), flipped) if counts_along_axis and op.type is source.type else None
+    steps, (first, last, _), is_promised, _ = context.plan.indices.proved.strides(op.indices)
+    along = axis_bits(op.type.shape, op.axis)
+    flipped = apply(along, first % op.type.shape[op.axis])
+    wanted = {bit: (-1 if bit & flipped else 1) << power for power, bit in enumerate(along)}
+    is_flip = steps == tuple(wanted.get(bit, 0) for bit in bits_between(1, op.type.count))
+    return flipped if is_flip and first == last and not is_promised and op.type is op.source.type else None
 
 
 def lower_gather(context: Context, op: Value) -> None:
     """A flip or a step of a sort within one warp needs no memory, and is at most a shuffle."""
-    threads, flipped, layout = context.threads, _flipped_bits(op), context.home(op.source)
+    threads, flipped, layout = context.threads, _flipped_bits(context, op), context.home(op.source)
     if flipped is None or flipped & union(layout[threads.lane_bits:]):
         return _gather_through_memory(context, op)
     lanes = union(1 << position for position, bit in enumerate(layout) if bit & flipped)
