@@ -79,8 +79,9 @@ class _Program:
         self.scratch_bytes, schedule, inner_axis, most_without_pool = map(int, numbers)
         self.name, self.library, self.code = kernel.name, shared_library(), loader.load(kernel.files)
         self.library.add(self.name, self.code)
-        # Torch's threads help even a short launch.
-        if not most_without_pool or self.scratch_bytes > names.STATIC_SCRATCH or "torch" in sys.modules:
+        if "torch" in sys.modules:
+            most_without_pool //= 8  # its threads are worth borrowing that much sooner
+        if self.library.has_pool or not most_without_pool or self.scratch_bytes > names.STATIC_SCRATCH:
             self.library.pool()
         self.history = ctypes.create_string_buffer(struct.pack("<2q", 0, most_without_pool))
         self.header = struct.pack("<6Q", self.code.address(symbol), self.scratch_bytes,

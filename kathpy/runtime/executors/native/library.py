@@ -120,8 +120,12 @@ class Library(_Part):
         self._spare_kernels: list[_Kernel] = []
         self._function(names.WATCH_FAULTS)()
 
+    @property
+    def has_pool(self) -> bool:
+        return self._pool is not None
+
     def pool(self) -> Pool:
-        """Once there is one, it runs every job."""
+        """Once there is one, it runs every job. Each call also looks whether torch has been imported since."""
         if self._pool is None:
             with compile_lock:
                 self._pool = self._pool or Pool()
