@@ -9,6 +9,7 @@ from kathpy.backends.x86.opcodes import define
 
 define({
     "ldtilecfg": "VEX 0F38 49/0 Mm", "tilezero": "VEX F2 0F38 49 Rt",
+    "tileloaddt1": "VEX 66 0F38 4B Rt Mi",
     "tileloadd": "VEX F2 0F38 4B Rt Mi", "tilestored": "VEX F3 0F38 4B Mi Rt",
     "tdpbf16ps": "VEX F3 0F38 5C Rt Mt Vt", "tdpbssd": "VEX F2 0F38 5E Rt Mt Vt",
 })
@@ -17,6 +18,7 @@ define({
 _TEMPLATES = {
     "configure": "ldtilecfg ({a.q})", "release": "tilerelease", "zero": "tilezero @",
     "load": "tileloadd ({a.q},{b.q}), @", "store": "tilestored @, ({a.q},{b.q})",
+    "stream": "tileloaddt1 ({a.q},{b.q}), @",  # a load that spares what the first cache holds
     "multiply_bf16": "tdpbf16ps @, @, @", "multiply_i8": "tdpbssd @, @, @",
 }
 

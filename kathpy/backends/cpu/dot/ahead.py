@@ -85,10 +85,12 @@ class Ahead:
         need = tuple(limit if limit and limit.ready < context.position else None
                      for limit in context.plan.demand.of(stream.access, len(shape)))
         rows, columns = (context.extents(shape, need)[axis] for axis in long_axes(shape))
-        (first, stride), (now, _) = corner(context, stream), corner(context, stream._replace(variable=None))
-        first, now = b.cast("bitcast", first, I64), b.cast("bitcast", now, I64)
-        place = [b.add(first, b.mul(trip, b.sub(first, now))), stride, rows,
-                 b.smin(b.mul(columns, stream.size), _LONGEST_ROW)]
+        first, stride = corner(context, stream)
+        first = b.cast("bitcast", first, I64)
+        if self.trips > 1:
+            now = b.cast("bitcast", corner(context, stream._replace(variable=None))[0], I64)
+            first = b.add(first, b.mul(trip, b.sub(first, now)))
+        place = [first, stride, rows, b.smin(b.mul(columns, stream.size), _LONGEST_ROW)]
         if (kept := self.kept.get(stream.access)) is None:
             return place
         slot = b.add(b.cast("bitcast", kept.base, I64), b.mul(b.add(trip, 1), kept.size))

@@ -19,7 +19,7 @@ from itertools import product
 
 from kathpy.backends.cpu.context import Context
 from kathpy.backends.cpu.dot.ahead import Ahead
-from kathpy.backends.cpu.dot.denormals import has_tiny, kept_has_tiny
+from kathpy.backends.cpu.dot.denormals import has_tiny, search_once
 from kathpy.backends.cpu.dot.ends import Ends
 from kathpy.backends.cpu.dot.kernels import BIAS, kernel_of
 from kathpy.backends.cpu.dot.panel_cache import Kept
@@ -37,7 +37,6 @@ _LEFTOVER_ROWS = 4  # every multiple of four is some sixes and at most two fours
 _UNROLL, _RARE_UNROLL = 4, 2
 _PAIR = 2  # vectors
 _CHAINS = 8  # sums that keep the multiply-add units busy
-_STAYS_CLOSE = 16 << 10  # bytes of the right operand that the first cache keeps while all rows pass
 
 
 def narrowest_block(dot: Value) -> int:
@@ -62,7 +61,8 @@ def _may_be_minus_zero(context: Context, tile: Value, seen: set[Value]) -> bool:
 
 
 class Dot:
-    def __init__(self, context: Context, op: Value, kept: dict[Value, Kept], ends: Ends | None, trips: int = 1) -> None:
+    def __init__(self, ends: Ends, kept: dict[Value, Kept], trips: int = 1) -> None:
+        context, op = ends.context, ends.dot
         self.context, self.b, self.op, self.kept = context, context.b, op, kept
         self.left, self.right, self.start, self.kernel = op.left, op.right, op.acc, kernel_of(op)
         shape = op.type.shape
@@ -74,10 +74,10 @@ class Dot:
         need = context.plan.demand.of(op, len(shape))
         self.extents = context.extents(shape, need)
         self.granule = min(context.granule(need[-1]), self.width) if need[-1] else self.width
-        self.sum = ends.sum if ends else None
+        self.sum = ends.sum
         self.depth = self._depth()
         self.buffer = context.buffer(op)
-        self.output = ends.output(self.buffer) if ends else self.buffer
+        self.output = ends.output(self.buffer)
         self.ahead = Ahead(context, op, kept, trips)
         self.excess = context.dense(op.type.shaped(shape[-1:])) if self.kernel.is_biased else None
 
@@ -101,19 +101,25 @@ class Dot:
 
     def multiply(self, batch: Index) -> None:
         if self.kernel.flushes_denormals:
-            self.b.branch(self.has_tiny(batch), lambda: self.exactly(batch), lambda: self.all_blocks(batch), "unlikely")
+            self.b.branch(self.has_tiny(batch, *self.operands()), lambda: self.exactly(batch),
+                          lambda: self.all_blocks(batch), "unlikely")
             return
         if self.excess:
             self.find_excess(batch, self.excess)
         self.all_blocks(batch)
 
-    def has_tiny(self, batch: Index) -> Value:
+    def operands(self) -> tuple[View, View]:
+        """Words are always in memory."""
+        lefts, rights = self.context.view(self.left), self.context.view(self.right)
+        assert lefts is not None and rights is not None
+        return lefts, rights
+
+    def has_tiny(self, batch: Index, lefts: View, rights: View) -> Value:
         context, (rows, columns) = self.context, self.extents[-2:]
-        if self.right in self.kept and not batch:
-            in_right = kept_has_tiny(context, self.right, columns, self.kept[self.right].state)
-        else:
-            in_right = has_tiny(context, self.right, batch, self.depth, columns)
-        return self.b.or_(has_tiny(context, self.left, batch, rows, self.depth), in_right)
+        search = partial(has_tiny, context, rights, self.right.type, batch, self.depth, columns)
+        is_kept = self.right in self.kept and not batch
+        in_right = search_once(self.b, self.kept[self.right].state, search) if is_kept else search()
+        return self.b.or_(has_tiny(context, lefts, self.left.type, batch, rows, self.depth), in_right)
 
     def exactly(self, batch: Index) -> None:
         """The way for operands that the kernel's own instruction may not have."""
@@ -141,22 +147,18 @@ class Dot:
         b, columns, width = self.b, self.extents[-1], self.width
         self.ahead.fill(self.height * width * _UNROLL, -(-self.left.type.shape[-1] // _RARE_UNROLL))
         seam = b.and_(columns, -width) if self.granule < width else columns
-        group = max(width, _STAYS_CLOSE // (self.right.type.shape[-2] * self.right.type.size))
-        if group < self.op.type.shape[-1]:
-            b.loop(0, seam, group, (), lambda first: self.wide_blocks(batch, first, b.smin(b.add(first, group), seam)))
-        else:
-            b.branch(b.ne(seam, 0), lambda: self.wide_blocks(batch, self.context.zero, seam), None, "likely")
+        b.branch(b.ne(seam, 0), lambda: self.wide_blocks(batch, seam), None, "likely")
         while width > max(self.granule, self.lanes):
             width //= 2
             first, seam = seam, b.and_(columns, -width)
             b.branch(b.ne(first, seam), partial(self.low_blocks, batch, first, b.add(first, width), width), None,
                      "unlikely")
 
-    def wide_blocks(self, batch: Index, first: Value, stop: Value) -> None:
+    def wide_blocks(self, batch: Index, stop: Value) -> None:
         b, rows = self.b, self.extents[-2]
 
         def strip(top: Value, height: int) -> None:
-            b.loop(first, stop, self.width, (), lambda left: self.block(batch, top, height, left, self.width))
+            b.loop(0, stop, self.width, (), lambda left: self.block(batch, top, height, left, self.width))
 
         if self.height <= _LEFTOVER_ROWS:
             return strip(self.context.zero, self.height)

@@ -15,10 +15,12 @@ from typing import NamedTuple
 from kathpy.backends.cpu.access.blocks import Block, find_block, in_place_or, is_unmasked, with_unit_stride
 from kathpy.backends.cpu.access.overlap import may_write_at_once
 from kathpy.backends.cpu.context import Context
+from kathpy.backends.cpu.dot.kernels import kernel_of
 from kathpy.backends.cpu.views import View
 from kathpy.bir.analysis.axes import is_computed
 from kathpy.bir.analysis.boxes import all_of
 from kathpy.bir.ir import Value
+from kathpy.bir.rules import is_const
 from kathpy.bir.types import I1, I32
 
 
@@ -37,8 +39,11 @@ class Loop(NamedTuple):
     def has_trips(self) -> Value:
         return self.context.b.slt(self._bound("start"), self._bound("stop"))
 
-    def is_first_trip(self) -> Value:
-        return self.context.b.eq(self._counter(), self._bound("start"))
+    def is_first_trip(self, trips_ago: Value | None = None) -> Value:
+        b, counter = self.context.b, self._counter()
+        if trips_ago is not None:
+            counter = b.sub(counter, b.mul(b.resize(trips_ago, counter.type), self._bound("step")))
+        return b.eq(counter, self._bound("start"))
 
     def is_last_trip(self) -> Value:
         b = self.context.b
@@ -76,9 +81,10 @@ class Ends:
 
     def __init__(self, context: Context, dot: Value, uses: dict[Value, int]) -> None:
         self.context, self.dot = context, dot
-        is_allowed = context.options.enabled("dot-ends")
-        self.sum = find_sum(context, dot) if is_allowed and uses[dot.acc] == 1 else None
-        self.store = self._find_store(uses) if is_allowed and uses[dot] == 1 else None
+        is_allowed, on_unit = context.options.enabled("dot-ends"), kernel_of(dot).on_matrix_unit
+        found = find_sum(context, dot) if is_allowed and uses[dot.acc] == 1 else None
+        self.sum = found if found and (is_const(found.initial, 0) or not on_unit) else None
+        self.store = self._find_store(uses) if is_allowed and uses[dot] == 1 and not on_unit else None
         if self.store:
             self._flag = context.arena.reserve(I32.size, 0, len(context.plan.order.ops))
 

@@ -32,7 +32,7 @@ class Products:
         self.memos, self.queues = find_memos(context), find_queues(context, uses)
         self.kept: dict[Value, Kept] = {}  # under the tile, and under its load
         self.ends = {op: Ends(context, op, uses) for op in context.plan.order.ops
-                     if op.has("product") and op.kind != "streamed_dot" and not kernel_of(op).on_matrix_unit}
+                     if op.has("product") and op.kind != "streamed_dot"}
         self.memoised_loads = {memo.load for memo in self.memos.values()}  # they run when their tile is built
 
     def _granule(self, op: Value, axis: int) -> int:
@@ -64,10 +64,10 @@ class Products:
         if op.kind == "streamed_dot":
             return lower_streamed_dot(self.context, op)
         if op in self.queues:
-            return QueuedDot(self.queues[op], self.kept).run()
-        if kernel_of(op).on_matrix_unit:
-            return UnitDot(self.context, op, self.kept).run()
-        return (SquareDot if kernel_of(op).square_op else Dot)(self.context, op, self.kept, self.ends[op]).run()
+            return QueuedDot(self.ends[op], self.kept, self.queues[op]).run()
+        kernel = kernel_of(op)
+        way = UnitDot if kernel.on_matrix_unit else SquareDot if kernel.square_op else Dot
+        return way(self.ends[op], self.kept).run()
 
     def build_panels(self, tile: Value) -> View:
         context, b, queue, memo = self.context, self.context.b, self.queues.get(tile), self.memos.get(tile)

@@ -10,12 +10,13 @@ any other is added by vectors afterwards.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
 from kathpy.backends.cpu.context import Context
 from kathpy.backends.cpu.dot.blocks import Dot
-from kathpy.backends.cpu.dot.ends import find_sum
+from kathpy.backends.cpu.dot.ends import Ends, find_sum
 from kathpy.backends.cpu.dot.panel_cache import Kept
 from kathpy.backends.cpu.dot.queue import Queue
 from kathpy.backends.cpu.elements import Elements
@@ -58,25 +59,27 @@ def release(context: Context) -> None:
 
 
 class UnitDot(Dot):
-    def __init__(self, context: Context, op: Value, kept: dict[Value, Kept], trips: int = 1) -> None:
-        super().__init__(context, op, kept, None, trips)
-        self.block_shape = [min(2 * _SIDE, length) for length in op.type.shape[-2:]]
+    def __init__(self, ends: Ends, kept: dict[Value, Kept], trips: int = 1) -> None:
+        super().__init__(ends, kept, trips)
+        self.block_shape = [min(2 * _SIDE, length) for length in self.op.type.shape[-2:]]
         self.words = min(_SIDE, self.left.type.shape[-1])  # along K, in one instruction
-        carried = find_sum(context, op)
-        self.loads_start = not self.kernel.flushes_denormals or bool(carried and is_const(carried.initial, 0))
-        self.step_products = self.words * self.block_shape[0] * self.block_shape[1]
+        self.step_products = self.words * math.prod(self.block_shape)
+        carried = find_sum(self.context, self.op)
+        self.loads_start = not self.kernel.flushes_denormals or (carried is not None and is_const(carried.initial, 0))
+        self.is_fresh = self.sum.loop.is_first_trip() if self.sum else self.b.const(I1, 0)  # no sums so far
 
     def describe(self) -> str:
         return f"by {self.kernel.name}, where that is exact and allowed, and else by vectors"
 
     def multiply(self, batch: Index) -> None:
-        self.b.branch(self.is_usable(batch), lambda: self.by_unit(batch), lambda: self.exactly(batch), "likely")
+        self.b.branch(self.is_usable(batch, *self.operands()), lambda: self.by_unit(batch),
+                      lambda: self.exactly(batch), "likely")
 
-    def is_usable(self, batch: Index) -> Value:
+    def is_usable(self, batch: Index, lefts: View, rights: View) -> Value:
         b = self.b
         is_usable = self._is_granted()
         if self.kernel.flushes_denormals:
-            is_usable = b.and_(is_usable, b.not_(self.has_tiny(batch)))
+            is_usable = b.and_(is_usable, b.not_(self.has_tiny(batch, lefts, rights)))
             if self.loads_start:
                 taint = _state(self.context, _IS_TAINTED)
                 is_usable = b.and_(is_usable, b.eq(b.load(I32, taint), 0))
@@ -120,18 +123,13 @@ class UnitDot(Dot):
         self.ahead.fill(self.step_products, self.ahead.trips * self.left.type.shape[-1] // self.words)
         for_each(context, self.extents[-2:], self.block_shape, lambda corner: self._block(batch, corner, sums))
 
-    def operands(self) -> tuple[View, View]:
-        lefts, rights = self.context.view(self.left), self.context.view(self.right)
-        assert lefts is not None and rights is not None
-        return lefts, rights
-
     def add_products(self, lefts: View, rights: View, batch: Index, top: Value, left: Value, k: Value) -> None:
         b, (rows, columns) = self.b, (range(0, length, _SIDE) for length in self.block_shape)
         for i, row in enumerate(rows):  # registers are not renamed, so each is loaded in the order that it falls free
             self._move("load", _LEFT + i, lefts, (*batch, b.add(top, row), k))
             for j, column in enumerate(columns):
                 if i == 0:
-                    self._move("load", _RIGHT + j, rights, (*batch, k, b.add(left, column)))
+                    self._move("stream", _RIGHT + j, rights, (*batch, k, b.add(left, column)))
                 _do(b, f"multiply_{self.kernel.operands} {2 * i + j} {_LEFT + i} {_RIGHT + j}")
 
     def add_all_products(self, lefts: View, rights: View, batch: Index, top: Value, left: Value) -> None:
@@ -150,13 +148,19 @@ class UnitDot(Dot):
         def place(row: int, column: int) -> Index:
             return *batch, b.add(top, row), b.add(left, column)
 
-        if not self.loads_start or start is None or not start.is_consecutive(self.axis):
-            start = None
-        for register, cell in cells.items():
-            if start is None:
+        def clear() -> None:
+            for register in cells:
                 _do(b, f"zero {register}")
-            else:
+
+        def load(start: View) -> None:
+            for register, cell in cells.items():
                 self._move("load", register, start, place(*cell))
+
+        if self.loads_start and start is not None and start.is_consecutive(self.axis):
+            b.branch(self.is_fresh, clear, partial(load, start))
+        else:
+            start = None
+            clear()
         self.sum_block(batch, top, left)
         is_complete = start is not None or is_const(self.start, 0)
         for register, cell in cells.items():
@@ -184,9 +188,11 @@ class UnitDot(Dot):
 class QueuedDot(UnitDot):
     """One whose accumulator stays in the unit's registers across the trips in its `Queue`."""
 
-    def __init__(self, queue: Queue, kept: dict[Value, Kept]) -> None:
-        super().__init__(queue.context, queue.dot, kept, queue.slots)
+    def __init__(self, ends: Ends, kept: dict[Value, Kept], queue: Queue) -> None:
+        super().__init__(ends, kept, queue.slots)
         self.queue, self.taken = queue, queue.taken()
+        if self.sum:
+            self.is_fresh = self.sum.loop.is_first_trip(trips_ago=self.taken)
 
     def describe(self) -> str:
         return f"{super().describe()}; {self.queue.slots} trips at a time"
@@ -197,7 +203,7 @@ class QueuedDot(UnitDot):
         need = context.plan.demand.of(self.left, 2)
         copy_tile(context, self.left.type, need, lefts, self._lefts(slot))
         queue.set_right(slot, rights.base)
-        is_usable = self.is_usable(batch)
+        is_usable = self.is_usable(batch, self._lefts(slot), rights)
         self.taken = b.add(slot, b.cast("zext", is_usable, I64))
         is_due = b.or_(b.or_(b.eq(self.taken, queue.slots), queue.loop.is_last_trip()), b.not_(is_usable))
         queue.set_taken(b.select(is_due, 0, self.taken))

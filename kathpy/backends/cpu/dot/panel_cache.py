@@ -27,7 +27,7 @@ from kathpy.bir.types import I1, I32, I64, INTS
 
 CAPACITY = 8 << 20  # bytes for each core, shared out among a kernel's dots
 _SMALLEST_TILE, _MOST_SLOTS, _FEWEST_SLOTS = 4096, 1024, 8
-_WORTH_FILLING = 4  # sightings of one tile
+_WORTH_FILLING = 2  # sightings of one tile
 _RECORD, _MOST_KEYS = 64, 7  # a record is its keys, then its sightings and whether it is filled
 _COUNTERS = 16  # where they start in the zeroed head of scratch: slots in use and most sightings, for each dot
 _MOST_DOTS = (launch.UNFLUSHED - _COUNTERS) // 8

@@ -13,7 +13,7 @@ from kathpy.backends.cpu.dot.kernels import kernel_of
 from kathpy.bir.ir import Value
 from kathpy.bir.types import I64, PTR
 
-_DEEP_ENOUGH = 128  # words along K; 32 rows of them stay in the first cache while the other operand passes
+_DEEP_ENOUGH = 256  # words along K; 32 rows of them stay in the first cache while the other operand passes
 _MOST_SLOTS, _MOST_BYTES = 8, 1 << 20
 
 

@@ -32,10 +32,10 @@ def _squares(context: Context, depth: int, length: int) -> View:
 
 
 class SquareDot(Dot):
-    def __init__(self, context: Context, op: Value, kept: dict[Value, Kept], ends: Ends | None) -> None:
-        super().__init__(context, op, kept, ends)
+    def __init__(self, ends: Ends, kept: dict[Value, Kept]) -> None:
+        super().__init__(ends, kept)
         depth = self.left.type.shape[-1]
-        self.lefts, self.rights = (_squares(context, depth, length) for length in op.type.shape[-2:])
+        self.lefts, self.rights = (_squares(self.context, depth, length) for length in self.op.type.shape[-2:])
 
     def all_blocks(self, batch: Index) -> None:
         b, (rows, columns) = self.b, self.extents[-2:]

@@ -21,27 +21,40 @@ from kathpy.bir.types import F32, I8
 from kathpy.options import Options
 from kathpy.target import Target
 
-MOST_ROWS = 16
+_MOST_ROWS, _KNOWN_ROWS = 16, 8  # of a tile; and that are known to be alive in a taller one
 _FEWEST_WEIGHTS = 256
-_SMALL_TILE = 1024  # of f32 weights, for which register blocks have less to set up
+_SMALL_TILE, _TINY_HEIGHT = 1024, 2  # for so few f32 weights and any more rows, register blocks have less to set up
 _MOST_OPS = 200  # that compute the weights
 _FEWEST_LANES = 4
 
 
 def stream_dots(function: Function, target: Target, options: Options) -> Function:
-    if (target.lanes(32) < _FEWEST_LANES or not options.enabled("vectors")
-            or not any(_may_stream(op) for op in function.body.walk())):
+    if target.lanes(32) < _FEWEST_LANES or not options.enabled("vectors"):
         return function
-    return prune(_Stream(function, target, options).run())
+    ops, indices = list(function.body.walk()), Indices(function)
+    cut_heights = {op.pointer.type.shape[0] for op in ops if op.kind == "store" and _has_few_rows(op, indices)}
+    chosen = {op for op in ops if _is_short_dot(op, cut_heights) or _is_narrow_sum(op)}
+    return prune(_Stream(function, indices, chosen, target, options).run()) if chosen else function
 
 
-def _may_stream(op: Value) -> bool:
-    if op.kind == "dot":
-        fits_singles = op.type.element is F32 or op.left.type.element is I8 or (op.type.is_float and op.type.bits < 32)
-        if len(op.type.shape) != 2 or op.type.shape[0] > MOST_ROWS or not fits_singles:
-            return False
-        is_plain = op.right.kind == "load" and op.right.type.element is F32 and op.type.shape[0] >= _FEWEST_LANES
-        return bool(_loads_of(op.right)) and not (is_plain and op.right.type.count <= _SMALL_TILE)
+def _has_few_rows(store: Value, indices: Indices) -> bool:
+    """Whether its mask says so by a constant. An argument that is 1 is such a constant."""
+    if store.mask is None or len(store.mask.type.shape) != 2:
+        return False
+    return any(term.kind == "slt" and term.right.kind == "const" and term.right.integer <= _KNOWN_ROWS
+               and indices.of(term, axes).axes == {0} for term, axes in indices.conjuncts(store.mask, (0, 1)))
+
+
+def _is_short_dot(op: Value, cut_heights: set[int]) -> bool:
+    if op.kind != "dot" or len(op.type.shape) != 2:
+        return False
+    height, fits_singles = op.type.shape[0], op.left.type.element is I8 or (op.type.is_float and op.type.bits <= 32)
+    is_small = op.right.kind == "load" and op.right.type.element is F32 and op.right.type.count <= _SMALL_TILE
+    is_short = height in cut_heights or height <= (_TINY_HEIGHT if is_small else _MOST_ROWS)
+    return is_short and fits_singles and bool(_loads_of(op.right))
+
+
+def _is_narrow_sum(op: Value) -> bool:
     is_sum = op.kind == "reduce" and simple_combiner(op) == "add" and op.source.type.element is F32
     return is_sum and len(op.source.type.shape) <= 2 and any(load.type.bits < 32 or load.type.is_int
                                                              for load in _loads_of(op.source))
@@ -64,15 +77,15 @@ def _loads_of(weights: Value) -> list[Value]:
 
 
 class _Stream(Rewriter):
-    def __init__(self, old: Function, target: Target, options: Options) -> None:
+    def __init__(self, old: Function, indices: Indices, chosen: set[Value], target: Target, options: Options) -> None:
         super().__init__(old)
-        self.indices = Indices(old)
+        self.indices, self.chosen = indices, chosen
         self.widener = Widener(self.b, self.indices, target)
         self.lanes, self.may_fuse = target.lanes(32), options.fuse_multiply_add
         self._transposes: dict[Value, Value] = {}
 
     def visit(self, op: Value) -> None:
-        new = None if not _may_stream(op) else self.dot(op) if op.kind == "dot" else self.sum(op)
+        new = None if op not in self.chosen else self.dot(op) if op.kind == "dot" else self.sum(op)
         if new is None:
             super().visit(op)
         else:

@@ -43,6 +43,8 @@ class Unit:
         rows, size = self.shapes[tile]
         self.tiles[tile] = [ctypes.string_at(address + row * stride, size) for row in range(rows)]
 
+    stream = load
+
     def store(self, tile, address, stride):
         self.stores += 1
         for row, data in enumerate(self.tiles[tile]):
@@ -201,7 +203,7 @@ def test_sums_stay_in_the_unit_across_trips(model, dtype, trips):
     K = 64 * trips - 5
     product = multiply(lambda i, k: (i + k) % 5, lambda k, j: (k * j) % 3, 7, (32, 32, K), (32, 32, 64), dtype)
     assert product == [7 + sum((i + k) % 5 * (k * j % 3) for k in range(K)) for i in range(32) for j in range(32)]
-    assert model is None or model.stores == 4 * kathpy.cdiv(trips, 4 if dtype == "bf16" else 8)
+    assert model is None or model.stores == 4 * kathpy.cdiv(trips, 8)
 
 
 def test_waiting_operands_outlive_a_full_panel_cache(model, monkeypatch):

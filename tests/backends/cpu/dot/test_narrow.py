@@ -8,13 +8,10 @@ import kathpy
 import kathpy.language as tl
 from kathpy import driver
 from kathpy.backends.cpu.dot import kernels as table
-from kathpy.emulators import executors
 from kathpy.options import Options
-from kathpy.runtime.executors.native import NativeExecutor
-from kathpy.runtime.launching import devices
-from kathpy.target import TARGETS, find_target
+from kathpy.target import TARGETS
 from tests.support.stand_in import install_here
-from tests.support.tools import need, need_target
+from tests.support.tools import need
 
 torch = need("torch")
 install_here()
@@ -22,19 +19,6 @@ install_here()
 from benchmarks import quantised_kernels as kernels  # noqa: E402
 
 bf16, f16 = torch.bfloat16, torch.float16
-# The instructions of each, as far as an emulator has them.
-EMULATED = {"SSE2": ("x86-64",), "AVX-512 VNNI": ("x86-64-v4", "avx512_vnni"), "NEON": ("armv8-a",),
-            "sdot and bfdot": ("armv8.6-a",), "RVV": ("rv64gcv",)}
-
-
-@pytest.fixture(params=["native", *EMULATED])
-def any_cpu(request, monkeypatch):
-    if request.param != "native":
-        arch, *features = EMULATED[request.param]
-        need_target(arch)
-        target = TARGETS[arch].with_features(*features)
-        is_here = target.family == find_target("native").family and find_target("native").has(*target.features)
-        monkeypatch.setitem(devices._executors, "native", (NativeExecutor if is_here else executors.executor)(target))
 
 
 def whole(*shape, dtype, most=4):
