@@ -81,9 +81,8 @@ def test_any_shape_and_order(arch, seed):
 
 
 def test_unaligned_operands_are_fetched_a_trip_ahead(arch):
-    notes = [text for *_, text in lowered(multiply("f16", 16, 16, 16, 37)).attrs["notes"]]
-    assert any("into registers one trip ahead" in text and "not known to be aligned" in text for text in notes)
-    assert any("into shared memory 2 trips ahead" in text for text in notes)
+    before_the_loop = [op.kind for op in lowered(multiply("f16", 16, 16, 16, 37)).body.ops]
+    assert "load_global" in before_the_loop and before_the_loop.count("commit_copies") == 2
 
 
 @pytest.mark.parametrize("precision, error", [("ieee", 1e-6), ("tf32x3", 1e-5), ("tf32", 3e-3)])

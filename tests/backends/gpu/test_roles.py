@@ -86,6 +86,44 @@ def test_rows_that_wrap_around_are_copied_by_the_producers_threads(copies):
     assert HAS_GPU or "copy_async" in copies
 
 
+@kathpy.jit
+def spelled(a, b, c, first, rows_left, K, HOW: tl.constexpr):
+    rows, depth, at = first + tl.arange(0, 64), tl.arange(0, 16), tl.arange(0, 64)
+    mask = rows < rows_left
+    if HOW == "clamped":
+        rows, mask = tl.minimum(rows, rows_left - 1), at >= 0
+    elif HOW == "chosen":
+        rows, mask = tl.where(mask, rows, 0), at >= 0
+    elif HOW == "wide":
+        rows = rows.to(tl.int64)
+        mask = rows <= rows_left.to(tl.int64) - 1
+    elif HOW == "unsigned":
+        mask = rows.to(tl.uint32) < rows_left.to(tl.uint32)
+    elif HOW == "counted down":
+        mask = (first < rows_left - at) & (at < 60)
+    elif HOW == "from the third":
+        mask &= rows >= 2
+    total = tl.zeros((64, 16), tl.float32)
+    for start in range(0, K, 16):
+        left = tl.load(a + rows[:, None] * K + start + depth[None, :], mask=mask[:, None], other=0.0)
+        total = tl.dot(left, tl.load(b + (start + depth[:, None]) * 16 + depth[None, :]), total)
+    tl.store(c + at[:, None] * 16 + depth[None, :], total)
+
+
+@pytest.mark.parametrize("how", ["clamped", "chosen", "wide", "unsigned", "counted down", "from the third"])
+def test_a_box_is_found_however_its_edge_is_spelled(how, copies):
+    a, b, c = small(0, 70, 32), small(1, 32, 16), np.zeros((64, 16), "f4")
+    for first, rows_left in (2, 66), (2, 65), (0, 3), (6, 5):
+        rows = first + np.arange(64)
+        live = rows < rows_left
+        live &= {"counted down": rows < first + 60, "from the third": rows >= 2}.get(how, True)
+        outside = {"clamped": a[rows_left - 1], "chosen": a[0]}.get(how, 0)
+        copies.clear()
+        spelled[(1,)](array(a, "f16"), array(b, "f16"), c, first, rows_left, 32, how, num_stages=2)
+        np.testing.assert_array_equal(c, np.where(live[:, None], a[rows], outside) @ b)
+        assert HAS_GPU or "copy_async" not in copies or not live.all()
+
+
 def test_a_kernel_that_has_run_out_of_tensor_maps_goes_on_without(copies, monkeypatch):
     monkeypatch.setattr(RoleSimulator, "most_maps", 0)
     for size in range(32, 16 * 200 if HAS_GPU else 48, 16):  # each takes two of the table's 256

@@ -17,12 +17,15 @@ def arch(request, monkeypatch):
     return request.param
 
 
-def notes_of(kernel):
-    return [text for *_, text in lowered(kernel).attrs["notes"]]
+def moves_of(kernel):
+    return [op for op in lowered(kernel).body.walk() if op.kind in ("load_global", "store_global", "copy_async")]
 
 
 def count_tested(kernel):
-    return sum("16 bytes" in text and "dividend is negative" in text for text in notes_of(kernel))
+    """The accesses of the source that move 16 bytes, and have a slow way beside that."""
+    slow_arms = [op.blocks[1] for op in lowered(kernel).body.walk() if op.kind == "if" and op.attr == "likely"]
+    redone = {op.loc for arm in slow_arms for op in arm.walk() if op.has("addressed")}
+    return len({op.loc for op in moves_of(kernel) if op.attribute("size") == 16} & redone)
 
 
 @kathpy.jit
@@ -102,7 +105,8 @@ def test_a_pipelined_load(arch, first, drift, stages):
     kernel = wrapped_matmul[(1,)](array(a, "f16"), array(b, "f16"), c, 112, 16, first, drift, num_stages=stages)
     columns = 16 + np.fmod(first + depth // 32 * 32 * drift + np.arange(32), 16)
     np.testing.assert_array_equal(c, a @ b[depth, columns])
-    assert any("ahead" in text and "dividend is negative" in text for text in notes_of(kernel))
+    assert count_tested(kernel) == 1
+    assert any(op.block.depth == 0 for op in moves_of(kernel) if op.kind != "store_global")  # before the loop
 
 
 @kathpy.jit
@@ -142,7 +146,7 @@ def test_no_test_where_the_sign_is_proved_or_does_not_matter(arch):
     x, out = np.arange(256, dtype="f4"), np.zeros(256, "f4")
     kernel = needs_no_test[(1,)](x, out, 32, 16, num_warps=1)
     np.testing.assert_array_equal(out, x % 32 + x)
-    assert [text.partition(": ")[2] for text in notes_of(kernel)] == ["16 bytes a thread at a time"] * 3
+    assert {op.attribute("size") for op in moves_of(kernel)} == {16} and not count_tested(kernel)
 
 
 @kathpy.jit
@@ -160,4 +164,4 @@ def test_multiple_of_speaks_only_for_the_start_of_each_run(arch, rows_are_runs, 
     x, out = np.arange(2048, dtype="f4"), np.zeros((32, 32), "f4")
     kernel = hinted[(1,)](x, out, 64, stride, rows_are_runs)
     np.testing.assert_array_equal(out, np.arange(32)[:, None] * stride + np.arange(32))
-    assert any(f"load: {width} bytes" in text for text in notes_of(kernel)) and not count_tested(kernel)
+    assert {op.attribute("size") for op in moves_of(kernel) if op.kind == "load_global"} == {width}

@@ -22,7 +22,7 @@ def insert(code: list[Line], start: State, step: Callable[[State, Line, list[Lin
     while True:
         result: list[Line] = []
         passed: set[int] = set()
-        state, is_reached, is_settled = start, True, True
+        state, is_reached, is_stable = start, True, True
         for line in code:
             if line.name == "label":
                 result.append(line)
@@ -36,8 +36,8 @@ def insert(code: list[Line], start: State, step: Callable[[State, Line, list[Lin
                     passed.add(line.target)
                     state, is_reached = merged, True
                 elif merged != known and line.target in passed:
-                    is_settled = False
+                    is_stable = False
             if line.name in _NO_FALL_THROUGH:
                 state, is_reached = start, False
-        if is_settled:
+        if is_stable:
             return result

@@ -3,6 +3,8 @@
 Memory operations of one kind finish in order, and a counter says how many have not. So the first line
 that touches a load's register waits until only the later operations of its queue are left. Scalar
 loads finish in any order, so those are all waited for at once.
+
+    load v0; load v1; load v2; add v3, v0, v1     ->     ...; s_waitcnt vmcnt(1); add v3, v0, v1
 """
 
 from __future__ import annotations

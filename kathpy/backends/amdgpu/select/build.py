@@ -4,6 +4,8 @@ A *word* is 32 bits: a constant, or one register of a temporary. A lane mask is 
 wave size. The builder moves operands to where an instruction can read them, reuses an equal pure
 instruction, and lifts one out of the loops that it does not depend on. What nothing reads is swept
 away later, so selection may look through a value after it has been selected.
+
+    vector("v_fma_f32", s0, s1, v2)     on CDNA, which reads one scalar:     v_mov_b32 v3, s0; v_fma_f32 v4, v3, s1, v2
 """
 
 from __future__ import annotations

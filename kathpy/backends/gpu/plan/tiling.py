@@ -2,6 +2,8 @@
 
 A *step* is a (batch, row, column) that one bit of a thread or register number adds. A step beyond
 the tile's edge wraps to 0, so a tile smaller than the instruction is simply computed twice over.
+
+    64 x 32 on 4 warps, by instructions of 16 x 8     warp steps (0, 16, 0) and (0, 32, 0); 4 accumulators in each
 """
 
 from __future__ import annotations
