@@ -303,6 +303,9 @@ class Interpreter:
     def op_prefetch(self, op: Value, pointer: Elements) -> None:
         """There is no cache."""
 
+    def op_stack(self, op: Value) -> Elements:
+        return self.values.get(op) or [self.memory.allocate(op.attribute("size"), "a stack slot")]
+
     # Reports
 
     def op_assert(self, op: Value, condition: Elements) -> None:

@@ -65,6 +65,10 @@ class Memory:
     def write(self, address: int, data: bytes) -> None:
         raise NotImplementedError
 
+    def allocate(self, size: int, name: str) -> int:
+        """The address of `size` zero bytes. Only lane code asks for any."""
+        raise NotImplementedError
+
     def region(self, address: int) -> tuple[int, memoryview] | None:
         """The start and the bytes of the whole buffer that holds `address`, for emulators that work on views."""
         raise NotImplementedError
@@ -111,6 +115,9 @@ class Buffers(Memory):
         self._starts.insert(index, address)
         self._regions.insert(index, (address, view, name or f"the buffer at {address:#x}"))
         return address
+
+    def allocate(self, size: int, name: str) -> int:
+        return self.add(bytearray(size), name)
 
     def region(self, address: int) -> tuple[int, memoryview] | None:
         return next(((start, view) for start, view, _ in self._regions if 0 <= address - start < len(view)), None)
