@@ -103,7 +103,7 @@ def _executor(target: GPUTarget | None, current: settings.Settings) -> Executor:
 
 
 def compile(src: ASTSource, target: GPUTarget | None = None, options: object = None, *,
-            most_programs: int = 0) -> CompiledKernel:
+            most_programs: int = 0, serial: bool = False) -> CompiledKernel:
     if not isinstance(src, ASTSource):
         raise ArgumentError(f"compile takes an ASTSource, not a {type(src).__name__}",
                             hint="kernel.warmup(arguments, grid=(1,)) compiles a jit function without running it")
@@ -114,6 +114,7 @@ def compile(src: ASTSource, target: GPUTarget | None = None, options: object = N
                 if isinstance(argument, (Runtime, Descriptor, tuple)) and (position,) not in src.constants]
     named = options if isinstance(options, dict) else vars(options or SimpleNamespace())  # from `parse_options`
     chosen = launch_options(src.name, named, current, bool(src.fn.debug))
+    chosen.serial = serial
     src.fn.notice_rebinding()
     kernel = src.fn.compile_for(arguments, variable, executor, chosen, current, most_programs)
     if executor.memory == "cpu":

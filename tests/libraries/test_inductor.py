@@ -134,3 +134,63 @@ def test_a_store_through_an_address_made_from_a_number_is_kept():
         return y
 
     assert torch.compile(function, backend="aot_eager", fullgraph=True)(torch.tensor([5.0, 7])).tolist() == [6, 5]
+
+
+def test_scattered_adds_give_the_same_sum_each_time_and_take_any_type():
+    def scatter(table, rows, values):
+        small = table.to(torch.int16).index_add(0, rows, values.to(torch.int16))
+        return table.index_add(0, rows, values), table.T.scatter_add(1, rows.expand(70, -1), values.T), small
+
+    inputs = torch.zeros(5, 70), torch.randint(5, (9000,)), randn(9000, 70) * 3
+    compiled = torch.compile(scatter)
+    first = compiled(*inputs)
+    torch.testing.assert_close(first, scatter(*inputs), atol=1e-2, rtol=1e-4)
+    assert all(map(torch.equal, first, compiled(*inputs)))
+
+
+def test_max_pooling_names_torchs_element_among_ties_and_infinities():
+    x = torch.randint(3, (3, 9, 9)).float()
+    x[0], x[1, 4, 4] = -torch.inf, torch.nan
+
+    def run(pool):
+        y, indices = pool(leaf := x.clone().requires_grad_(), 3, 2, 1, 2, return_indices=True)
+        return y, indices, torch.autograd.grad(y, leaf, torch.ones_like(y))
+
+    compiled = torch.compile(lambda *args, **kwargs: F.max_pool2d(*args, **kwargs))
+    torch.testing.assert_close(run(compiled), run(F.max_pool2d), equal_nan=True)
+
+
+def test_half_precision_products_run_in_float32_on_a_cpu_without_them(monkeypatch):
+    monkeypatch.setattr(need("kathpy.compat.torch.widen"), "_slow_types", lambda: {torch.bfloat16})
+
+    def layers(x, kernel, weight):
+        return F.linear(F.conv2d(x, kernel), weight)
+
+    inputs = [randn(shape).bfloat16() for shape in ((2, 3, 9, 9), (4, 3, 3, 3), (5, 7))]
+    compiled = torch.compile(layers)
+    compare(compiled, layers, *inputs)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        compare(compiled, layers, *inputs)
+    calls = [event for event in profile.events() if event.name in ("aten::mm", "aten::convolution_backward")]
+    assert {event.input_dtypes[0] for event in calls} == {"float", "double"}  # ours, and the reference
+
+
+def test_options_for_a_gpu_change_nothing_and_a_block_of_one_row_takes_any_index():
+    def function(x, weight):
+        return ((x * x.square().mean(1, keepdim=True)).roll(1, 0) + x).softmax(1) @ weight
+
+    options = {"benchmark_fusion": True, "triton.use_block_ptr": True, "max_autotune": True,
+               "max_autotune_gemm_backends": "TRITON"}
+    compare(torch.compile(function, options=options), function, randn(5, 3000), randn(3000, 4), backward=False)
+
+
+def test_code_from_another_kathpy_is_not_taken_from_inductors_cache(monkeypatch):
+    choices, counts = need("kathpy.compat.torch.choices"), torch._dynamo.utils.counters["inductor"]
+    hits = []
+    for release in ("first", "first", "second"):
+        monkeypatch.setattr(choices, "compiler_hash", lambda release=release: release)
+        torch.compiler.reset()
+        counts.clear()
+        assert torch.compile(lambda x: x + 1)(torch.tensor(2.0)) == 3
+        hits.append(counts["fxgraph_cache_hit"])
+    assert hits == [0, 1, 0]

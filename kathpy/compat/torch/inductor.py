@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import ModuleType
 
 import torch
@@ -36,6 +37,12 @@ def _is_on_a_cpu(inputs: Sequence[object]) -> bool:
     return all(thing.device.type == "cpu" for thing in inputs if isinstance(thing, torch.Tensor))
 
 
+@contextlib.contextmanager
+def _choosing(cache_tag: str) -> Iterator[None]:
+    with V.set_choices_handler(Choices()), torch.compiler.config.patch(cache_key_tag=cache_tag):
+        yield
+
+
 def compile_with_kathpy(graph: torch.fx.GraphModule, inputs: Sequence[object],
                         inner_compile: Function = compile_fx_inner, config_patches: Mapping[str, object] | None = None,
                         decompositions: object = None, *args: object, **kwargs: object) -> object:
@@ -50,12 +57,10 @@ def compile_with_kathpy(graph: torch.fx.GraphModule, inputs: Sequence[object],
             patches |= _ON_A_CPU
             decompositions = decompositions or lowerings.decompositions()
 
-    def inner(*args: object, **kwargs: object) -> object:
-        with V.set_choices_handler(Choices()):  # the backward pass is compiled later, and maybe on another thread
-            return inner_compile(*args, **kwargs)
-
-    with V.set_choices_handler(Choices()):
-        return compile_fx(graph, inputs, inner, patches | _SETTINGS, decompositions, *args, **kwargs)
+    # Torch 2.11 leaves the choices' own key out of its caches' keys.
+    ours = _choosing(torch.compiler.config.cache_key_tag + Choices().uuid())
+    # The backward pass is compiled later, and maybe on another thread.
+    return ours(compile_fx)(graph, inputs, ours(inner_compile), patches | _SETTINGS, decompositions, *args, **kwargs)
 
 
 def adapt_plain_compile(compiling: ModuleType) -> None:

@@ -111,7 +111,9 @@ class CpuKernel:
         options = {"debug": self.inductor_meta.get("assert_indirect_indexing", True),
                    "enable_fp_fusion": meta.get("enable_fp_fusion")}
         source = compiler.ASTSource(self.fn, meta["signature"], constants)
-        return compiler.compile(source, _CPU, options, most_programs=most_programs)
+        # One thread's plain adds outrun the atomic ones of many, and give the same sum each time, as eager torch does.
+        serial = self.inductor_meta.get("atomic_add_found", False)
+        return compiler.compile(source, _CPU, options, most_programs=most_programs, serial=serial)
 
     def _most_programs(self, config: Config, grid: Any) -> int:
         """A bound on the grid's sizes, from which the compiler can tell that no index overflows. 0 for none."""

@@ -1,7 +1,8 @@
-"""Atomics, which are always the hardware's own, so that they hold against any other thread or process.
+"""Atomics, which are the hardware's own, so that they hold against any other thread or process.
 
 They run one element at a time and in order. No CPU here adds a float atomically, so each add is a compare-and-swap;
 where a row is consecutive and nobody reads the old values, one of those serves several elements.
+Only in a `serial` kernel, which no other thread can meet, is such an add a plain load and store.
 """
 
 from __future__ import annotations
@@ -16,12 +17,32 @@ from kathpy.backends.cpu.views import Index, View, lane_type
 from kathpy.bir.analysis.axes import NO_AXIS, inner_axis, replaced
 from kathpy.bir.analysis.boxes import all_of
 from kathpy.bir.analysis.indices import own_axes
+from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Value
 from kathpy.bir.types import F32, F64, I32, I64, VOID
 
 _EXTREMES = ("smin", "smax", "umin", "umax")
 _WIDEST_SWAP = 16  # bytes
 _MOST_LINES_AHEAD = 16
+
+
+def _is_plain_add(context: Context, op: Value) -> bool:
+    return (context.options.serial and op.kind == "atomic" and op.operation == "add" and op.type.bits >= 32
+            and bool(op.type.shape) and op not in context.plan.last_read)
+
+
+def _change(context: Context, op: Value, pointer: Value, *operands: Value) -> Sequence[Value]:
+    """Of one element. Gives the old value."""
+    b, element = context.b, lane_type(op.type.element)
+    if _is_plain_add(context, op):
+        return [_add_plainly(b, pointer, *operands)]
+    return [b.emit(op.kind, element, (pointer, *operands), op.attr)]
+
+
+def _add_plainly(b: Builder, pointer: Value, data: Value) -> Value:
+    old = b.load(data.type, pointer)
+    b.store(pointer, b.add(old, data))
+    return old
 
 
 def _has_consecutive_floats(context: Context, op: Value) -> bool:
@@ -39,13 +60,14 @@ def _add_rows(context: Context, op: Value) -> None:
     """By vectors from the first aligned element that the mask allows to the last, and by elements around them."""
     b, indices, axis, size = context.b, context.plan.indices, inner_axis(op.type.shape), op.type.size
     extents = context.extents(op.type.shape, context.plan.demand.of(op, len(op.type.shape)))
-    lanes, form = _WIDEST_SWAP // size, indices.of(op.pointer)
+    is_atomic, form = not _is_plain_add(context, op), indices.of(op.pointer)
+    lanes, alignment = (_WIDEST_SWAP // size, _WIDEST_SWAP) if is_atomic else (context.lanes(op.type.bits), 1)
     scalars, vectors = Elements(context), Elements(context, lanes)
 
     def add_elements(row: Index, start: Value, stop: Value) -> None:
         def add(column: Value) -> None:
             pointer, value, *mask = [scalars.at(arg, replaced(row, axis, column)) for arg in op.args]
-            b.branch(all_of(b, mask), lambda: b.emit("atomic", op.type.element, (pointer, value), op.attr).results)
+            b.branch(all_of(b, mask), lambda: _change(context, op, pointer, value)[:0])
 
         b.loop(start, stop, 1, (), add)
 
@@ -55,7 +77,7 @@ def _add_rows(context: Context, op: Value) -> None:
         spans, first = [box.true_span(indices.of(*term), axis) for term in terms], box.address(form)
         for span in spans:
             start, stop = b.smax(start, span.start or start), b.smin(stop, span.stop or stop)
-        misfit = b.and_(b.sub(0, b.add(b.cast("bitcast", first, I64), b.mul(start, size))), _WIDEST_SWAP - 1)
+        misfit = b.and_(b.sub(0, b.add(b.cast("bitcast", first, I64), b.mul(start, size))), alignment - 1)
         is_plain = all_of(b, [box.keeps(form), b.eq(box.steps(form)[axis], size), b.eq(b.and_(misfit, size - 1), 0),
                               *[span.holds for span in spans]])
         start = b.smin(b.add(start, b.binary("udiv", misfit, size)), extents[axis])
@@ -63,11 +85,15 @@ def _add_rows(context: Context, op: Value) -> None:
 
         def add_vector(column: Value) -> None:
             value = vectors.vector(op.value, replaced(row, axis, column), axis)
-            b.emit("atomic_add_lanes", value.type, (b.ptradd(first, b.mul(column, size)), value), (op.sem, op.scope))
+            pointer = b.ptradd(first, b.mul(column, size))
+            if is_atomic:
+                b.emit("atomic_add_lanes", value.type, (pointer, value), (op.sem, op.scope))
+            else:
+                _add_plainly(b, pointer, value)
 
         # A locked instruction waits for memory, so the misses of a row would not overlap by themselves.
         lines = min(op.type.shape[axis] * size // CACHE_LINE, _MOST_LINES_AHEAD)
-        for line in range(1, lines if context.options.enabled("prefetch") else 0):
+        for line in range(1, lines if is_atomic and context.options.enabled("prefetch") else 0):
             b.emit("prefetch", VOID, (b.ptradd(first, line * CACHE_LINE),), 1)
         add_elements(row, context.zero, start)
         b.loop(start, stop, lanes, (), add_vector)
@@ -89,7 +115,8 @@ def lower_atomic(context: Context, op: Value) -> View | Value | None:
     b, element = context.b, lane_type(op.type.element)
     output = context.buffer(op) if op in context.plan.last_read else None
     if output is None and context.options.enabled("wide-atomics") and _has_consecutive_floats(context, op):
-        context.note(op, f"atomic: {_WIDEST_SWAP // op.type.size} consecutive elements in each compare-and-swap")
+        swaps = f"{_WIDEST_SWAP // op.type.size} consecutive elements in each compare-and-swap"
+        context.note(op, f"atomic: {'plain adds of vectors' if _is_plain_add(context, op) else swaps}")
         _add_rows(context, op)
         return None
     looks_first = (op.kind == "atomic" and op.operation in _EXTREMES and op.type.count > 1
@@ -99,7 +126,7 @@ def lower_atomic(context: Context, op: Value) -> View | Value | None:
     def change(pointer: Value, *operands: Value) -> Sequence[Value]:
         if looks_first:
             return _unless_beaten(context, op, pointer, *operands)
-        return [b.emit(op.kind, element, (pointer, *operands), op.attr)]
+        return _change(context, op, pointer, *operands)
 
     def update(index: Index, *args: Value) -> None:
         olds.extend(b.branch(args[2], lambda: change(*args[:2]), lambda: [b.const(element, 0)]) if op.mask
