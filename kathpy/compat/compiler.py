@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent import futures
 from contextvars import ContextVar
 from types import SimpleNamespace
-from typing import Any
 
 from kathpy.compat.driver import IMAGINARY_GPU
 from kathpy.errors import UsageError
@@ -28,18 +27,21 @@ from kathpy.target import TARGETS, find_target
 from kathpy.target.nvidia import arch_for
 
 Path = tuple[int, ...]  # a parameter's position, then positions inside tuples
+Key = str | int | Path
+Spelling = str | tuple["Spelling", ...]  # of a type, such as "*fp32"
 
 
 class ASTSource:
     """A jit function with a type for each parameter. Constants and attributes go by name or by path."""
 
-    def __init__(self, fn: JITFunction, signature: dict[str, Any], constexprs: dict[Any, Any] | None = None,
-                 attrs: dict[Any, Any] | None = None) -> None:
+    def __init__(self, fn: JITFunction, signature: Mapping[Key, Spelling],
+                 constexprs: Mapping[Key, object] | None = None,
+                 attrs: Mapping[Key, Sequence[tuple[str, int]]] | None = None) -> None:
         self.fn, self.name, self.signature = fn, fn.__name__, signature
         self.constants = {self._path(key): value for key, value in (constexprs or {}).items()}
         self.attrs = {self._path(key): value for key, value in (attrs or {}).items()}
 
-    def _path(self, key: str | int | Path) -> Path:
+    def _path(self, key: Key) -> Path:
         if not isinstance(key, str):
             return key if isinstance(key, tuple) else (key,)
         if key not in self.fn.arg_names:
@@ -52,7 +54,7 @@ class ASTSource:
         return {param.name: self._argument((param.num,), spellings.get((param.num,), "constexpr"), divisors)
                 for param in self.fn.params}
 
-    def _argument(self, path: Path, spelling: str | tuple[Any, ...], divisors: bool) -> object:
+    def _argument(self, path: Path, spelling: Spelling, divisors: bool) -> object:
         param = self.fn.params[path[0]]
         if path in self.constants:
             return self.constants[path]
@@ -67,8 +69,8 @@ class ASTSource:
             if spelling.startswith("tensordesc<"):
                 block = str_to_ty(spelling).block_type
                 return Descriptor(block.element_ty, block.shape)
-            spelling, _, divisor = spelling.partition(":")
-            divisor = dict(self.attrs.get(path, ())).get("tt.divisibility", divisor or 1)
+            spelling, _, suffix = spelling.partition(":")
+            divisor = dict(self.attrs.get(path, ())).get("tt.divisibility", suffix or 1)
             return Runtime(str_to_ty(spelling), int(divisor) if divisors else 1)
         except (KeyError, ValueError):
             raise ArgumentError(f"{self.name}: parameter {param.name!r} has the unknown type {spelling!r}") from None

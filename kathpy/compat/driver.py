@@ -19,7 +19,7 @@ IMAGINARY_GPU = GPUTarget("cuda", 80, 32)  # under --cuda-as-cpu
 _DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # of NVIDIA's driver, AMD's, and either under WSL
 
 
-def _torch() -> Any:
+def _torch() -> ModuleType:
     return importlib.import_module("torch")
 
 

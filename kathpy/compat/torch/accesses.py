@@ -38,6 +38,11 @@ def _is_tensor(thing: object) -> bool:
     return isinstance(thing, torch.Tensor) or hasattr(thing, "get_dtype")
 
 
+def _is_on_a_gpu(tensor: torch.Tensor) -> bool:
+    device = tensor.device if isinstance(tensor, torch.Tensor) else tensor.get_device()
+    return bool(device.type == "cuda")
+
+
 def _argument(param: KernelParam, thing: Any, descriptors: Descriptors) -> object:
     """In the frontend's terms."""
     if _is_tensor(thing):
@@ -62,10 +67,7 @@ def _may_write(function: Function) -> set[str]:
 def written_names(kernel: JITFunction | Autotuner, named: Mapping[str, object], descriptors: Descriptors) -> list[str]:
     function = kernel.fn if isinstance(kernel, Autotuner) else kernel
     choices = [config.all_kwargs() for config in kernel.configs] if isinstance(kernel, Autotuner) else [{}]
-    device = next((thing.device if isinstance(thing, torch.Tensor) else thing.get_device()  # type: ignore[attr-defined]
-                   for thing in named.values() if _is_tensor(thing)), None)
-    current = settings.current()
-    on_gpu = device is not None and device.type == "cuda"
+    current, on_gpu = settings.current(), any(_is_on_a_gpu(thing) for thing in named.values() if _is_tensor(thing))
     target = devices.executor_for(devices.default_device() if on_gpu else "cpu", current).target
     written: set[str] = set()
     seen = set()

@@ -39,7 +39,7 @@ class _Buffer:
 _kept: OrderedDict[tuple[int, torch.dtype, bool], deque[_Buffer]] = OrderedDict()  # the latest asked for comes last
 _lock = Lock()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def _make_room(size: int) -> None:

@@ -121,7 +121,7 @@ class CpuKernel:
         if self.inductor_meta["grid_type"] not in ("Grid1D", "Grid2D", "Grid2DWithYZOverflow", "Grid3D"):
             return 0
         static = {name: int(length) for name, length in re.findall(r"(?m)^    ([xyz]numel) = (\d+)$", self.fn.src)}
-        if static.keys() >= {"xnumel", "ynumel", "znumel"} & {*self._parameters}:
+        if all(name in static for name in self._parameters if name in ("xnumel", "ynumel", "znumel")):
             return int(max(grid.eval_slow(static)))
         return int(2**31 // max(blocks, default=1))
 

@@ -1,7 +1,4 @@
-"""Where an operator should become other loops on a CPU than on a GPU, or stay torch's own. Importing this installs it.
-
-Inductor's nodes have no types that we can name, so they are `Node` here.
-"""
+"""Operators that become other loops on a CPU than on a GPU, or stay torch's own. Importing this installs them."""
 
 from __future__ import annotations
 
@@ -9,7 +6,6 @@ import itertools
 import sys
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any
 
 import sympy
 import torch
@@ -22,7 +18,6 @@ from torch.utils._sympy.functions import Max, PythonMod
 
 from kathpy.compat.torch.hooks import Function, instead_of
 
-Node = Any
 Index = Sequence[sympy.Expr]
 
 _POOL_BACKWARD = torch.ops.aten.max_pool2d_with_indices_backward.default
@@ -34,7 +29,7 @@ def decompositions() -> dict[object, Function]:
 
 
 @instead_of(lowering, "use_two_step_variance")
-def _variance_in_two_passes(original: Function, x: Node, *args: object, **kwargs: object) -> object:
+def _variance_in_two_passes(original: Function, x: ir.IRNode, *args: object, **kwargs: object) -> object:
     """A second pass costs less than Welford's division for each element."""
     return ir.is_cpu(x) or original(x, *args, **kwargs)
 
@@ -87,7 +82,7 @@ def _short_argmax_in_order(original: Callable[..., Function], element: Function,
 
 
 @instead_of(lowering, "_pool_offsets_to_indices")
-def _keep_pooled_indices_inside(original: Function, offsets: Node, window: Index, size: Index,
+def _keep_pooled_indices_inside(original: Function, offsets: ir.IRNode, window: Index, size: Index,
                                 place_of: Callable[[Index, Index], Index]) -> object:
     """In a window that is all -inf the padding wins. Torch names the first real element, and its backward needs one."""
 
@@ -100,7 +95,7 @@ def _keep_pooled_indices_inside(original: Function, offsets: Node, window: Index
 
 
 @instead_of(lowering.lowerings, _POOL_BACKWARD)
-def _leave_pool_backward_to_torch(original: Function, gradient: Node, x: Node, *args: Node) -> object:
+def _leave_pool_backward_to_torch(original: Function, gradient: ir.IRNode, x: ir.IRNode, *args: object) -> object:
     """Inductor searches every window for each element, or adds atomically in another layout."""
     if not ir.is_cpu(x):
         return original(gradient, x, *args)
@@ -120,7 +115,7 @@ def _lower_flex_attention_as_triton() -> None:
     on_any_device = FunctionType(code.replace(co_consts=constants), vars(flex))
 
     @instead_of(flex, "lower_cpu")
-    def lower(original: Function, *args: Node) -> object:
+    def lower(original: Function, *args: ir.IRNode) -> object:
         *first, options, score_buffers, mask_buffers = args
         # The template for short queries asks for a GPU's properties.
         return on_any_device(*first, {**options, "FORCE_USE_FLEX_ATTENTION": True}, score_buffers, mask_buffers)

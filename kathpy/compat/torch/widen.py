@@ -32,7 +32,7 @@ def _slow_types() -> set[torch.dtype]:
 
 
 def _is_slow(node: Node) -> bool:
-    first = node.args[0].meta["val"]
+    first = node.all_input_nodes[0].meta["val"]
     if first.device.type != "cpu" or first.dtype not in _slow_types():
         return False
     if node.target in _CONVOLUTIONS:
@@ -48,7 +48,7 @@ def _infer(node: Node) -> Node:
 
 
 def _widen(graph: Graph, node: Node) -> None:
-    narrow = node.args[0].meta["val"].dtype
+    narrow = node.all_input_nodes[0].meta["val"].dtype
 
     def wide(operand: Node) -> Node:
         is_tensor = isinstance(operand.meta["val"], torch.Tensor)

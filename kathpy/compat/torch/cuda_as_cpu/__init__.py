@@ -141,7 +141,7 @@ def _moved(tensor: torch.Tensor, result: torch.Tensor, to_host: bool) -> torch.T
 _plain_to = _converting(1)(torch.Tensor.to)
 
 
-def _to(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+def _to(tensor: torch.Tensor, *args: object, **kwargs: object) -> torch.Tensor:
     where = kwargs.get("device", args[0] if args else None)
     result = _plain_to(tensor, *args, **kwargs)
     if isinstance(where, torch.Tensor):
@@ -187,7 +187,8 @@ def _registering_for_the_cpu(impl: Function) -> Function:
     taken = set()
 
     @functools.wraps(impl)
-    def register(library: Any, op_name: object, fn: Function, dispatch_key: str = "", **options: object) -> object:
+    def register(library: torch.library.Library, op_name: object, fn: Function, dispatch_key: str = "",
+                 **options: object) -> object:
         key, operator = dispatch_key or library.dispatch_key, (library.ns, str(op_name).rpartition("::")[2])
         if key.endswith("CUDA") and not _asked_by_torch(is_registration=True):
             key, options = key.replace("CUDA", "CPU"), {**options, "allow_override": True}
@@ -269,7 +270,7 @@ def redirect(module: ModuleType) -> None:
     torch.version.__class__ = _Version
 
 
-def redirect_in_dynamo(variables: Any) -> None:
+def redirect_in_dynamo(variables: ModuleType) -> None:
     """Takes `torch._dynamo.variables.tensor`, which answers `is_cuda` and `device` without asking the tensor."""
     kind = variables.TensorVariable
     real_device = kind.method_attr_device

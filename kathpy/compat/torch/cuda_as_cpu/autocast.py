@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
-Function = Callable[..., Any]
+Function = Callable[..., object]
 
 # Of the operators that only CUDA's autocast acts on, these take the low precision or the widest of their inputs.
 # The others take float32.
@@ -73,7 +72,7 @@ def as_on_cuda(initialise: Function) -> Function:
 
 def state_functions() -> dict[str, Function]:
     """Torch's functions, for a program that means CUDA by them."""
-    def set_dtype(*args: Any) -> None:
+    def set_dtype(*args: object) -> None:
         for kind in ("cpu", "cuda"):
             _set_dtype(kind, args[-1])
 

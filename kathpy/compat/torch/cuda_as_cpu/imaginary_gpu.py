@@ -44,7 +44,7 @@ class Event:
     wait = synchronize
 
 
-class Stream(contextlib.nullcontext):  # type: ignore[type-arg]
+class Stream(contextlib.nullcontext[object]):
     cuda_stream = stream_id = device_index = priority = 0
     device = torch.device("cpu")
     query = Event.query
@@ -59,13 +59,13 @@ class Stream(contextlib.nullcontext):  # type: ignore[type-arg]
         return event
 
 
-class Device(contextlib.nullcontext):  # type: ignore[type-arg]
+class Device(contextlib.nullcontext[object]):
     """The context that chooses a GPU."""
 
     idx = 0
 
     def __init__(self, device: object = None) -> None:
-        super().__init__()
+        super().__init__(None)
         _choose(device)
 
 
