@@ -1,45 +1,25 @@
 """Whole models under `torch.compile(backend="kathpy")`, beside eager torch and Inductor's C++.
 
-    python benchmarks/models.py [--threads N] [--only llama bert vit resnet] [--tasks inference training]
-
-Each model has a process of its own with empty caches, in which kathpy compiles first. A training step is the forward
-and backward pass. The three take turns, and the median of each is shown. Results are checked against eager torch.
+Each backend first compiles each case in a new process with empty caches, which gives the time of its first call. What
+Inductor's C++ does once on a machine, probing the compiler and building headers, is left out. Then the three ways take
+turns in one process, and the median of each is shown. A training step is the forward and the backward pass. Results are
+checked against eager torch.
 """
 
 import argparse
+import itertools
+import math
+import multiprocessing
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
-
-parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-parser.add_argument("--threads", type=int, default=1)
-parser.add_argument("--only", nargs="+", default=["llama", "bert", "vit", "resnet"])
-parser.add_argument("--tasks", nargs="+", default=["inference", "training"])
-parser.add_argument("--seconds", type=float, default=3, help="of timing, for each row")
-parser.add_argument("--without-cpp", action="store_true", help="for a machine that has no C++ compiler")
-parser.add_argument("--here", action="store_true", help="use this process and the caches as they are")
-ARGS = parser.parse_args()
-os.environ["OMP_NUM_THREADS"] = str(ARGS.threads)
-
-if __name__ == "__main__" and not ARGS.here:
-    print(f"{ARGS.threads} thread(s); the ratio is the faster peer's time over kathpy's")
-    print(f"{'':<18}{'kathpy ms':>10}{'eager ms':>10}{'C++ ms':>10}{'ratio':>7}{'compile s':>11}{'C++ s':>7}")
-    sys.stdout.flush()
-    status = 0
-    for name in ARGS.only:
-        with tempfile.TemporaryDirectory() as folder:
-            caches = dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "KATHPY_CACHE_DIR", "TMPDIR"), folder)
-            status |= subprocess.call([sys.executable, *sys.argv, "--here", "--only", name], env=os.environ | caches)
-    sys.exit(status)
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import nn
-
-from kathpy.compat.torch.backend import compile_graph  # what the name "kathpy" finds once the package is installed
 
 LAYERS, WIDTH, HEADS, VOCABULARY = 2, 384, 6, 4096
 
@@ -129,9 +109,18 @@ MODELS = {
 }
 
 
-def steps(model, x, task):
-    """A function for each way to run the task, which gives tensors to compare."""
-    is_training = task == "training"
+def compiled(function, way):
+    if way == "kathpy":
+        from kathpy.compat.torch.backend import compile_graph  # what the name finds once the package is installed
+
+        return torch.compile(function, backend=compile_graph, dynamic=False)
+    return torch.compile(function, dynamic=False, options={"cpu_backend": "cpp"}) if way == "C++" else function
+
+
+def prepare(name, task):
+    """The function to compile, and one that runs a version of it and gives tensors to compare."""
+    torch.manual_seed(0)
+    (model, x), is_training = MODELS[name](), task == "training"
     model.train(is_training)
     labels = torch.randint(2, model(x).shape[:-1]).flatten()
 
@@ -143,36 +132,83 @@ def steps(model, x, task):
             y = function(x)
             return (y, *torch.autograd.grad(y, list(model.parameters()))) if is_training else (y,)
 
-    ways = {"kathpy": torch.compile(forward, backend=compile_graph, dynamic=False), "eager": forward}
-    if not ARGS.without_cpp:
-        ways["C++"] = torch.compile(forward, dynamic=False, options={"cpu_backend": "cpp"})
-    return {name: lambda function=function: step(function) for name, function in ways.items()}
+    return forward, step
 
 
-def seconds(work):
+def use_caches(folder, case):
+    for variable in ("TORCHINDUCTOR_CACHE_DIR", "KATHPY_CACHE_DIR"):
+        os.environ[variable] = os.path.join(folder, "-".join([*case, variable]))
+
+
+def seconds(work, *arguments):
     start = time.perf_counter()
-    work()
+    work(*arguments)
     return time.perf_counter() - start
 
 
-def measure(name, task):
-    torch.manual_seed(0)
-    ways = steps(*MODELS[name](), task)
-    first = {way: seconds(step) for way, step in ways.items()}
-    for got, wanted in zip(ways["kathpy"](), ways["eager"](), strict=True):
-        assert (got - wanted).norm() <= 1e-2 * wanted.norm() + 1e-5, f"{name} {task} is wrong"
-    times, end = {way: [] for way in ways}, time.perf_counter() + ARGS.seconds
-    while time.perf_counter() < end or len(times["eager"]) < 3:
-        for way, step in ways.items():
-            times[way].append(seconds(step))
-    ms = {"C++": float("nan")} | {way: statistics.median(each) * 1e3 for way, each in times.items()}
-    print(f"{name + ' ' + task:<18}{ms['kathpy']:>10.2f}{ms['eager']:>10.2f}{ms['C++']:>10.2f}"
-          f"{min(ms['eager'], ms['C++']) / ms['kathpy']:>7.2f}{first['kathpy']:>11.1f}"
-          f"{first.get('C++', float('nan')):>7.1f}", flush=True)
+def build_cpp_headers():
+    compiled(lambda x: x + 1, "C++")(torch.ones(99))
+
+
+def first_call(folder, way, case):
+    use_caches(folder, case)
+    forward, step = prepare(*case)
+    return seconds(lambda: step(compiled(forward, way)))
+
+
+def median_times(folder, backends, duration, case):
+    use_caches(folder, case)
+    torch.compiler.reset()
+    forward, step = prepare(*case)
+    ways = {way: compiled(forward, way) for way in ("eager", *backends)}
+    results = {way: step(function) for way, function in ways.items()}
+    for got, wanted in zip(results["kathpy"], results["eager"], strict=True):
+        assert (got - wanted).norm() <= 1e-2 * wanted.norm() + 1e-5, f"{case} is wrong"
+    del results
+    times, end = {way: [] for way in ways}, time.perf_counter() + duration
+    for order in itertools.cycle(itertools.permutations(ways)):  # each follows each other as often
+        for way in order:
+            times[way].append(seconds(step, ways[way]))
+        if time.perf_counter() > end and len(times["eager"]) >= 3:
+            return {way: statistics.median(each) for way, each in times.items()}
+
+
+def processes(count):
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
+
+
+def in_new_process(function, *arguments):
+    with processes(1) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--only", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--tasks", nargs="+", choices=("inference", "training"), default=["inference", "training"])
+    parser.add_argument("--seconds", type=float, default=3, help="of timing, for each case")
+    parser.add_argument("--jobs", type=int, default=1, help="cases that compile at once; on one thread, that run too")
+    parser.add_argument("--without-cpp", action="store_true", help="for a machine that has no C++ compiler")
+    options = parser.parse_args()
+    cases = list(itertools.product(options.only, options.tasks))
+    backends = ["kathpy"] if options.without_cpp else ["kathpy", "C++"]
+    os.environ.update(OMP_NUM_THREADS=str(options.threads), TORCHINDUCTOR_VEC_ISA_OK="1")
+    print(f"{options.threads} thread(s); the ratio is the faster peer's time over kathpy's")
+    print(f"{'':<18}{'kathpy ms':>10}{'eager ms':>10}{'C++ ms':>10}{'ratio':>7}{'first call s':>14}{'C++ s':>7}")
+    if not options.without_cpp:
+        in_new_process(build_cpp_headers)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as threads:
+        first = {"C++": [math.nan] * len(cases)}
+        for way in backends:
+            first[way] = list(threads.map(partial(in_new_process, first_call, folder, way), cases))
+        with processes(options.jobs if options.threads == 1 else 1) as pool:
+            medians = pool.map(partial(median_times, folder, backends, options.seconds), cases)
+            for case, times, our_first, cpp_first in zip(cases, medians, first["kathpy"], first["C++"]):
+                ours, eager, cpp = (times.get(way, math.nan) * 1e3 for way in ("kathpy", "eager", "C++"))
+                print(f"{' '.join(case):<18}{ours:>10.2f}{eager:>10.2f}{cpp:>10.2f}{min(eager, cpp) / ours:>7.2f}"
+                      f"{our_first:>14.1f}{cpp_first:>7.1f}", flush=True)
 
 
 if __name__ == "__main__":
-    for name in ARGS.only:
-        for task in ARGS.tasks:
-            torch.compiler.reset()
-            measure(name, task)
+    main()
