@@ -194,3 +194,11 @@ def test_code_from_another_kathpy_is_not_taken_from_inductors_cache(monkeypatch)
         assert torch.compile(lambda x: x + 1)(torch.tensor(2.0)) == 3
         hits.append(counts["fxgraph_cache_hit"])
     assert hits == [0, 1, 0]
+
+
+def test_inductors_cpp_can_still_be_asked_for(launched):
+    """A lone matmul needs no kernel, and so no time of the C++ compiler."""
+    x = randn(9, 9)
+    with torch._inductor.config.patch({"cpp.vec_isa_ok": False}):
+        torch.testing.assert_close(torch.compile(lambda x: x @ x, options={"cpu_backend": "cpp"})(x), x @ x)
+    assert not launched

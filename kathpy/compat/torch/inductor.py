@@ -49,14 +49,14 @@ def compile_with_kathpy(graph: torch.fx.GraphModule, inputs: Sequence[object],
     """Inductor's `compile_fx`."""
     patches = dict(config_patches or {})
     with config.patch(patches):
-        # With either wrapper, the result is to run without Python.
-        if config.cpu_backend != "triton" or config.cpp_wrapper or config.fx_wrapper:
-            patches["cpu_backend"] = config.cpu_backend.replace("triton", "cpp")
-            return compile_fx(graph, inputs, inner_compile, patches, decompositions, *args, **kwargs)
-        if _is_on_a_cpu(inputs):
-            patches |= _ON_A_CPU
-            decompositions = decompositions or lowerings.decompositions()
-
+        is_for_triton, runs_without_python = config.cpu_backend == "triton", config.cpp_wrapper or config.fx_wrapper
+        cpu_decompositions = lowerings.decompositions()
+    if is_for_triton and runs_without_python:
+        patches["cpu_backend"] = "cpp"
+    if runs_without_python or not is_for_triton:
+        return compile_fx(graph, inputs, inner_compile, patches, decompositions, *args, **kwargs)
+    if _is_on_a_cpu(inputs):
+        patches, decompositions = patches | _ON_A_CPU, decompositions or cpu_decompositions
     # Torch 2.11 leaves the choices' own key out of its caches' keys.
     ours = _choosing(torch.compiler.config.cache_key_tag + Choices().uuid())
     # The backward pass is compiled later, and maybe on another thread.
