@@ -21,7 +21,7 @@ reduce_early = lazy("backends.cpu.passes.accumulators:reduce_early")
 order_grid = lazy("backends.cpu.passes.grid_order:order_grid")
 orient = lazy("backends.cpu.passes.orient:orient")
 privatise = lazy("backends.cpu.passes.privatise:privatise")
-tabulate = lazy("backends.cpu.passes.tabulate:tabulate")
+regroup = lazy("backends.cpu.passes.regroup:regroup")
 widen = lazy("backends.cpu.passes.widen:widen")
 pack_lanes = lazy("bir.expand.packed:pack_lanes")
 carry = lazy("bir.passes.carry:carry")
@@ -78,6 +78,8 @@ PASSES = [
          needs=lambda op: op.kind == "program_id" and op.axis > 0),
     Pass("widen", "run neighbouring programs as one, with longer tiles", lambda function, *_: widen(function),
          is_optional=True, needs=lambda op: op.kind == "iota" and op.type.count <= 512),
+    Pass("regroup", "add up the terms of an address that a row shares first",
+         lambda function, *_: regroup(function), is_optional=True, needs=_is_on_a_plane),
     Pass("fuse-sums", "fold a sum into the product that feeds it", _fuse_sums,
          needs=lambda op: op.kind == "dot" or (op.kind == "mul" and op.type.is_float)),
     Pass("stream-dots", "read the weights of a dot of few rows once, in place",
@@ -85,8 +87,6 @@ PASSES = [
          needs=lambda op: op.has("product") or op.kind == "reduce"),
     Pass("prepare", "choose the fastest form of each access and reduction",
          lambda function, _, options: prepare(function, options)),
-    Pass("tabulate", "compute where short rows start in vectors, into a table",
-         lambda function, *_: tabulate(function), is_optional=True, needs=_is_on_a_plane),
     Pass("pack-dots", "give each dot operands that its register blocks can read",
          lazy("backends.cpu.dot.packing:pack_operands"), needs=lambda op: op.has("product")),
     Pass("sink-stores", "move stores down past arithmetic, and next to each other",
@@ -104,6 +104,7 @@ SWITCHES = {
     "runs": "move a run of evenly spaced elements together, instead of computing each one's address",
     "direct": "read the user's memory from the loop that needs it, instead of viewing or copying a whole tile",
     "segments": "cut a flat index into rows where it is divided by a width",
+    "tables": "find where short rows start, and whether they are masked, in vectors beforehand",
     "edges": "keep masks out of a row's main loop",
     "unroll": "write out a short row of constant length without a loop",
     "pairs": "make two stores of alternate elements as one",

@@ -46,7 +46,8 @@ def compute_tiles(context: Context, shape: Shape, need: Need, tiles: Sequence[Va
         are_long = all_of(b, [b.sle(SHORTEST_RUN, corner.first(period)) for period in periods])
         b.branch(are_long, lambda: _run(nest, tiles, deliver), lambda: compute(cutting - 1, 1, nest.cuts), "likely")
 
-    compute(ANYWHERE, MOST_VECTORS)
+    is_table = bool(tiles) and not stores and context.plan.tables.issuperset(tiles)  # and so not worth much code
+    compute(*((NEVER, 1) if is_table else (ANYWHERE, MOST_VECTORS)))
 
 
 def _rows_that_share_segments(nest: Nest) -> int:

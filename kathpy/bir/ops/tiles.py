@@ -86,10 +86,9 @@ op("scan", lambda v: _combines(v, v.axis, keeps_axis=True), operands="source", a
 op("histogram", _check_histogram, operands="source mask", traits="tile")
 
 # These exist only inside CPU lowering.
-# Its operand, built in scratch: in row-major order, in the strips that a dot reads, or as a table of
-# indices that follow from scalars.
+# Its operand, built in scratch: in row-major order, or in the strips that a dot reads.
 op("buffer", lambda v: types_of(v.args) == [v.type], unchanged(lambda x: x), operands="source",
-   attrs={"layout": {"dense", "panels", "table"}})
+   attrs={"layout": {"dense", "panels"}})
 # The left operand if it is a NaN or the greater, and else the right one. So a NaN on either side comes through.
 op("maximum", uniform(2, is_float), unchanged(lambda a, b: a if a > b or a != a else b))
 op("minimum", uniform(2, is_float), unchanged(lambda a, b: a if a < b or a != a else b))

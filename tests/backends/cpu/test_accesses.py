@@ -281,8 +281,8 @@ def test_the_starts_of_short_rows_come_from_a_table(n):
     compiled = kernel[(2,)](positions(1400), out, n)
     assert out.tolist() == [col + row % 7 * 200 + row // 7 * 10 if row < n else -1
                             for row in range(128) for col in range(10)]
-    tiles = driver.lower(compiled.function, AVX2, Options(), last="tabulate").body.walk()
-    assert [op.type.shape[-1] for op in tiles if op.kind == "buffer"] == [1]
+    assert "urem" in vector_kinds(compiled) or "srem" in vector_kinds(compiled)
+    assert not gathers(compiled)
 
 
 @pytest.mark.parametrize("slope", [0, 1])

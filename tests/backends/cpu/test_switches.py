@@ -87,7 +87,7 @@ CASES = {
     **dict.fromkeys(("carry", "orient", "accumulators"), (columns,)),
     **dict.fromkeys(("privatise", "wide-atomics", "look-first"), (atomics,)),
     **dict.fromkeys(("in-place", "reuse", "panels", "panel-cache", "dot-ends"), (product,)),
-    **dict.fromkeys(("tabulate", "grid-order"), (short_rows,)),
+    **dict.fromkeys(("regroup", "tables", "grid-order"), (short_rows,)),
     "pack-lanes": (narrow,),
     "stream-dots": (product, {"ROWS": 1}),
     "queue": (product, BF16, AVX512.with_features(*AMX)),

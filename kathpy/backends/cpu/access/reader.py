@@ -16,8 +16,9 @@ from kathpy.backends.cpu.views import Index, View, interleaved, lane_type, split
 from kathpy.bir.analysis.axes import NO_AXIS, follow, long_axes, replaced
 from kathpy.bir.analysis.boxes import is_in_scope, slopes_of
 from kathpy.bir.analysis.indices import own_axes
+from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Value
-from kathpy.bir.rules import is_const
+from kathpy.bir.rules import is_const, uniform_scalar
 from kathpy.bir.types import I1, I32, I64, PTR, VOID, pointer_to
 
 _LONGEST_STEP = 1 << 24  # bytes, so that a vector's offsets fit in 32 bits
@@ -50,6 +51,10 @@ class Diversion(NamedTuple):
 
     is_safe: Value
     buffer: View
+
+
+def _any(b: Builder, mask: Value) -> Value:
+    return uniform_scalar(b, mask) or b.emit("any", I1, (mask,)) if mask.type.shape else mask
 
 
 class Reader(Elements):
@@ -157,6 +162,9 @@ class Reader(Elements):
             return [b.emit("load_indexed", type, (*self._scattered(op, index, axis), mask, other),
                            "near" if creeps(context.plan.indices, op.pointer, axis) else None)]
 
+        if axis not in context.plan.indices.of(op.pointer).axes:  # one element, unless no lane wants it
+            address = b.select(_any(b, mask), self.plain.at(op.pointer, index), context.scratch)
+            return b.select(mask, spread(b, b.load(lane_type(op.type.element), address), self.lanes), other)
         if (op, axis) not in self.survey.stepping:
             return gather()[0]
         run, column = self._run(op, index, axis), (index[axis],)

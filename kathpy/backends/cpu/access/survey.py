@@ -202,7 +202,9 @@ class Survey:
             self._within_cuts.add((op, axes))
             if slope.is_flat and op.kind == "load":
                 return False
-        if slope is None or slope.is_flat or any(atom not in self.cuts for atom in periods):
+        if op.kind == "load" and self.axis not in pointer.axes:
+            self._pack(32)
+        elif slope is None or slope.is_flat or any(atom not in self.cuts for atom in periods):
             self._visit_gather(op, axes)
         else:
             self.accesses[op, axes] = None

@@ -9,7 +9,7 @@ from kathpy.backends.cpu.access.survey import NEVER, Survey
 from kathpy.backends.cpu.context import Context
 from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.plan.demand import Limit, Need
-from kathpy.bir.analysis.axes import NO_AXIS, inner_axis, replaced
+from kathpy.bir.analysis.axes import NO_AXIS, inner_axis, long_axes, replaced
 from kathpy.bir.analysis.forms import lowest_bit
 from kathpy.bir.ir import Value
 from kathpy.bir.types import Shape
@@ -64,6 +64,9 @@ class Layout:
         self.main_lanes = packed if self.survey.packed_bits < 32 and self.lanes < packed <= usual else self.lanes
         by_cost = 4 if self.survey.cost <= 40 else 2 if self.survey.cost <= 100 else 1
         self.vectors = min(_power_within(usual // self.main_lanes), most_vectors, by_cost)
+        # Whether whole vectors that are too few for a trip get a loop without masks.
+        self.has_middle = (bool(self.conditions) and self.vectors > 1 and self.survey.cost <= _LIGHT // 2
+                           and len(long_axes(shape)) > 1)
 
         # These change as the loops are built.
         self.is_unrolling = False  # whether the trip in hand is part of straight code

@@ -54,7 +54,11 @@ class Segment:
             if count is self.length and divisor % self.step == 0:
                 return self._main(start, self.stop, carried)
             seam = b.add(start, b.and_(count, -self.step))
-            return self.edge(seam, self.stop, self._main(start, seam, carried))
+            carried = self._main(start, seam, carried)
+            if nest.has_middle:
+                rest, seam = seam, b.add(start, b.and_(count, -nest.lanes))
+                carried = self._middle(rest, seam, carried)
+            return self.edge(seam, self.stop, carried)
         first = b.smin(b.and_(b.add(skipped, nest.lanes - 1), -nest.lanes), self.length)
         seam = b.add(b.add(start, first), b.and_(b.smax(b.sub(count, first), 0), -self.step))
 
@@ -170,6 +174,12 @@ class Segment:
         carried = self.b.loop(start, stop, self.step, carried, trip, INDEPENDENT)
         nest.lanes = lanes
         return carried
+
+    def _middle(self, start: Value, stop: Value, carried: Sequence[Value]) -> Sequence[Value]:
+        nest = self.nest
+        nest.elements = nest.reader(Stretch(self.start, self.length, nest.true, self.plain, has_solid_masks=True))
+        return self.b.loop(start, stop, nest.lanes, carried,
+                           lambda column, *carried: self.trip([self._at(column)], *carried), INDEPENDENT)
 
     def edge(self, start: Value, stop: Value, carried: Sequence[Value]) -> Sequence[Value]:
         nest = self.nest

@@ -15,6 +15,7 @@ from kathpy.bir.analysis.axes import NO_AXIS, inner_axis, long_axes
 from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.passes.prune import prune
+from kathpy.bir.types import Shape
 from kathpy.target import Target
 
 # Instructions for each vector, or for each row
@@ -46,28 +47,32 @@ def _cost(op: Value, axis: int, indices: Indices, lanes: int) -> float:
     while block is not None:
         weight *= _TRIPS if block.is_loop else 1
         block = block.parent
-    count, used = math.prod(shape), min(lanes, shape[axis])
-    rows, vectors = count // shape[axis], count // used
+    rows, vectors = _rows_and_vectors(shape, axis, lanes)
     if op.has("access"):
-        return weight * (vectors * _access_cost(op, axis, indices, used) + rows * _ROW)
+        return weight * _access_cost(op, axis, indices, lanes)
     if op.kind in ("reduce", "scan"):
         folds = (rows if op.kind == "reduce" else vectors) * (op.axis == axis)
-        return weight * (len(op.blocks[0].ops) - 1) * (vectors + folds * 2 * used.bit_length())
+        return weight * (len(op.blocks[0].ops) - 1) * (vectors + folds * 2 * min(lanes, shape[axis]).bit_length())
     return weight * vectors * own_cost(op) * op.type.is_float
+
+
+def _rows_and_vectors(shape: Shape, axis: int, lanes: int) -> tuple[int, int]:
+    return math.prod(shape) // shape[axis], math.prod(shape) // min(lanes, shape[axis])
 
 
 def _access_cost(op: Value, axis: int, indices: Indices, lanes: int) -> int:
     form, shape, size = indices.of(op.pointer), op.pointer.type.shape, op.pointer.type.pointee.size
     slopes = {each: regular_slope(indices, form, each, SHORTEST_RUN) for each in long_axes(shape)}
-    along = slopes[axis]
+    along, (rows, vectors) = slopes[axis], _rows_and_vectors(shape, axis, lanes)
     if along and along.step.number in (0, size):
-        return 1
-    if any(slope and slope.step.number == size and shape[each] >= SHORTEST_RUN for each, slope in slopes.items()):
-        return _TRANSPOSED
-    if along and along.step.number is None:  # most likely 1, if it is the last axis
-        return 1 if axis == inner_axis(shape) else _GATHERED * lanes
+        return rows * _ROW + vectors
+    for other, slope in slopes.items():
+        if slope and slope.step.number == size and shape[other] >= SHORTEST_RUN:
+            return _access_cost(op, other, indices, lanes) + vectors * _TRANSPOSED
+    if along and along.step.number is None and axis == inner_axis(shape):  # most likely 1
+        return rows * _ROW + vectors
     is_short = along is not None and along.step.number in (2 * size, 3 * size, 4 * size)
-    return _SHUFFLED if is_short and op.kind == "load" else _GATHERED * lanes
+    return rows * _ROW + (vectors * _SHUFFLED if is_short and op.kind == "load" else math.prod(shape) * _GATHERED)
 
 
 class _Orient(Relayout):

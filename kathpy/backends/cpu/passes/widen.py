@@ -15,6 +15,7 @@ from collections.abc import Sequence
 
 from kathpy.backends.cpu.passes.costs import may_be_consecutive
 from kathpy.backends.cpu.passes.dimensions import Dimensions, Laid, Relayout, find_dimensions, worked_shape
+from kathpy.backends.cpu.plan.demand import can_be_trimmed
 from kathpy.bir.analysis.axes import NO_AXIS, inner_axis, long_axes, source_axes
 from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.ir import CONTROL, Function, Value
@@ -58,7 +59,7 @@ def _is_blocked(ops: list[Value], dimensions: Dimensions, name: int) -> bool:
             excesses[op] = Counter({(): 1})
         if op in excesses or not moving.isdisjoint(op.args):
             moving.add(op)
-        if op.kind in ("reduce", "scan") and names[op][op.axis] == name:
+        if op.kind in ("reduce", "scan") and (names[op][op.axis] == name or not can_be_trimmed(op)):
             return False
         if op.kind == "store" and (op.pointer not in moving or name not in names[op]):
             return False

@@ -28,10 +28,6 @@ class Expression(NamedTuple):
     widest: int  # the same, of all
 
 
-def _is_table(tile: Value) -> bool:
-    return tile.kind == "buffer" and tile.attribute("layout") == "table"
-
-
 class Plan:
     def __init__(self, function: Function, options: Options) -> None:
         self.order = Order(function)
@@ -39,7 +35,8 @@ class Plan:
         self._storage = storage = Storage(self.order, self.demand, options)
         self.stored, self.direct, self.store_groups = storage.stored, storage.direct, storage.store_groups
         self.indices = self.demand.indices.stopping_at(self.is_stored)  # what lowering can compute afresh
-        self.bounds = self.indices.stopping_at(lambda tile: self.is_stored(tile) and not _is_table(tile))  # for ranges
+        self.tables = storage.tables
+        self.bounds = self.indices.stopping_at(lambda tile: self.is_stored(tile) and tile not in self.tables)
         self.written_by: dict[Value, Value] = {}  # a stored tile that this reduction writes as it goes
         self.side_outputs: dict[Value, list[Value]] = {}  # the other way round
         self.home: dict[Value, Value] = {}  # a tile that is built in the buffer of this carried parameter

@@ -62,6 +62,13 @@ def _covering(x: Limit | None, y: Limit | None) -> Limit | None:
     return x.looser or x if (x.looser or x) is (y.looser or y) else None
 
 
+def can_be_trimmed(op: Value) -> bool:
+    """Whether a reduction or a scan need give only some of its results."""
+    if op.kind == "scan":
+        return bool(simple_combiner(op)) and not op.attribute("reverse")
+    return all(map(is_elementwise, op.blocks[0].ops[:-1]))  # others may show what they combine
+
+
 def inner_reduction(tile: Value, axis: int) -> tuple[Value, int] | None:
     """The reduction that gives `tile`, if it keeps tails, and what `axis` was before it."""
     if tile.kind != "result" or tile.owner.kind != "reduce" or simple_combiner(tile.owner) not in _WITH_TAILS:
@@ -88,6 +95,7 @@ class Demand:
         self._limits: dict[Form | tuple[Limit, Limit], Limit] = {}
         self._masks: dict[Value, list[tuple[int, Limit]]] = {}
         self._ready: dict[Value, int] = {}
+        self._is_guessing = False  # in a loop, what nobody has asked for may yet be read by the next trip
         self._find_ready()
         if enabled:
             self._visit_block(order.body)
@@ -186,14 +194,19 @@ class Demand:
                 self._visit_branch(op)
             elif op.kind in LOOPS:
                 self._visit_loop(op)
-            elif any(arg.type.shape for arg in op.args):
+            elif any(arg.type.shape for arg in op.args) and not (self._is_guessing and self._is_unasked(op)):
                 for arg, need in zip(op.args, self._operand_needs(op)):
                     self._ask(arg, need)
+
+    def _is_unasked(self, op: Value) -> bool:
+        values = op.results or (op,)
+        return all(value.type.shape and value not in self.needs for value in values) and not op.has("atomic")
 
     def _visit_branch(self, op: Value) -> None:
         for arm in op.blocks:
             for result, value in zip(op.results, arm.yielded):
-                self._ask(value, self.needs.get(result))
+                if result in self.needs or not self._is_guessing:
+                    self._ask(value, self.needs.get(result))
             self._visit_block(arm)
 
     def _visit_loop(self, op: Value) -> None:
@@ -201,17 +214,22 @@ class Demand:
         def carried_needs() -> list[Need | None]:
             return [self.needs.get(result) for result in op.results]
 
-        while True:
-            before = carried_needs()
-            self._visit_trip(op)
-            if carried_needs() == before:
-                for result in op.results:
-                    if result not in self.needs:  # nobody reads it, but it is still written
-                        self._ask(result)
-            if carried_needs() == before:
-                break
+        def settle() -> None:
+            before = None
+            while before != (before := carried_needs()):
+                self._visit_trip(op)
+
+        was_guessing, self._is_guessing = self._is_guessing, True
+        settle()
+        self._is_guessing = was_guessing
+        if not was_guessing:
+            for result in op.results:
+                if result not in self.needs:  # nobody reads it, but it is still written
+                    self._ask(result)
+            settle()
         for result, initial in zip(op.results, op.initial):
-            self._ask(initial, self.needs.get(result))
+            if result in self.needs:
+                self._ask(initial, self.needs[result])
 
     def _visit_trip(self, loop: Value) -> None:
         for result, value in zip(loop.results, loop.blocks[-1].yielded):
@@ -231,7 +249,7 @@ class Demand:
             return [self.needs[op]] * 3
         if op.kind == "reduce":
             return [self._reduction_need(op)] * len(op.args)
-        if op.kind == "scan" and simple_combiner(op) and not op.attribute("reverse"):
+        if op.kind == "scan" and can_be_trimmed(op):
             self._record(op, self.of(op.results[0], len(shape)), shape)
         need = self.needs.get(op)
         if need is None:
@@ -258,7 +276,7 @@ class Demand:
         tile, axis = op.source, op.axis
         needs = [self.needs[result] for result in op.results if result in self.needs]
         kept: Need = (None,) * (len(tile.type.shape) - 1)
-        if needs and all(map(is_elementwise, op.blocks[0].ops[:-1])):  # others may show what they combine
+        if needs and can_be_trimmed(op):
             kept = tuple([reduce(_covering, limits) for limits in zip(*needs)])
         if simple_combiner(op) in _WITH_TAILS and tile.type.bits >= 32:
             limit = self._mask_limit(tile, axis, set())

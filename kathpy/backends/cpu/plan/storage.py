@@ -15,6 +15,7 @@ from kathpy.backends.cpu.passes.prepare import SOURCES
 from kathpy.backends.cpu.plan.demand import Demand
 from kathpy.backends.cpu.plan.order import Order
 from kathpy.bir.analysis.axes import inner_axis, is_elementwise, is_regrouping, is_transpose, long_axes, source_axes
+from kathpy.bir.analysis.forms import QUOTIENTS
 from kathpy.bir.analysis.indices import DIVISIONS
 from kathpy.bir.ir import LOOPS, Value
 from kathpy.bir.queries import VIEWS, simple_combiner
@@ -28,12 +29,20 @@ _WORTH_SHARING = 5  # the cost from which two nests read a tile instead of both 
 _WORTH_HOISTING = 2  # the same, for a tile that a broadcast or an inner loop would compute many times
 _DEEPEST_EXPRESSION = 64  # bounds recursion, and the registers that one nest needs
 _DEEPEST_LOADS = 2  # direct ones, each in the address of the next
+_SHORT_ROW, _FEWEST_ROWS = 256, 8  # elements, and rows, for which a table pays
 _MOST_STORES = 6  # in one nest
 
 
 def takes_segments(reduction: Value) -> bool:
     """Whether its nest may have vectors with idle lanes, which takes an element that changes nothing."""
     return identity(simple_combiner(reduction), reduction.source.type.element) is not None
+
+
+def _fills_short_rows(op: Value) -> bool:
+    if op.kind != "broadcast" or op.source.type.count < _FEWEST_ROWS:
+        return False
+    axis = inner_axis(op.type.shape)
+    return op.source.type.shape[axis] == 1 and op.type.shape[axis] <= _SHORT_ROW
 
 
 class Storage:
@@ -43,6 +52,7 @@ class Storage:
         self.order, self.demand, self.indices, self.options = order, demand, demand.indices, options
         self.stored: set[Value] = set()  # besides the SOURCES
         self.direct: set[Value] = set()
+        self.tables: set[Value] = set()  # the stored indices that follow from scalars alone
         self.store_groups = self._group_stores()  # for each store of a tile, all that share its nest
         self.costs: dict[Value, int] = {}  # if nothing more is stored
         self.depths: dict[Value, int] = {}
@@ -53,6 +63,7 @@ class Storage:
         self.last_use: dict[Value, int] = {}  # the position through which memory must not change under it
         self.under_loads: dict[Value, int] = {}  # how many direct loads deep it is
         self.repeated: set[Value] = set()  # one nest would compute each element many times
+        self.by_short_rows: set[Value] = set()  # a nest would compute it in scalars, for each of its short rows
         self.addressing: set[Value] = set()
         self.outside_nests: set[Value] = set()  # read by something that wants loads as views
         self.uncut: set[Value] = set()  # read by a nest that has no segments
@@ -110,10 +121,12 @@ class Storage:
             elif limit := self.demand.row_limit(op):
                 limit.ends_flat_tile = True
         elif self.is_lazy(op):
-            is_address = op in self.addressing and self._keeps_form(op)
+            is_address = op in self.addressing and self._keeps_form(op) and not self._is_table(op)
             is_regrouped = op in self.regrouped and not is_regrouping(op)
             if is_regrouped or (not is_address and self._is_worth_storing(op)):
                 self.stored.add(op)
+                if op.type.is_int and not any(leaf.type.shape for leaf in self.indices.of(op).leaves()):
+                    self.tables.add(op)
         if op in self.stored or op.kind == "buffer" or (op.kind == "load" and op.type.shape and op not in self.direct):
             self.demand.round_for_vectors(op, op.type.shape)
         for place, arg in enumerate(op.args):
@@ -129,6 +142,14 @@ class Storage:
         form = self.indices.of(op)
         return any(regular_slope(self.indices, form, axis) for axis in long_axes(op.type.shape))
 
+    def _is_table(self, op: Value) -> bool:
+        """Whether it divides to find what a short row shares. A remainder by a run-time number nearly always wraps an
+        index at the end of the last tile, and leaves a block with two strides."""
+        if op not in self.by_short_rows or op.kind in _ADDS_OFFSETS or (op.kind == "and" and op.type.element is I1):
+            return False
+        slopes = [self.indices.slope(self.indices.of(op), axis) for axis in long_axes(op.type.shape)]
+        return any(atom.period or atom.kind in QUOTIENTS for slope in slopes if slope for atom in slope.breaks)
+
     def _may_be_direct(self, load: Value) -> bool:
         here = self.order.position[load]
         if (load in self.outside_nests or load.policy == "volatile" or not self.options.enabled("direct")
@@ -139,7 +160,7 @@ class Storage:
         periods = [atom for atom in slope.breaks if atom.kind in DIVISIONS] if slope else []
         if periods and load in self.uncut:
             return False
-        if any(atom.period for atom in periods) and load in self.repeated:  # each row would divide to find it
+        if any(atom.period for atom in periods) and load in self.by_short_rows:  # each would divide to find it
             return False
         is_cheap = slope is not None and slope.step.number in (None, 0, load.type.size)
         return is_cheap or (load not in self.repeated and len(self.nests.get(load, ())) <= 1)
@@ -175,6 +196,8 @@ class Storage:
         if is_uncut or (is_lazy and reader in self.uncut):
             self.uncut.add(tile)
 
+        if (is_lazy and reader in self.by_short_rows) or (self.options.enabled("tables") and _fills_short_rows(reader)):
+            self.by_short_rows.add(tile)
         if is_regrouping(reader) and reader.type.shape:
             self.regrouped.add(tile)
         is_blocked_dot = reader.has("product") and reader.kind != "streamed_dot"
