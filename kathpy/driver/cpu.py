@@ -18,6 +18,7 @@ from kathpy.target import Target
 
 # Only some kernels have what their rows need.
 reduce_early = lazy("backends.cpu.passes.accumulators:reduce_early")
+split_columns = lazy("backends.cpu.passes.columns:split_columns")
 order_grid = lazy("backends.cpu.passes.grid_order:order_grid")
 orient = lazy("backends.cpu.passes.orient:orient")
 privatise = lazy("backends.cpu.passes.privatise:privatise")
@@ -66,6 +67,9 @@ PASSES = [
          needs=lambda op: op.kind in CONTROL),
     Pass("simplify", "use cheaper ops for maxima, narrow indices and short choices between tiles",
          lambda function, *_: simplify(function), is_optional=True),
+    Pass("columns", "take rows of two or four elements apart into columns",
+         lambda function, *_: split_columns(function), is_optional=True,
+         needs=lambda op: _is_on_a_plane(op) and op.pointer.type.shape[-1] in (2, 4)),
     Pass("orient", "put the axis last along which vectors cost least",
          lambda function, target, _: orient(function, target), is_optional=True,
          needs=_is_on_a_plane),
@@ -107,7 +111,8 @@ SWITCHES = {
     "tables": "find where short rows start, and whether they are masked, in vectors beforehand",
     "edges": "keep masks out of a row's main loop",
     "unroll": "write out a short row of constant length without a loop",
-    "pairs": "make two stores of alternate elements as one",
+    "pairs": "make stores of alternate elements as one",
+    "patterns": "read a constant pattern of places by loads and permutes",
     "in-place": "use the user's memory where it is, instead of a copy in scratch",
     "trim": "skip the part of a tile that a mask throws away",
     "fuse": "write several tiles from one loop",

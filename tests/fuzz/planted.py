@@ -46,7 +46,7 @@ BUGS = [  # the target, the file under kathpy/, the right text and the wrong one
     (GPU, "backends/gpu/passes/barriers", "for _ in range(2):", "for _ in range(1):"),
     (GPU, "backends/gpu/loops/pipeline", "(), self.lead - 1)", "(), self.lead)"),
     (GPU, "backends/gpu/ops/scan", "(bits[0], 0) if self.is_reversed else (0, bits[0])", "0, bits[0]"),
-    ("gfx1100", "backends/amdgpu/waits", "min(later, counts.get(counter, later))", "counts.get(counter, later)"),
+    ("gfx1100", "backends/amdgpu/finish/waits", "min(later, counts.get(counter, later))", "counts.get(counter, later)"),
 ]
 
 

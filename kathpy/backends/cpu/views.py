@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from kathpy.backends.cpu.shuffles import read_places, read_places_under
 from kathpy.bir.analysis.axes import NO_AXIS
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Block, Value
@@ -11,7 +12,7 @@ from kathpy.bir.rules import is_const
 from kathpy.bir.types import I1, I32, I64, PTR, VOID, Type
 
 Index = tuple[Value, ...]  # of i64
-_SHORT_STRIDES = 2, 3, 4
+_SHORT_STRIDES = -1, 2, 3, 4
 
 
 def lane_type(element: Type, lanes: int = 1) -> Type:
@@ -26,14 +27,6 @@ def spread(b: Builder, value: Value, lanes: int) -> Value:
     if lanes == 1 or value.type.shape:
         return value
     return b.splat(b.cast("bitcast", value, I64) if value.type.is_pointer else value, (lanes,))
-
-
-def interleaved(b: Builder, x: Value, y: Value) -> list[Value]:
-    """The lanes of both by turns, in two vectors."""
-    lanes = x.type.count
-    if lanes == 1:
-        return [x, y]
-    return [b.permute(x, y, [(first + lane) // 2 + lane % 2 * lanes for lane in range(lanes)]) for first in (0, lanes)]
 
 
 def stored_size(element: Type) -> int:
@@ -99,17 +92,9 @@ class View:
         if lanes == 1 or self.is_consecutive(axis):
             data = load(type, self.address(b, index))
         elif (stride := self._short_stride(axis)) and lanes >= stride:
-            # The last load starts early, so that it ends on the last element wanted.
-            starts = [*range(0, (stride - 1) * lanes, lanes), (stride - 1) * (lanes - 1)]
-            data, *others = [load(type, b.ptradd(self.address(b, index), start * type.size)) for start in starts]
-            picks = [stride * lane for lane in range(lanes)]
-            for number, (start, other) in enumerate(zip(starts[1:], others), 1):
-                data = b.permute(data, other, [
-                    lanes + wanted - start if wanted // lanes == number else lane if number > 1 else wanted % lanes
-                    for lane, wanted in enumerate(picks)])
-        elif is_const(self.strides[axis], -type.size):
-            data = load(type, b.ptradd(self.address(b, index), (1 - lanes) * type.size))
-            data = b.permute(data, data, range(lanes - 1, -1, -1))
+            address = self.address(b, index)
+            data = read_places(b, lambda type, place: load(type, b.ptradd(address, place * type.size)), type,
+                               range(0, stride * lanes, stride))
         else:
             address = self.address(b, index)
             data = b.splat(load(type.element, address), type.shape)
@@ -128,12 +113,15 @@ class View:
 
     # The user's memory along one axis, whose stride times the lanes fits in 32 bits
 
-    def read_masked(self, b: Builder, index: Index, mask: Value, other: Value, likes_gathers: bool) -> Value:
-        is_near = self.is_consecutive(0) or self._short_stride(0) or is_const(self.strides[0], -self.element.size)
-        if is_const(mask, 1) and (is_near or not likes_gathers or self.element.size < 4 or not mask.type.shape):
-            return self.read(b, index, 0, mask.type.count, b.block)
+    def read_masked(self, b: Builder, index: Index, mask: Value, other: Value, has_free_masks: bool) -> Value:
+        stride, lanes = self._short_stride(0), mask.type.count
+        is_near = self.is_consecutive(0) or stride
+        if is_const(mask, 1) and (is_near or not has_free_masks or self.element.size < 4 or lanes == 1):
+            return self.read(b, index, 0, lanes, b.block)
         if self.is_consecutive(0):
             return b.emit("load_masked", other.type, (self.address(b, index), mask, other))
+        if stride and lanes >= stride and (has_free_masks or stride < 3):
+            return read_places_under(b, self.address(b, index), range(0, stride * lanes, stride), mask, other)
         return b.emit("load_indexed", other.type, (self.address(b, index), self._offsets(b, mask), mask, other))
 
     def write_masked(self, b: Builder, index: Index, data: Value, mask: Value) -> None:

@@ -9,10 +9,11 @@ once a program:
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy
 from torch._inductor import ir
@@ -23,45 +24,59 @@ from torch._inductor.virtualized import V
 
 from kathpy.compat.torch.hooks import Function, instead_of
 
-SHORTEST_ROW = 5  # shorter ones would leave most of a vector idle
-LONGEST_ROW = 4096  # from which a flat index is cut so seldom that it costs nothing
-MINOR = 8  # a dimension with this many times fewer contiguous bytes than another does not count
+NARROW_ROW, SHORT_ROW = 4, 16  # the longest that is taken apart into columns, and the shortest that fills a vector
+LONG_ROW = 4096  # from which a flat index is cut so seldom that it costs nothing
+MINOR = 8  # what has this many times fewer bytes than something else does not count
+
+
+class Access(NamedTuple):
+    steps: list[int]  # along each dimension, in elements
+    size: int  # in bytes
+
+    def contiguous_dimension(self) -> int | None:
+        """That with the shortest step, if its elements are neighbours or nearly."""
+        near = [(abs(step), -place) for place, step in enumerate(self.steps) if 0 < abs(step) <= NARROW_ROW]
+        return -min(near)[1] if near else None
 
 
 def _is_on_a_cpu() -> bool:
     return bool(V.graph.get_current_device_or_throw().type == "cpu")
 
 
-def _contiguous_bytes(accesses: Any) -> Counter[sympy.Symbol]:
-    """For each dimension, how many bytes of the tensors are neighbours along it, or nearly."""
+def _accesses(found: Any, lengths: dict[sympy.Symbol, int]) -> Iterator[Access]:
     hint = V.graph.sizevars.optimization_hint
-    lengths = {var: hint(length) for var, length in accesses.var_ranges.items()}
-    found: Counter[sympy.Symbol] = Counter()
-    for index, names in (*accesses.reads.items(), *accesses.writes.items()):
+    for index, names in (*found.reads.items(), *found.writes.items()):
         # At a third of the way, an index is past any padding. What a table picks is taken to be 0.
         middle = {var: sympy.Integer(0 if "indirect" in var.name else hint(var))
                   for var in index.free_symbols - lengths.keys()}
-        middle.update({var: sympy.Integer(lengths[var] // 3) for var in index.free_symbols & lengths.keys()})
-        moving = [var for var in lengths if var in middle and lengths[var] > 1]
-        steps = {var: abs(index.xreplace({**middle, var: middle[var] + 1}) - index.xreplace(middle)) for var in moving}
-        var = min(reversed(moving), key=steps.__getitem__, default=None)
-        if var is not None and steps[var] <= 4:
-            count = sympy_product(lengths[each] for each in moving)
-            found[var] += int(count) * sum(V.graph.get_dtype(name).itemsize for name in names)
-    return found
+        moving = {var: sympy.Integer(lengths[var] // 3) for var in index.free_symbols & lengths.keys()}
+        here = index.xreplace(middle | moving)
+        steps = [int(index.xreplace(middle | moving | {var: moving[var] + 1}) - here) if var in moving else 0
+                 for var in lengths]
+        yield Access(steps, math.prod(map(lengths.__getitem__, moving)) * sum(V.graph.get_dtype(name).itemsize
+                                                                              for name in names))
 
 
-def _cuts(variables: Sequence[sympy.Symbol], lengths: Sequence[int], weights: Counter[sympy.Symbol],
+def _cuts(lengths: Sequence[int], accesses: list[Access], weights: Counter[int | None],
           is_reduction: bool) -> list[int]:
     """The places between dimensions where a new axis should start, the most useful first."""
-    least = max(weights.values(), default=0) / MINOR
-    contiguous = [place for place, var in enumerate(variables) if weights[var] > least]
-    contiguous.sort(key=lambda place: -weights[variables[place]])
-    ends = [place + 1 for place in contiguous]
-    if not is_reduction and len(variables) - 1 not in contiguous:
-        contiguous.insert(0, len(variables) - 1)
-    starts = [place for place in contiguous if SHORTEST_ROW <= lengths[place] < LONGEST_ROW]
-    return [place for place in dict.fromkeys([*ends, *starts]) if 0 < place < len(variables)]
+    major = [each for each in accesses if each.size * MINOR > max(other.size for other in accesses)]
+    contiguous = [place for place, weight in weights.most_common()
+                  if place is not None and place < len(lengths) and weight * MINOR > max(weights.values())]
+    ends, starts = [place + 1 for place in contiguous], []
+    for place in dict.fromkeys(contiguous if is_reduction or not lengths else [len(lengths) - 1, *contiguous]):
+        if lengths[place] <= NARROW_ROW and place == len(lengths) - 1 and not is_reduction:
+            has_short_strides = all(0 <= each.steps[place - 1] <= NARROW_ROW for each in accesses)
+            starts += [place, place - 1] * has_short_strides
+            continue
+        # A short row runs on into the next where the large tensors allow it. The small ones are then gathered.
+        length = lengths[place]
+        while length < SHORT_ROW and place and all(each.steps[place - 1] == each.steps[place] * lengths[place]
+                                                   for each in major):
+            place -= 1
+            length *= lengths[place]
+        starts += [place] * (NARROW_ROW < length < LONG_ROW)
+    return [place for place in dict.fromkeys([*ends, *starts]) if 0 < place < len(lengths)]
 
 
 @instead_of(SIMDScheduling, "compute_tiling_strategy")
@@ -71,18 +86,23 @@ def _choose_tiling(usual: Function, nodes: Sequence[Any], outputs: sympy.Expr, r
     loops = [getattr(node.node, "data", None) for node in nodes if hasattr(node, "node")]
     if not _is_on_a_cpu() or any(isinstance(each, (ir.Scan, ir.Sort)) for each in loops):
         return usual(nodes, outputs, reduced, analysis)
-    accesses = analysis.norm_read_writes
-    variables, weights = list(accesses.index_vars), _contiguous_bytes(accesses)
-    lengths = [accesses.var_ranges[var] for var in variables]
-    cuts = _cuts(variables, [V.graph.sizevars.optimization_hint(length) for length in lengths], weights, reduced != 1)
+    found, hint = analysis.norm_read_writes, V.graph.sizevars.optimization_hint
+    hints = {var: hint(found.var_ranges[var]) for var in (*found.index_vars, *found.reduce_vars)}
+    lengths, accesses = [found.var_ranges[var] for var in found.index_vars], list(_accesses(found, hints))
+    weights: Counter[int | None] = Counter()
+    for access in accesses:
+        weights[access.contiguous_dimension()] += access.size
+    del weights[None]
+    cuts = _cuts(list(map(hint, lengths)), accesses, weights, reduced != 1)
     for count in range(min(len(cuts), 2 if reduced == 1 else 1), -1, -1):
-        groups = list(pairwise([0, *sorted(cuts[:count]), len(variables)]))
+        groups = list(pairwise([0, *sorted(cuts[:count]), len(lengths)]))
         sizes = [sympy_product(lengths[start:stop]) for start, stop in groups] if count else [outputs]
         tiling = SIMDScheduling.create_tiling(sizes, [reduced])
         if not count or SIMDScheduling.tiling_is_compatible(nodes, outputs, reduced, tiling):
             break
-    scores = [sum(weights[var] for var in variables[start:stop][-1:]) for start, stop in groups]
-    return tiling, SIMDScheduling.create_tiling(scores, [sum(weights[var] for var in accesses.reduce_vars)])
+    scores = [weights[stop - 1] for _, stop in groups]
+    along_rows = sum(weights[place] for place in range(len(lengths), len(hints)))
+    return tiling, SIMDScheduling.create_tiling(scores, [along_rows])
 
 
 @instead_of(TritonKernel, "iteration_ranges_get_pid")

@@ -7,9 +7,7 @@ import pytest
 
 import kathpy
 import kathpy.language as tl
-from kathpy import driver
-from kathpy.options import Options
-from tests.backends.cpu.support import AVX2, gathers, vector_kinds
+from tests.backends.cpu.support import gathers, vector_kinds
 
 
 def positions(count, code="i"):

@@ -32,6 +32,13 @@ def short_rows(x, y, out, n):
 
 
 @kathpy.jit
+def pairs(x, y, out, n):
+    cells, k = (tl.program_id(0) * 32 + tl.arange(0, 32))[:, None] * 2 + tl.arange(0, 2)[None, :], tl.arange(0, 32)
+    first, second = tl.split(tl.load(x + cells))
+    tl.store(out + cells, tl.join(second + tl.load(y + (k ^ 1)), first))
+
+
+@kathpy.jit
 def rows(x, y, out, n):
     cols = tl.arange(0, 1024)
     row = tl.load(x + tl.program_id(0) * n + cols, mask=cols < n, other=0.0)
@@ -82,12 +89,13 @@ BF16 = {"TYPE": tl.bfloat16}
 AVX512 = find_target("x86-64-v4")
 CASES = {
     **dict.fromkeys(("widen", "simplify", "sink-stores", "vectors", "runs", "direct", "segments", "edges", "unroll",
-                     "pairs", "trim"), (flat,)),
+                     "trim"), (flat,)),
     **dict.fromkeys(("fuse", "prefetch", "quotients", "interleave"), (rows,)),
     **dict.fromkeys(("carry", "orient", "accumulators"), (columns,)),
     **dict.fromkeys(("privatise", "wide-atomics", "look-first"), (atomics,)),
     **dict.fromkeys(("in-place", "reuse", "panels", "panel-cache", "dot-ends"), (product,)),
     **dict.fromkeys(("regroup", "tables", "grid-order"), (short_rows,)),
+    **dict.fromkeys(("columns", "patterns", "pairs"), (pairs,)),
     "pack-lanes": (narrow,),
     "stream-dots": (product, {"ROWS": 1}),
     "queue": (product, BF16, AVX512.with_features(*AMX)),

@@ -11,7 +11,6 @@ through scratch.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from kathpy.backends.cpu.access.blocks import Block, find_block, in_place_or, is_unmasked, with_unit_stride
 from kathpy.backends.cpu.access.overlap import may_write_at_once
@@ -20,6 +19,7 @@ from kathpy.backends.cpu.context import Context
 from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.nests import Nest, for_each
 from kathpy.backends.cpu.passes.costs import may_be_consecutive, regular_slope
+from kathpy.backends.cpu.shuffles import MOST_WINDOWS
 from kathpy.backends.cpu.views import Index, View, spread
 from kathpy.backends.cpu.writing import compute_tiles, is_transposed_copy, write_tile, write_tiles
 from kathpy.bir.analysis.axes import NO_AXIS, inner_axis, long_axes, replaced
@@ -112,20 +112,34 @@ def lower_stores(context: Context, stores: Sequence[Value]) -> None:
     need, values = context.plan.demand.of(stores[0], len(shape)), [store.value for store in stores]
     if is_transposed_copy(context, values[0]):
         return _store_transposed(context, *stores)
-    is_safe = may_write_at_once(context, stores)
+    woven = _weave(context, stores)
+    is_safe = may_write_at_once(context, stores, are_woven=woven is not None)
+    if woven is not None and is_safe is not None:
+        is_safe = b.and_(is_safe, woven.holds)
     is_certain = is_safe is not None and is_const(is_safe, 1)
     buffers = [] if is_certain else [context.dense(value.type) for value in values]
-    if is_safe is None or not (is_certain or all(_may_be_diverted(context, store) for store in stores)):
+    if is_safe is None or not (is_certain or woven or all(_may_be_diverted(context, store) for store in stores)):
         write_tiles(context, list(zip(values, buffers)), need)
         context.streams = ()
-        for store in stores:
+        for store, buffer in zip(stores, buffers):
             describe(context, store, ", after its values have gone to scratch")
-        return _drain_all(context, list(zip(stores, buffers)))
+            _drain(context, store, buffer)
+        return
 
     def deliver(nest: Nest, index: Index, vectors: Sequence[Value]) -> None:
         for number, (store, vector) in enumerate(zip(stores, vectors)):
             diversion = Diversion(is_safe, buffers[number]) if buffers else None
             nest.elements.write(store, index, nest.axis, vector, diversion)
+
+    def deliver_by_turns(nest: Nest, index: Index, vectors: Sequence[Value]) -> None:
+        def divert() -> None:
+            for buffer, vector in zip(buffers, vectors):
+                nest.put(buffer, index, vector)
+
+        assert woven is not None
+        address = woven.memory.address(b, index)
+        b.branch(is_safe, lambda: nest.elements.write_by_turns(stores[0], index, nest.axis, vectors, address), divert,
+                 "likely")
 
     def drain_by_elements() -> None:
         for store, buffer in zip(stores, buffers):
@@ -133,7 +147,7 @@ def lower_stores(context: Context, stores: Sequence[Value]) -> None:
 
     for store in stores:
         describe(context, store)
-    compute_tiles(context, shape, need, values, deliver, stores)
+    compute_tiles(context, shape, need, values, deliver_by_turns if woven else deliver, stores)
     b.branch(is_safe, None, drain_by_elements, "likely")
 
 
@@ -150,44 +164,34 @@ def _may_be_diverted(context: Context, store: Value) -> bool:
     return is_allowed and may_be_consecutive(context.plan.indices, store.pointer, inner_axis(store.pointer.type.shape))
 
 
-def _are_pair(context: Context, first: Value, second: Value) -> Value:
-    """Whether two stores are the even and the odd elements of one block."""
-    b, type, axis = context.b, first.pointer.type, inner_axis(first.pointer.type.shape)
-    size, steps = type.pointee.size, [context.plan.indices.step(store.pointer, axis) for store in (first, second)]
-    may_be = second.pointer.type is type and steps == [2 * size] * 2 and context.options.enabled("pairs")
-    even, odd = (find_block(context, store) if may_be else None for store in (first, second))
-    if even is None or odd is None:
-        return b.const(I1, 0)
-    tests = [even.holds, odd.holds, b.eq(b.ptradd(even.memory.base, size), odd.memory.base)]
-    for stride, other in zip(even.memory.strides, odd.memory.strides):
-        tests += b.eq(stride, other), b.eq(b.and_(stride, 2 * size - 1), 0)
-    return all_of(b, tests)
+def _weave(context: Context, stores: Sequence[Value]) -> Block | None:
+    """The first one's block, if the others may fill its gaps in turn, as the parts of pairs or pixels do."""
+    b, first, type = context.b, stores[0], stores[0].pointer.type
+    step, axis = len(stores) * type.pointee.size, inner_axis(type.shape)
+    if not (1 < len(stores) <= MOST_WINDOWS and context.options.enabled("pairs")) or not all(
+            store.pointer.type is type and store.mask is first.mask
+            and context.plan.indices.step(store.pointer, axis) == step for store in stores):
+        return None
+    blocks = [block for store in stores if (block := find_block(context, store))]
+    if len(blocks) < len(stores):
+        return None
+    memory = blocks[0].memory
+    # If rows overlap, the stores must not meet each other there.
+    tests = [b.eq(b.binary("srem", stride, step), 0) for stride in memory.strides]
+    for number, (own, holds) in enumerate(blocks):
+        tests += holds, b.eq(b.ptradd(memory.base, number * type.pointee.size), own.base)
+        tests += map(b.eq, own.strides, memory.strides)
+    return Block(memory, all_of(b, tests))
 
 
-def _drain_all(context: Context, moves: Sequence[tuple[Value, View]]) -> None:
-    def singly(pair: Sequence[tuple[Value, View]]) -> None:
-        for store, buffer in pair:
-            _drain(context, {store: buffer})
-
-    for first in range(0, len(moves), 2):
-        pair = moves[first:first + 2]
-        are_pair = _are_pair(context, pair[0][0], pair[1][0]) if len(pair) == 2 else context.b.const(I1, 0)
-        context.b.branch(are_pair, partial(_drain, context, dict(pair)), partial(singly, pair))
-
-
-def _drain(context: Context, buffers: dict[Value, View]) -> None:
-    """Make one store, or a pair, from scratch."""
-    b, stores = context.b, list(buffers)
-    shape = stores[0].pointer.type.shape
+def _drain(context: Context, store: Value, buffer: View) -> None:
+    """Make a store from scratch."""
+    b, shape = context.b, store.pointer.type.shape
 
     def deliver(nest: Nest, index: Index, _: Sequence[Value]) -> None:
-        vectors = [buffer.read(b, index, nest.axis, nest.lanes, b.block) for buffer in buffers.values()]
-        if len(stores) == 2:
-            nest.elements.write_pair(stores, index, nest.axis, vectors)
-        else:
-            nest.elements.write(stores[0], index, nest.axis, vectors[0])
+        nest.elements.write(store, index, nest.axis, buffer.read(b, index, nest.axis, nest.lanes, b.block))
 
-    compute_tiles(context, shape, context.plan.demand.of(stores[0], len(shape)), [], deliver, stores)
+    compute_tiles(context, shape, context.plan.demand.of(store, len(shape)), [], deliver, [store])
 
 
 def _store_transposed(context: Context, store: Value) -> None:
@@ -202,4 +206,4 @@ def _store_transposed(context: Context, store: Value) -> None:
     describe(context, store, ", transposed in registers")
     write_tile(context, store.value, context.plan.demand.of(store, len(shape)), view)
     context.streams = ()
-    b.branch(is_in_place, None, lambda: _drain(context, {store: buffer}), "likely")
+    b.branch(is_in_place, None, lambda: _drain(context, store, buffer), "likely")

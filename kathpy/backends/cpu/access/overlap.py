@@ -7,6 +7,7 @@ if the two touch different bytes, or if each element is stored where it was load
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import combinations
 from typing import NamedTuple
 
@@ -39,11 +40,12 @@ def _are_apart(b: Builder, x: _Bytes, y: _Bytes) -> Value:
     return b.ult(b.sub(farthest, nearest), b.sub(b.sub(x.base, y.base), nearest))
 
 
-def may_write_at_once(context: Context, stores: Sequence[Value],
-                      reads: dict[Value, bool] | None = None) -> Value | None:
+def may_write_at_once(context: Context, stores: Sequence[Value], reads: dict[Value, bool] | None = None,
+                      are_woven: bool = False) -> Value | None:
     """The run-time test for one nest that makes all these stores, or None if it is unlikely to pass or too dear.
 
-    `reads` are the leaves that it reads, if those are not the values' own.
+    `reads` are the leaves that it reads, if those are not the values' own. Stores that `are_woven` fill each other's
+    gaps, which the caller tests, and a trip makes them together.
     """
     b, plan = context.b, context.plan
     loads: dict[Value, bool] = {}  # and whether each is read only at the index being written
@@ -52,8 +54,13 @@ def may_write_at_once(context: Context, stores: Sequence[Value],
             if leaf in plan.direct or context.views.get(leaf) in context.in_place:
                 loads[leaf] = is_aligned and loads.get(leaf, True)
     pairs = [(store, load, loads[load]) for store in stores for load in loads]
-    pairs += [(first, second, True) for first, second in combinations(stores, 2)]
-    if len(pairs) > _MOST_PAIRS or any(_may_interleave(context, *pair) for pair in pairs):
+    pairs += [] if are_woven else [(first, second, True) for first, second in combinations(stores, 2)]
+
+    def together(store: Value) -> Sequence[Value]:
+        return stores if are_woven else [store]
+
+    if len(pairs) > _MOST_PAIRS or any(all(_may_interleave(context, each, y, is_aligned) for each in together(x))
+                                       for x, y, is_aligned in pairs):
         return None
     shared: dict[tuple[Value | None, Shape], Ranges] = {}  # by mask and shape
     try:
@@ -65,8 +72,8 @@ def may_write_at_once(context: Context, stores: Sequence[Value],
 
     def is_apart_or_same() -> list[Value]:
         blocks = {op: _block(context, op) for op in places if loads.get(op, True)}
-        return [all_of(b, [b.or_(b.and_(holds, is_apart), _is_same(context, x, y, blocks) if is_aligned
-                                 else b.const(I1, 0))
+        return [all_of(b, [reduce(b.or_, [_is_same(context, each, y, blocks) for each in together(x) if is_aligned],
+                                  b.and_(holds, is_apart))
                            for (x, y, is_aligned), is_apart in zip(pairs, apart)])]
 
     return b.branch(all_of(b, [holds, *apart]), lambda: [b.const(I1, 1)], is_apart_or_same, "likely")[0]

@@ -7,14 +7,17 @@ from it. If they do not, as when an index overflows, a scalar loop moves the vec
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
+from functools import partial
 from typing import NamedTuple
 
+from kathpy.backends.cpu.access.patterns import Pattern
 from kathpy.backends.cpu.access.survey import Along, Survey, split_pointer
 from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.passes.costs import creeps, may_be_consecutive
-from kathpy.backends.cpu.views import Index, View, interleaved, lane_type, split_constant, spread
+from kathpy.backends.cpu.shuffles import interleaved, read_places, read_places_under
+from kathpy.backends.cpu.views import Index, View, lane_type, split_constant, spread
 from kathpy.bir.analysis.axes import NO_AXIS, follow, long_axes, replaced
-from kathpy.bir.analysis.boxes import is_in_scope, slopes_of
+from kathpy.bir.analysis.boxes import all_of, is_in_scope, slopes_of
 from kathpy.bir.analysis.indices import own_axes
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Value
@@ -160,13 +163,14 @@ class Reader(Elements):
 
         def gather() -> list[Value]:
             return [b.emit("load_indexed", type, (*self._scattered(op, index, axis), mask, other),
-                           "near" if creeps(context.plan.indices, op.pointer, axis) else None)]
+                           "near" if creeps(context.plan.bounds, op.pointer, axis) else None)]
 
         if axis not in context.plan.indices.of(op.pointer).axes:  # one element, unless no lane wants it
             address = b.select(_any(b, mask), self.plain.at(op.pointer, index), context.scratch)
             return b.select(mask, spread(b, b.load(lane_type(op.type.element), address), self.lanes), other)
         if (op, axis) not in self.survey.stepping:
-            return gather()[0]
+            pattern = self.survey.patterns.get((op, axis))
+            return (self._by_pattern(op, index, axis, pattern, mask, other, gather) if pattern else gather())[0]
         run, column = self._run(op, index, axis), (index[axis],)
 
         def by_elements() -> list[Value]:
@@ -177,7 +181,7 @@ class Reader(Elements):
 
         def by_line(line: View) -> list[Value]:
             def read(lanes: Value) -> list[Value]:
-                return [line.read_masked(b, column, lanes, other, likes_gathers=context.traits.has_free_masks)]
+                return [line.read_masked(b, column, lanes, other, context.traits.has_free_masks)]
 
             is_worth_testing = context.traits.has_slow_masks and self.stretch.has_solid_masks and type.bits >= 32
             if not (is_worth_testing and type.shape and mask.kind != "const"):
@@ -189,6 +193,34 @@ class Reader(Elements):
         usual = run.line if is_const(run.is_usual, 1) else self._consecutive(run.line)
         return b.branch(run.holds, lambda: b.branch(run.is_usual, lambda: by_line(usual), lambda: by_line(run.line)),
                         gather if self._has_narrow_offsets(op, axis) else by_elements, "likely")[0]
+
+    def _by_pattern(self, op: Value, index: Index, axis: int, pattern: Pattern, mask: Value, other: Value,
+                    gather: Callable[[], Sequence[Value]]) -> Sequence[Value]:
+        """A column that is not constant is a multiple of the lanes, unless the row is cut."""
+        context, b, size, column = self.context, self.b, op.type.size, index[axis]
+        repeat = None if column.kind == "const" or self.survey.cuts else pattern.repeats(self.lanes)
+        if repeat is None and column.kind != "const":
+            return gather()
+        places = pattern.places(repeat.first * self.lanes if repeat else column.integer, self.lanes, size)
+        can_mask = context.native.has("load_masked", other.type, other.type)
+        if places is None or not (is_const(mask, 1) or (can_mask and max(map(places.count, places)) <= 2)):
+            return gather()
+        start = self.plain.box(replaced(index, axis, context.zero), {})
+        address, tests = start.address(context.plan.indices.of(op.pointer)), []
+        for form, down, up in pattern.narrow_sums:
+            half, first = 1 << form.type.bits - 1, b.resize(start.first(form), I64)
+            tests += [] if form.is_exact else [b.sle(-half - down, first), b.slt(first, half - up)]
+        if repeat:
+            number = b.add(b.binary("udiv", column, self.lanes), -repeat.first)
+            address = b.ptradd(address, b.mul(number, repeat.advance))
+            tests += [b.ult(number, repeat.length)] * (repeat.length * self.lanes < len(pattern.offsets))
+
+        def read() -> list[Value]:
+            if not is_const(mask, 1):
+                return [read_places_under(b, address, places, mask, other)]
+            return [read_places(b, lambda type, at: b.load(type, b.ptradd(address, at * size)), other.type, places)]
+
+        return b.branch(all_of(b, tests), read, gather, "likely")
 
     def _has_narrow_offsets(self, op: Value, axis: int) -> bool:
         """Whether a vector of them can be computed, though the survey did not provide for it."""
@@ -233,16 +265,16 @@ class Reader(Elements):
         b.branch(holds, lambda: b.branch(is_usual, lambda: usual.write_masked(b, column, data, mask),
                                          lambda: line.write_masked(b, column, data, mask)), by_elements, "likely")
 
-    def write_pair(self, stores: Sequence[Value], index: Index, axis: int, vectors: Sequence[Value]) -> None:
-        """Two stores with a step of 2, of which the second fills the gaps of the first."""
-        b = self.b
-        if not all(self._is_clear(op, index, axis) for op in stores):
-            for op, data in zip(stores, vectors):
-                self.write(op, index, axis, data)
-            return
-        address = self.locate(stores[0], index, axis).line.address(b, (index[axis],))
-        for half, vector in enumerate(interleaved(b, *vectors)):
-            b.store(b.ptradd(address, half * self.lanes * vector.type.size), vector)
+    def write_by_turns(self, op: Value, index: Index, axis: int, vectors: Sequence[Value], address: Value) -> None:
+        """Stores that fill each other's gaps from `address` on, under the mask of `op`."""
+        b, mask = self.b, self._mask(op, index, axis)
+        for number, pair in enumerate(zip(interleaved(b, vectors), interleaved(b, [mask] * len(vectors)))):
+            data, is_set = pair[0], mask if uniform_scalar(b, mask) else pair[1]
+            place = b.ptradd(address, number * self.lanes * data.type.size)
+            if data.type.shape and not is_const(is_set, 1):
+                b.emit("store_masked", VOID, (place, data, is_set))
+            else:
+                b.branch(uniform_scalar(b, is_set) or is_set, partial(b.store, place, data))
 
     def _each_lane(self, index: Index, axis: int, move: Callable[[Value, Index, Elements], None]) -> None:
         b, elements = self.b, Elements(self.context)

@@ -15,6 +15,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 
+from kathpy.backends.cpu.access.patterns import Pattern, find_pattern
 from kathpy.backends.cpu.context import Context
 from kathpy.backends.cpu.passes.costs import SHORTEST_RUN, own_cost, regular_slope
 from kathpy.backends.cpu.plan import Plan
@@ -29,6 +30,7 @@ from kathpy.bir.ir import Value
 # Where a nest may cut. The last two include periods known only at run time: not within others, or all.
 NEVER, AT_CONSTANTS, AT_OUTERMOST, ANYWHERE = range(4)
 Along = tuple[Value, int]  # a tile or an access, and which of its own axes the vectors run along
+MOST_UNROLLED = 8  # vectors in a row that has no loop
 _LIGHT = 6  # instructions for each vector
 _WORTH_CUTTING = 3  # vectors in a period, from which a division that no address needs is worth a cut
 
@@ -60,6 +62,7 @@ class Survey:
         shapes = [tile.type.shape for tile in (*tiles, *[store.pointer for store in stores])]
         self.axis = inner_axis(shapes[0]) if shapes else NO_AXIS
         self.cuts: dict[Atom, None] = {}
+        self.patterns: dict[Along, Pattern | None] = {}  # of the loads that may be gathered
         self._tiles, self._stores = dict.fromkeys(tiles), stores
         self._walk()
         if cutting and context.options.enabled("segments") and not self._reads_in_place:
@@ -190,19 +193,24 @@ class Survey:
     def _visit_access(self, op: Value, axes: Axes) -> bool:
         indices, pointer = self.indices, self.indices.of(op.pointer, axes)
         slope = regular_slope(indices, pointer, self.axis) if self.context.options.enabled("runs") else None
+        if slope and slope.breaks and not slope.is_flat and self._is_short_pattern(op, axes):
+            slope = None
         forms = [pointer]
-        if slope and slope.is_flat and op.kind == "load" and op.mask is not None:
+        if slope and slope.is_flat and op.kind == "load" and op.mask is not None and self.axis in pointer.axes:
             forms.append(indices.of(op.mask, axes))
         slopes = [regular_slope(indices, form, self.axis) for form in forms] if slope else []
         for each in filter(None, slopes):
             self._wanted.update(dict.fromkeys(each.breaks))
         periods = [atom for atom in slope.breaks if atom.kind in DIVISIONS] if slope else []
         self._periodic += any(atom.period and atom.period < SHORTEST_RUN for atom in periods)
+        is_shared = op.kind == "load" and self.axis not in pointer.axes
+        if is_shared and op.mask is not None and self.axis in indices.of(op.mask, axes).axes:
+            slope = None
         if slope and self._is_cut(forms):
             self._within_cuts.add((op, axes))
             if slope.is_flat and op.kind == "load":
                 return False
-        if op.kind == "load" and self.axis not in pointer.axes:
+        if is_shared:
             self._pack(32)
         elif slope is None or slope.is_flat or any(atom not in self.cuts for atom in periods):
             self._visit_gather(op, axes)
@@ -217,10 +225,25 @@ class Survey:
         self.bits = max(self.bits, op.pointer.type.pointee.bits)
         return True
 
+    def _pattern(self, op: Value, axes: Axes) -> Pattern | None:
+        along = self.along(op, axes)
+        if along not in self.patterns and op.kind == "load" and self.context.options.enabled("patterns"):
+            self.patterns[along] = find_pattern(self.context.plan.bounds.of(op.pointer), along[1],
+                                                op.type.shape[along[1]])
+        return self.patterns.get(along)
+
+    def _is_short_pattern(self, op: Value, axes: Axes) -> bool:
+        """Whether straight code will know the places of each vector, which is quicker than finding where they break."""
+        is_short = op.pointer.type.shape[self.along(op, axes)[1]] <= MOST_UNROLLED * self.context.lanes(32)
+        return is_short and self._pattern(op, axes) is not None
+
     def _visit_gather(self, op: Value, axes: Axes) -> None:
         root, offsets = split_pointer(self.context.plan, op.pointer, axes)
+        wanted, cost = dict(self._wanted), self.cost
         if sum([self._visit(*seen) for seen in (root, *offsets)]) > 1:
             self.bits = 64
+        if self._pattern(op, axes):  # its indices will seldom be computed
+            self._wanted, self.cost = wanted, cost
         self.cost += SHORTEST_RUN
         self._pack(32)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from kathpy.backends.cpu.access.reader import Reader, Runs, Stretch
-from kathpy.backends.cpu.access.survey import NEVER, Survey
+from kathpy.backends.cpu.access.survey import MOST_UNROLLED, NEVER, Survey
 from kathpy.backends.cpu.context import Context
 from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.plan.demand import Limit, Need
@@ -16,7 +16,7 @@ from kathpy.bir.types import Shape
 
 MOST_VECTORS = 4  # in one trip
 ALL_LANES = 1 << 20
-_MOST_UNROLLED, _MOST_UNROLLED_COST = 8, 240  # vectors in a row, and instructions
+_MOST_UNROLLED_COST = 240  # instructions
 _LIGHT = 32  # instructions for each vector, below which a comparison and a select are worth saving
 
 
@@ -45,7 +45,9 @@ class Layout:
 
         self.survey = Survey(context, tiles, stores, cutting if min(self.granule, most_lanes) > 1 else NEVER, across)
         self.cuts = list(self.survey.cuts)
-        self.lanes = self._choose_lanes(most_lanes)
+        is_constant = bool(stores) and limit is not None and not limit.scalars
+        width = context.count_within(limit, self.length).integer if limit and is_constant else self.length
+        self.lanes = self._choose_lanes(most_lanes, width)
         has_untested = self._choose_conditions(None if across == NO_AXIS else need[across])
         if limit and stores:
             self._stop_at(limit)
@@ -74,10 +76,10 @@ class Layout:
         self.runs: Runs = {}
         self.elements = self.reader(Stretch(context.zero, self.extents[self.axis] if shape else context.zero))
 
-    def _choose_lanes(self, most: int) -> int:
+    def _choose_lanes(self, most: int, width: int) -> int:
         """A segment that is shorter than a vector is one narrower vector with a mask, or two that overlap."""
         lanes = min(self.context.lanes(self.survey.bits), self.granule, most)
-        period = min([lanes, *[atom.period or lanes for atom in self.cuts]])
+        period = min([lanes, width, *[atom.period or lanes for atom in self.cuts]])
         overlaps = self.only_maps and not self.context.traits.has_free_masks
         return _power_within(period if overlaps else 2 * period - 1)
 
@@ -93,7 +95,7 @@ class Layout:
         """Stores want nothing past a constant limit, not even the rest of a vector."""
         if self.has_edges and not self.cuts and not limit.scalars:
             count = self.context.count_within(limit, self.length)
-            if count.integer >= self.lanes:
+            if count.integer > 0:
                 self.extents, self.granule = replaced(self.extents, self.axis, count), lowest_bit(count.integer)
 
     def _skip_masked_rows(self, need: Need) -> None:
@@ -118,6 +120,6 @@ class Layout:
 
     def is_short(self, length: int) -> bool:
         """Whether a segment is quickest with no loop at all."""
-        count, most = -(-length // self.lanes), _MOST_UNROLLED if self.across == NO_AXIS else MOST_VECTORS
+        count, most = -(-length // self.lanes), MOST_UNROLLED if self.across == NO_AXIS else MOST_VECTORS
         is_small = count <= most and count * self.survey.cost <= _MOST_UNROLLED_COST
         return is_small and self.has_edges and self.main_lanes == self.lanes and self.context.options.enabled("unroll")

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from kathpy.backends.cpu.context import Context
 from kathpy.backends.cpu.nests import Nest, each_element
-from kathpy.backends.cpu.views import Index, View, interleaved
+from kathpy.backends.cpu.shuffles import interleaved
+from kathpy.backends.cpu.views import Index, View
 from kathpy.backends.cpu.writing import write_tile
 from kathpy.backends.rt import report
 from kathpy.bir.analysis.axes import inner_axis
@@ -19,7 +20,7 @@ def lower_join(context: Context, op: Value) -> View:
     nest = Nest(context, shape, (None,) * len(shape), op.args, most_vectors=2)
 
     def interleave(index: Index) -> None:
-        for half, vector in enumerate(interleaved(b, *[nest.get(arg, index) for arg in op.args])):
+        for half, vector in enumerate(interleaved(b, [nest.get(arg, index) for arg in op.args])):
             output.write(b, (*index, b.const(I64, half * nest.lanes)), vector)
 
     nest.each(interleave)

@@ -16,7 +16,7 @@ SHORTEST_RUN = 7  # fewer elements with one step are quicker to gather
 _SHORTEST_PERIOD = 4  # that is worth cutting at, if several accesses share it
 SHAPE_OPS = VIEWS | {"splat", "iota", "words"}
 _LONG_PERIOD = 16
-_CREEPING = (*QUOTIENTS, "fptosi", "abs", "smin", "smax", "select")
+_CREEPING = (*QUOTIENTS, "srem", "urem", "fptosi", "abs", "smin", "smax", "select")
 _COSTS = {**dict.fromkeys(SHAPE_OPS, 0), "buffer": 0, "bitcast": 0, "div": 6, "sqrt": 6, "frem": 16, "fptosi": 3,
           "lookup": 3, "maximum": 3, "minimum": 3,
           **dict.fromkeys(("sdiv", "udiv", "srem", "urem"), 8), **dict.fromkeys(FUNCTIONS, 16)}

@@ -11,17 +11,15 @@ from __future__ import annotations
 
 from kathpy.bir.analysis.axes import is_elementwise, source_axes
 from kathpy.bir.analysis.boxes import NEGATED
-from kathpy.bir.analysis.forms import any_number
 from kathpy.bir.analysis.indices import Indices
+from kathpy.bir.analysis.narrowing import NARROWABLE, by_ranges, fit_in_32_bits, narrowed, outcome
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.ops.maths import FUNCTIONS
 from kathpy.bir.passes.prune import prune
 from kathpy.bir.rewrite import Rewriter
-from kathpy.bir.rules import is_const, uniform_scalar
-from kathpy.bir.types import I1, I32, I64
+from kathpy.bir.rules import is_const
+from kathpy.bir.types import I64
 
-_NARROWED = ("add", "sub", "mul", "neg", "abs", "smin", "smax", "select", "sdiv", "srem", "slt", "sle", "eq", "ne",
-             "sitofp")
 _MOST_SPECULATED = 12  # ops in the arms of an `if`
 
 
@@ -34,19 +32,10 @@ def simplify(function: Function) -> Function:
 def _may_change(op: Value, indices: Indices) -> bool:
     if op.kind == "if":
         return _is_cheap_choice(op)
-    is_wide = op.kind in _NARROWED and op.args[-1].type.element is I64
-    if op.type.shape and (is_wide or op.kind in ("sdiv", "srem") or _outcome(op, indices) is not None):
+    is_wide = op.kind in NARROWABLE and op.args[-1].type.element is I64
+    if op.type.shape and (is_wide or op.kind in ("sdiv", "srem") or outcome(indices, op) is not None):
         return True
     return op.kind in ("select", "add", "mul") and _extreme(op) is not None
-
-
-def _outcome(op: Value, indices: Indices) -> bool | None:
-    """Of a comparison of tiles, if the ranges of its sides decide it."""
-    if op.kind not in ("slt", "sle") or not op.type.shape or op.left.type.bits == 1:
-        return None
-    left, right = (indices.of(side).facts for side in op.args)
-    margin = op.kind == "slt"
-    return True if left.high + margin <= right.low else False if left.low + margin > right.high else None
 
 
 def _tests_nan(condition: Value, x: Value) -> bool:
@@ -114,37 +103,13 @@ class _Simplify(Rewriter):
                                for result, x, y in zip(op.results, *arms))
         elif op.kind in ("select", "add", "mul") and (found := _extreme(op)):
             self.values[op] = self.extreme(op, *found)
-        elif (outcome := _outcome(op, self.indices)) is not None:
-            self.values[op] = b.const(op.type, outcome)
-        elif op.kind in _NARROWED and op.type.shape and op.args[-1].type.element is I64 and self.fit(op, *op.args):
-            args = tuple([self.get(arg) if arg.type.element is I1 else self.narrow(self.get(arg)) for arg in op.args])
-            is_wide = op.type.element is I64
-            narrow = b.emit(op.kind, op.type.of(I32) if is_wide else op.type, args, op.attr)
-            self.values[op] = b.resize(narrow, I64) if is_wide else narrow
-        elif op.kind in ("sdiv", "srem") and op.type.shape and self.is_natural(op.left) and self.is_natural(op.right):
-            self.values[op] = b.binary(f"u{op.kind[1:]}", self.get(op.left), self.get(op.right))
+        elif op.type.shape and (cheaper := by_ranges(b, self.indices, op, [self.get(arg) for arg in op.args])):
+            self.values[op] = cheaper
         else:
             super().visit(op)
 
     def extreme(self, op: Value, kind: str, x: Value, y: Value) -> Value:
         b, sides = self.b, [self.get(x), self.get(y)]
-        if kind[0] == "s" and op.type.shape and op.type.element is I64 and self.fit(x, y):
-            return b.resize(b.binary(kind, *map(self.narrow, sides)), I64)
+        if kind[0] == "s" and op.type.shape and op.type.element is I64 and fit_in_32_bits(self.indices, (x, y)):
+            return b.resize(b.binary(kind, *[narrowed(b, side) for side in sides]), I64)
         return b.binary(kind, *sides)
-
-    def is_natural(self, value: Value) -> bool:
-        return value.type.bits > 1 and self.indices.of(value).facts.low >= 0
-
-    def fit(self, *values: Value) -> bool:
-        """Whether those of 64 bits would all fit in 32."""
-        limits = any_number(I32)
-        wide = [self.indices.of(value).facts for value in values if value.type.element is I64]
-        return all(limits.low <= facts.low and facts.high <= limits.high for facts in wide)
-
-    def narrow(self, tile: Value) -> Value:
-        b = self.b
-        if scalar := uniform_scalar(b, tile):
-            return b.splat(b.resize(scalar, I32), tile.type.shape)
-        if source_axes(tile) is not None:
-            return b.emit(tile.kind, tile.type.of(I32), (self.narrow(tile.source),), tile.attr)
-        return b.resize(tile, I32)

@@ -145,7 +145,7 @@ class Storage:
     def _is_table(self, op: Value) -> bool:
         """Whether it divides to find what a short row shares. A remainder by a run-time number nearly always wraps an
         index at the end of the last tile, and leaves a block with two strides."""
-        if op not in self.by_short_rows or op.kind in _ADDS_OFFSETS or (op.kind == "and" and op.type.element is I1):
+        if op not in self.by_short_rows or op.kind in _ADDS_OFFSETS or self.demand.limits_in(op):
             return False
         slopes = [self.indices.slope(self.indices.of(op), axis) for axis in long_axes(op.type.shape)]
         return any(atom.period or atom.kind in QUOTIENTS for slope in slopes if slope for atom in slope.breaks)
