@@ -37,18 +37,13 @@ class Launcher:
         """Reasons why this CPU cannot run any call."""
         return []
 
-    def run(self, b: Routine, export: Export, variant: Value, arguments: Sequence[Value],
-            grid: Sequence[Value]) -> Value:
+    def run(self, b: Routine, export: Export, variant: Value, arguments: Sequence[Value], grid: Sequence[Value],
+            stream: Value, waits: Value) -> Value:
         """Run the kernel's program of index `variant` over a grid without zeros, and give an `i32` status.
 
-        `arguments` suit `threads.limit_threads` of its function.
+        `arguments` suit `threads.limit_threads` of its function. Only a GPU has streams, or can return early.
         """
         raise NotImplementedError
-
-    def enqueue(self, b: Routine, export: Export, variant: Value, arguments: Sequence[Value], grid: Sequence[Value],
-                stream: Value, waits: Value) -> Value:
-        """`run`, on a stream. Only a GPU has any, or can return before the work is done."""
-        return self.run(b, export, variant, arguments, grid)
 
     def support(self) -> Module:
         """The host functions and variables that `refusals` and `run` use, not yet expanded."""
@@ -199,7 +194,7 @@ def _enter(b: Routine, export: Export, launcher: Launcher, level: Callable[[Rout
         program = b.add(b.mul(level(b), len(export.variants)), variant)
         is_empty = b.or_(b.or_(b.eq(gx, 0), b.eq(gy, 0)), b.eq(gz, 0))
         return b.either(is_empty, lambda: b.i32(0),
-                        lambda: launcher.enqueue(b, export, program, arguments, grid, stream, b.ne(waits, 0)))
+                        lambda: launcher.run(b, export, program, arguments, grid, stream, b.ne(waits, 0)))
 
     return _unless_refused(b, export, Failure.UNSUPPORTED_CPU, launcher.refusals(b),
                            lambda: _unless_refused(b, export, Failure.BAD_ARGUMENT, refusals, run))

@@ -10,6 +10,7 @@ from kathpy.aot.c_names import is_in_c_library
 from kathpy.aot.formulas import Formula
 from kathpy.aot.threads import Threads
 from kathpy.bir.ir import Function, Parameter
+from kathpy.bir.types import Type
 from kathpy.errors import CompileError
 from kathpy.frontend.dtypes import dtype
 from kathpy.frontend.function import Source
@@ -23,6 +24,11 @@ def plain(constant: object) -> Constant | None:
     if isinstance(constant, (dtype, Source)):
         return constant.name
     return constant if isinstance(constant, (int, float, str)) else None
+
+
+def spelling_of(element: Type) -> str:
+    """Triton's, taking an integer to be signed."""
+    return f"fp{element.name[1:]}" if element.name.startswith("f") else element.name
 
 
 class Variant:

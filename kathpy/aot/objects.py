@@ -82,7 +82,7 @@ class Object:
         entries = [function for export in exports
                    for function in entry_points(export, export.entries(is_gpu), launcher, self._best_form)]
         self._programs = [] if is_gpu else list(dict.fromkeys(one for each in programs.values() for one in each))
-        needs_tests = platform.levels[1:] and not features.is_tested(platform.host, options.freestanding)
+        needs_tests = platform.levels[1:] or (not is_gpu and features.is_tested(platform.host, options.freestanding))
         tests = [features.features_module(platform.host, options.freestanding)] if needs_tests else []
         kept = [Variable(_BEST_FORM_NAME, 4, alignment=4)] if platform.levels[1:] else []
         self._own = join(Module(entries, kept), launcher.support(), *tests)

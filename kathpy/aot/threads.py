@@ -21,7 +21,7 @@ from kathpy.bir.types import I1, I32
 # A sum of products of values: the coefficient of each product, by the ids of its factors. None if it is not known.
 Drift = dict[tuple[int, ...], int] | None
 
-_EXCHANGES = ("reduce", "scan", "gather", "histogram", "dot", "join", "split")
+_EXCHANGES = ("reduce", "scan", "gather", "histogram", "dot", "join", "split")  # move values between elements
 _SAME_NUMBER = ("splat", "broadcast", "reshape", "sext", "zext", "trunc")
 
 

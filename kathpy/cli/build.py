@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 
 from kathpy import driver, toolchain
 from kathpy.aot import header
@@ -12,10 +13,17 @@ from kathpy.bir.module import Module
 from kathpy.cli import kernels, saved_bir, stages
 from kathpy.cli.flags import Request
 from kathpy.cli.settings import options_for
+from kathpy.lazy import lazy
 from kathpy.runtime import settings
 from kathpy.target import WINDOWS
 
 Progress = Callable[[int, int], None]
+
+Object, Platform = lazy("aot.objects:Object"), lazy("aot.objects:Platform")
+_code_object = lazy("backends.amdgpu:code_object")
+_keep_stages = lazy("runtime.launching.dump:keep_stages")
+_page = lazy("cli.page:page")
+_run_script = lazy("cli.script:read_kernels")
 
 
 class Result:
@@ -64,8 +72,7 @@ def _device_code(request: Request, exports: Sequence[Export]) -> bytes:
     target, options = request.target, options_for(request)
     functions = [driver.lower(export.typical.function, target, export.typical.options) for export in exports]
     if request.kind == "code-object":
-        from kathpy.backends.amdgpu import code_object
-        return code_object(functions, target, options)
+        return bytes(_code_object(functions, target, options))
     remarks = "".join(f"// {export.describe_choice()}\n" for export in exports if export.open_sizes)
     return _encode(remarks + driver.assemble(Module(functions), target, options))
 
@@ -75,7 +82,6 @@ def _output(request: Request, exports: Sequence[Export], progress: Progress | No
         return _encode(stages.show_stages(request, exports))
     if request.shows_one_size:
         return _device_code(request, exports)
-    from kathpy.aot.objects import Object, Platform
     check_symbols(exports, request.target.is_gpu)
     platform = Platform(request.levels, request.host)
     for tool in {"object": ["as"], "archive": ["as", "ar"], "library": ["as", "ld"]}.get(request.kind, ()):
@@ -102,16 +108,10 @@ def _dependencies(output: str, sources: Sequence[str]) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode("utf-8", "surrogateescape")
 
 
-def _read_kernels(request: Request) -> tuple[list[Export], list[str]]:
-    if request.is_export:
-        from kathpy.cli import script
-        return script.read_kernels(request)
-    with driver.compiling():
-        return saved_bir.read_kernels(request) if request.is_bir else kernels.read_kernels(request)
-
-
 def build(request: Request, progress: Progress | None = None) -> Result:
-    exports, sources = _read_kernels(request)
+    with nullcontext() if request.is_export else driver.compiling():  # a script's garbage must be collected
+        read = _run_script if request.is_export else saved_bir.read_kernels if request.is_bir else kernels.read_kernels
+        exports, sources = read(request)
     with driver.compiling():
         result = Result(request, exports, _output(request, exports, progress) if request.output else b"", sources)
         files = [(request.output, result.output), (request.header, _encode(result.header))]
@@ -120,10 +120,9 @@ def build(request: Request, progress: Progress | None = None) -> Result:
         if request.explain:
             result.explanation = stages.explain(request, exports)
         if request.html:
-            from kathpy.cli.page import page
-            files.append((request.html, _encode(page(request, exports, sources))))
-        if settings.current().debug:
-            result.summary += stages.keep_stages(request, exports)
+            files.append((request.html, _encode(_page(request, exports, sources))))
+        for export in exports if settings.current().debug else ():
+            result.summary += _keep_stages(export.typical.function, request.target, export.typical.options)
     toolchain.write_files({path: contents for path, contents in files if path not in ("", "-")})
     result.printed = b"".join(contents for path, contents in files if path == "-")
     return result

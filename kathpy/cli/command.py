@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import kathpy
 from kathpy.cli.flags import Request, parser
 from kathpy.errors import KathpyError
+from kathpy.lazy import lazy
+from kathpy.runtime.progress import ProgressLine
 
-_QUIET_SECONDS = 1.0  # before progress appears
+_build = lazy("cli.build:build")
 
 
 def main(arguments: list[str], is_export: bool = False) -> int:
@@ -22,36 +21,16 @@ def main(arguments: list[str], is_export: bool = False) -> int:
                    "--cmake-dir": os.path.join(os.path.dirname(kathpy.__file__), "cmake").replace(os.sep, "/")}
         _print(os.fsencode(f"{answers[request.question]}\n"))
         return 0
-    from kathpy.cli.build import build
-    with _Progress().shown(sys.stderr.isatty() and not request.quiet) as progress:
-        result = build(request, progress)
+    line = ProgressLine()
+    try:
+        result = _build(request, None if request.quiet else
+                        lambda done, total: line.show(f"kathpy: compiling, {done} of {total} variants done"))
+    finally:
+        line.clear()
     if not request.quiet:
         sys.stderr.write(result.summary)
     _print(result.printed + result.explanation.encode("utf-8", "backslashreplace"))
     return 0
-
-
-class _Progress:
-    """One line that is written over, with no escape codes, since a Windows console may not know them."""
-
-    def __init__(self) -> None:
-        self.start = 0.0
-        self.width = 0
-
-    def __call__(self, done: int, total: int) -> None:
-        self.start = self.start or time.monotonic()
-        if time.monotonic() - self.start >= _QUIET_SECONDS:
-            line = f"kathpy: compiling, {done} of {total} variants done"
-            self.width = len(line)
-            print(f"\r{line}", end="", file=sys.stderr, flush=True)
-
-    @contextmanager
-    def shown(self, is_wanted: bool) -> Iterator[_Progress | None]:
-        try:
-            yield self if is_wanted else None
-        finally:
-            if self.width:
-                print(f"\r{' ' * self.width}\r", end="", file=sys.stderr, flush=True)
 
 
 def _print(data: bytes) -> None:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from kathpy import limits
-from kathpy.aot.export import Export, Naming, Variant
+from kathpy.aot.export import Export, Naming, Variant, spelling_of
 from kathpy.aot.source.text import read_text
 from kathpy.bir.ir import Function, Parameter
 from kathpy.bir.types import I8, Type
 from kathpy.cli.flags import Request
 from kathpy.cli.settings import options_for
 from kathpy.errors import CompileError, Location, UsageError
+from kathpy.lazy import lazy
 from kathpy.options import Options
+
+_parse_module = lazy("bir.parse:parse_module")
 
 _TUNING = ("num_warps", "num_stages")
 
@@ -26,9 +29,8 @@ def annotate(export: Export) -> None:
 
 
 def read_kernels(request: Request) -> tuple[list[Export], list[str]]:
-    from kathpy.bir.parse import parse_module
-    text = read_text(request.path, limits.BIR_FILE_BYTES)
-    functions = {function.name: function for function in parse_module(text, request.path, kernels_only=True).functions}
+    parsed = _parse_module(read_text(request.path, limits.BIR_FILE_BYTES), request.path, kernels_only=True)
+    functions = {function.name: function for function in parsed.functions}
     if not functions:
         raise CompileError(Location(request.path, 1), "this file has no function", "save one with kathpy --ir")
     for name in request.kernels:
@@ -66,7 +68,7 @@ def _spelling(parameter: Parameter, type: Type) -> str:
     stars, element = "", type
     while element.is_pointer:
         stars, element = f"{stars}*", element.pointee
-    name = f"fp{element.name[1:]}" if element.name.startswith("f") else element.name
+    name = spelling_of(element)
     others = [f"u{name[1:]}"] if element.is_int else []
     others += ["i1", "u1"] if element is I8 and stars else []
     return parameter.spelling if parameter.spelling in [stars + other for other in others] else stars + name

@@ -1,4 +1,4 @@
-"""Seeing the lowering: `--ir`, `--stage`, `--explain`, and the dump folder of `KATHPY_DEBUG`."""
+"""Seeing the lowering: `--ir`, `--stage` and `--explain`."""
 
 from __future__ import annotations
 
@@ -124,11 +124,3 @@ def explain(request: Request, exports: Sequence[Export]) -> str:
         elif slow:
             lines.append(f"{export.name}: {slow} of these {len(notes)} {'is' if slow == 1 else 'are'} slow")
     return "".join(f"{line}\n" for line in lines)
-
-
-def keep_stages(request: Request, exports: Sequence[Export]) -> str:
-    """Write every stage into a new folder, and say which."""
-    from kathpy.runtime.launching.dump import keep_files
-    files = {f"{export.name[:60]}-{number}-{stage}.txt": text
-             for export in exports for number, (stage, text) in enumerate(listings(export, request.target).items())}
-    return keep_files("the stages", files)

@@ -7,7 +7,6 @@ parts of torch just after each is imported, so that a process pays only for the 
 
 from __future__ import annotations
 
-import importlib
 import importlib.util
 import os
 import sys
@@ -17,6 +16,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 from kathpy.compat import names
+from kathpy.lazy import lazy, resolve
 
 STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 CUDA_AS_CPU = "KATHPY_CUDA_AS_CPU"
@@ -91,12 +91,6 @@ class _Watcher:
         return spec
 
 
-def _adapter(path: str) -> Adapter:
-    """A function of `kathpy.compat.torch`, which is imported when it is called."""
-    module, name = path.split(".")
-    return lambda adapted: getattr(importlib.import_module(f"kathpy.compat.torch.{module}"), name)(adapted)
-
-
 def _keep_eager_ops_torchs_own(torch: ModuleType) -> None:
     """Torch swaps Triton kernels into a few of its eager ops, which must work on a GPU that we do not support too."""
     overrides = sys.modules.get("torch._native.triton_utils")
@@ -110,10 +104,10 @@ def leave_launches_untraced(trace_rules: ModuleType) -> None:
         trace_rules.add(f"kathpy.runtime.{part}")
     frames = sys.modules["torch"]._C._dynamo.eval_frame
     if hasattr(frames, "_FrameExecStrategy"):
-        from kathpy.runtime.launching.function import JITFunction
-
         with_all_that_it_calls = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-        frames.set_code_exec_strategy(JITFunction._launch.__code__, with_all_that_it_calls)
+        for may_compile in (resolve("runtime.launching.function:JITFunction")._launch,
+                            resolve("runtime.executors.native.library:Library").pool):
+            frames.set_code_exec_strategy(may_compile.__code__, with_all_that_it_calls)
 
 
 def _compile_for_cpus_with_triton(config: ModuleType) -> None:
@@ -125,7 +119,7 @@ def _adapt_plain_compile(compiling: ModuleType) -> None:
     """With a torch whose insides we do not know, `torch.compile` still works as it does with Triton."""
     if sys.modules["torch"].__version__ >= OLDEST_TORCH:
         try:
-            _adapter("inductor.adapt_plain_compile")(compiling)
+            lazy("compat.torch.inductor:adapt_plain_compile")(compiling)
         except (ImportError, AttributeError) as error:
             warnings.warn(f"kathpy cannot tune this torch's Inductor for a CPU: {error}", stacklevel=1)
 
@@ -143,11 +137,11 @@ def _forget_answers_about_triton() -> None:
 
 _watcher = _Watcher()
 _FOR_KERNELS = {"torch": _keep_eager_ops_torchs_own, "torch._dynamo.trace_rules": leave_launches_untraced,
-                "torch._higher_order_ops.triton_kernel_wrap": _adapter("accesses.adapt")}
+                "torch._higher_order_ops.triton_kernel_wrap": lazy("compat.torch.accesses:adapt")}
 _FOR_PLAIN_COMPILE = {"torch._inductor.config": _compile_for_cpus_with_triton,
                       "torch._inductor.compile_fx": _adapt_plain_compile}
-_FOR_CUDA_AS_CPU = {"torch": _adapter("cuda_as_cpu.redirect"),
-                    "torch._dynamo.variables.tensor": _adapter("cuda_as_cpu.redirect_in_dynamo")}
+_FOR_CUDA_AS_CPU = {"torch": lazy("compat.torch.cuda_as_cpu:redirect"),
+                    "torch._dynamo.variables.tensor": lazy("compat.torch.cuda_as_cpu:redirect_in_dynamo")}
 
 
 def _watch(adapters: dict[str, Adapter]) -> None:

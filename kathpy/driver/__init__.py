@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from kathpy.bir.ir import Function
 from kathpy.bir.module import Module
 from kathpy.driver.back_ends import cpu_back_end, gpu_back_end
-from kathpy.driver.passes import Pass, StageHook, asked_dumps, compiling, run_passes, verified
+from kathpy.driver.passes import Pass, StageHook, asked_dumps, compiling, run_passes, timed, verified
+from kathpy.lazy import lazy, resolve
 from kathpy.options import Options
 from kathpy.target import Target
 
@@ -17,13 +18,14 @@ if TYPE_CHECKING:
 __all__ = ["StageHook", "asked_dumps", "assemble", "can_encode", "compiling", "cpu_back_end", "encode",
            "encode_with_text", "expand_host_code", "gpu_back_end", "lower", "optimisations", "pass_list", "stages"]
 
+# A launch from the cache imports this module, and needs no pass.
+_expand, _prune = lazy("bir.expand:expand"), lazy("bir.passes.prune:prune")
+_target_of = lazy("backends.machine.back_end:target_of")
+
 
 def pass_list(target: Target) -> list[Pass]:
-    if target.is_gpu:
-        from kathpy.driver import gpu
-        return gpu.PASSES
-    from kathpy.driver import cpu
-    return cpu.PASSES
+    passes: list[Pass] = resolve("driver.gpu:PASSES" if target.is_gpu else "driver.cpu:PASSES")
+    return passes
 
 
 def stages(target: Target) -> list[str]:
@@ -32,9 +34,9 @@ def stages(target: Target) -> list[str]:
 
 def optimisations() -> dict[str, str]:
     """All that `KATHPY_DISABLE_PASSES` may name, with what each does."""
-    from kathpy.driver import cpu, gpu
-    optional = {row.name: row.about for row in (*cpu.PASSES, *gpu.PASSES) if row.is_optional}
-    return optional | cpu.SWITCHES | gpu.SWITCHES
+    rows: list[Pass] = resolve("driver.cpu:PASSES") + resolve("driver.gpu:PASSES")
+    optional = {row.name: row.about for row in rows if row.is_optional}
+    return {**optional, **resolve("driver.cpu:SWITCHES"), **resolve("driver.gpu:SWITCHES")}
 
 
 def lower(function: Function, target: Target, options: Options, on_stage: StageHook | None = None, *,
@@ -45,20 +47,21 @@ def lower(function: Function, target: Target, options: Options, on_stage: StageH
 
 def expand_host_code(module: Module, target: Target, options: Options) -> Module:
     """Make hand-built lane BIR ready to assemble, each function for its own `arch`."""
-    from kathpy.backends.machine.back_end import target_of
-    from kathpy.bir.expand import expand
-    from kathpy.bir.passes.prune import prune
     functions = []
     with compiling():
         for function in module.functions:
-            own = target_of(function, target)
-            functions.append(verified(prune(expand(function, cpu_back_end(own).native(own))), options))
+            own = _target_of(function, target)
+            functions.append(verified(_prune(_expand(function, cpu_back_end(own).native(own))), options))
     return Module(functions, module.variables)
+
+
+def _subject(module: Module) -> str:
+    return module.functions[0].name if module.functions else "data"
 
 
 def assemble(module: Module, target: Target, options: Options) -> str:
     """The assembly text of expanded functions."""
-    with compiling():
+    with compiling(), timed(_subject(module), "assemble"):
         if target.is_gpu:
             return gpu_back_end(target).assemble(module.functions, target, options)
         return cpu_back_end(target).assemble(module, target, options)
@@ -71,7 +74,7 @@ def can_encode(target: Target) -> bool:
 
 def encode(module: Module, target: Target, options: Options) -> Image:
     """The machine code of expanded functions, ready to load."""
-    with compiling():
+    with compiling(), timed(_subject(module), "encode"):
         return cpu_back_end(target).encode(module, target, options)[0]
 
 

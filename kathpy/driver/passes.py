@@ -11,10 +11,14 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from kathpy.bir.ir import Function, Value
+from kathpy.bir.text import print_function
 from kathpy.errors import UsageError
+from kathpy.lazy import lazy
 from kathpy.options import Options
 from kathpy.recursion import deep_stack
 from kathpy.target import Target
+
+_verify = lazy("bir.verify:verify")
 
 StageHook = Callable[[str, Function], None]  # a stage's name, and the function after it
 
@@ -74,8 +78,7 @@ def _dumped(passes: Sequence[Pass]) -> list[str]:
 
 def verified(function: Function, options: Options) -> Function:
     if options.verify:
-        from kathpy.bir.verify import verify
-        verify(function)
+        _verify(function)
     return function
 
 
@@ -90,7 +93,6 @@ def run_passes(passes: Sequence[Pass], function: Function, target: Target, optio
                     after = row.run(function, target, options) if row.applies(function, options) else function
                 function = function if after is function else verified(after, options)
             if row.name in dumped:
-                from kathpy.bir.text import print_function
                 sys.stderr.write(f"# {function.name} after {row.name}\n{print_function(function)}\n")
             if on_stage and row.is_stage:
                 on_stage(row.name, function)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from typing import cast
 
 from kathpy.driver import optimisations
 from kathpy.errors import UsageError
@@ -13,7 +14,7 @@ WATCHED = ("KATHPY_TARGET", "KATHPY_INTERPRET", "TRITON_INTERPRET", "KATHPY_CHEC
 _FALSE = ("0", "false", "off", "no", "n")
 
 # A miss in `os.environ` costs a microsecond, so launches look in the dict behind it.
-_variables = getattr(os.environ, "_data", os.environ)
+_variables = cast("dict[object, object]", getattr(os.environ, "_data", os.environ))
 _present = _variables.keys()
 _keys = tuple(map(getattr(os.environ, "encodekey", str), WATCHED))
 

@@ -104,8 +104,8 @@ def test_dump_and_debug_variables(monkeypatch, tmp_path):
     monkeypatch.delenv("KATHPY_DUMP")
     monkeypatch.setenv("KATHPY_DEBUG", "1")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    folder = pathlib.Path(succeed("--ir", "k.py").err.split("the stages are in ")[1].strip())
-    assert "tl.store" in (folder / "add-5-allocate.txt").read_text()
+    folder = pathlib.Path(succeed("--ir", "k.py").err.split("the stages of add are in ")[1].strip())
+    assert "tl.store" in (folder / "5-allocate.txt").read_text()
 
 
 def test_asserts_are_kept_only_on_request(monkeypatch):

@@ -10,7 +10,7 @@ import kathpy.language as tl
 from kathpy import Config
 from kathpy.runtime.errors import AutotunerError
 from kathpy.runtime.launching import launch
-from kathpy.runtime.tuning import autotune, trials
+from kathpy.runtime.tuning import autotune
 from tests.runtime.kernels import add, doubled, floats, twice_each
 from tests.support.tools import need
 
@@ -125,7 +125,7 @@ def test_long_tuning_shows_progress_on_a_terminal_only(monkeypatch, is_terminal)
     screen = io.StringIO()
     screen.isatty = lambda: is_terminal
     monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr(trials, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr("kathpy.runtime.progress._QUIET_SECONDS", 0)
     doubled(kathpy.autotune(SIZES, key=[], do_bench=Clock(1, 2))(add), 20)
     assert ("tuning add, config 2 of 2" in screen.getvalue()) == bool(screen.getvalue()) == is_terminal
 

@@ -8,6 +8,7 @@ import pytest
 import kathpy
 import kathpy.language as tl
 from kathpy.bir.parse import parse_module
+from kathpy.runtime import settings
 from kathpy.runtime.launching import devices, launch
 from tests.runtime.kernels import add, doubled, floats
 from tests.support.stand_in import python, write
@@ -98,3 +99,15 @@ sys.setrecursionlimit(200)
 assert "store" in deep[(1,)](out, 500).asm["carry"] and out[0] == 500
 """)
     python(tmp_path / "script.py", KATHPY_VERIFY=0, TMPDIR=tmp_path, **{variable: value})
+
+
+def test_a_setting_is_noticed_however_the_environment_changed(monkeypatch):
+    for name in ("KATHPY_VERIFY", "SOME_OTHER"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("SOME_OTHER", "1")
+    before = settings.current()
+    assert before.is_current() and before.is_current()
+    monkeypatch.delenv("SOME_OTHER")
+    monkeypatch.setenv("KATHPY_VERIFY", "1")
+    monkeypatch.setenv("SOME_OTHER", "1")
+    assert not before.is_current() and settings.current().verify

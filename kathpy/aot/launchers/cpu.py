@@ -34,8 +34,8 @@ class PoolLauncher(Launcher):
     def refusals(self, b: Routine) -> list[Refusal]:
         return [features.refusal(b)] if features.is_tested(self.host, self.freestanding) else []
 
-    def run(self, b: Routine, export: Export, variant: Value, arguments: Sequence[Value],
-            grid: Sequence[Value]) -> Value:
+    def run(self, b: Routine, export: Export, variant: Value, arguments: Sequence[Value], grid: Sequence[Value],
+            stream: Value, waits: Value) -> Value:
         job, lowered = b.stack(launch.LAUNCH + launch.parameter_offset(len(arguments))), self.lowered[export]
         block = b.ptradd(job, launch.LAUNCH)
         header = {
@@ -61,10 +61,8 @@ class PoolLauncher(Launcher):
         return b.call(launch.RUN_JOB, job, returns=I64)
 
     def support(self) -> Module:
-        kept = [Variable(_histories(export), 8 * len(lowered), alignment=8) for export, lowered in self.lowered.items()]
-        is_tested = features.is_tested(self.host, self.freestanding)
-        tests = [features.features_module(self.host, self.freestanding)] if is_tested else []
-        return join(Module([], kept), *tests)
+        return Module([], [Variable(_histories(export), 8 * len(lowered), alignment=8)
+                           for export, lowered in self.lowered.items()])
 
 
 def _fail(b: Routine, export: Export, status: Value, scratch_bytes: Value, grid: Sequence[Value]) -> Value:

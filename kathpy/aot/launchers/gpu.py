@@ -7,11 +7,12 @@ A target subclasses `DriverLauncher` with its library's names and its way from a
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 from kathpy.aot.entry import Launcher, choose
 from kathpy.aot.export import Export
 from kathpy.backends.rt.failures import Failure, fail
-from kathpy.backends.rt.routine import Routine, define, text
+from kathpy.backends.rt.routine import Field, Routine, define, text
 from kathpy.backends.rt.systems import SERVICES
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.module import Module, Variable
@@ -98,13 +99,8 @@ class DriverLauncher(Launcher):
         """A C string."""
         raise NotImplementedError
 
-    def run(self, b: Routine, export: Export, variant: Value, arguments: Sequence[Value],
-            grid: Sequence[Value]) -> Value:
-        return self.enqueue(b, export, variant, arguments, grid, b.const(PTR, 0), b.const(I1, 1))
-
-    def enqueue(self, b: Routine, export: Export, variant: Value, arguments: Sequence[Value], grid: Sequence[Value],
-                stream: Value, waits: Value) -> Value:
-        """As `run`, on a stream. It returns before the kernel ends, unless `waits` is true."""
+    def run(self, b: Routine, export: Export, variant: Value, arguments: Sequence[Value], grid: Sequence[Value],
+            stream: Value, waits: Value) -> Value:
         slots, addresses = b.stack(8 * len(arguments)), b.stack(8 * len(arguments))
         for index, argument in enumerate(arguments):
             slot = b.ptradd(slots, 8 * index)
@@ -130,15 +126,16 @@ class DriverLauncher(Launcher):
 
     def _open_library(self, b: Routine) -> Value:
         """Opening it twice does no harm, so threads need no lock."""
-        library = b.emit("load", PTR, (b.symbol(_LIBRARY),), "volatile")
-        for name in self.windows_libraries if self.host.system is WINDOWS else self.libraries:
-            def attempt(name: str = name) -> Value:
+        def unless_open(library: Value, name: str) -> Value:
+            def attempt() -> Value:
                 opened = SERVICES[self.host.system].open_library(b, name)
-                b.when(b.not_(b.is_null(opened)), lambda: b.store(b.symbol(_LIBRARY), opened))
+                b.when(b.is_set(opened), lambda: b.write(kept, opened))
                 return opened
 
-            library = b.either(b.is_null(library), attempt, lambda found=library: found)  # type: ignore[misc]
-        return library
+            return b.either(b.is_null(library), attempt, lambda: library)
+
+        kept, names = Field(_LIBRARY, 0, PTR), self.windows_libraries if self.host.system is WINDOWS else self.libraries
+        return reduce(unless_open, names, b.read(kept))
 
     def _launch(self, b: Routine, kernel: Value, cache: Value, image: Value, entry: Value, threads: Value,
                 shared: Value, gx: Value, gy: Value, gz: Value, arguments: Value, stream: Value, waits: Value) -> Value:

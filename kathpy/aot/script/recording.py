@@ -102,7 +102,7 @@ class Recording:
 
 
 class Recorder:
-    """An observer of launches. With `wanted`, only the kernels of those names count."""
+    """A launch hook. With `wanted`, only the kernels of those names count."""
 
     def __init__(self, target: Target, adjust: Callable[[Options], Options], wanted: Collection[str],
                  skips_hooks: bool) -> None:

@@ -17,12 +17,13 @@ import linecache
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from types import CellType, CodeType, FrameType, FunctionType, ModuleType
+from types import CellType, FrameType, FunctionType, ModuleType
 from typing import NoReturn
 
 import kathpy
 from kathpy.aot.script.tracing import Integer, Untraceable
 from kathpy.frontend.constants import constexpr
+from kathpy.runtime.launching.dependencies import names_in
 
 _OUR_FOLDER = os.path.dirname(kathpy.__file__) + os.sep
 _PURE_PACKAGES = ("kathpy", "triton", "math", "operator", "functools", "_functools", "builtins")
@@ -118,7 +119,7 @@ class Site:
             own = self._code.co_varnames + self._code.co_cellvars + self._code.co_freevars
             shares_globals, is_inside = function.__globals__ is self._globals, code in self._code.co_consts
             variables = {name: outer(name, function.__globals__[name], shares_globals and name not in own)
-                         for name in _names(code) if name in function.__globals__}
+                         for name in names_in(code) if name in function.__globals__}
             cells = tuple(CellType(outer(name, cell.cell_contents, is_inside))
                           for name, cell in zip(code.co_freevars, function.__closure__ or ()))
             defaults = tuple(outer("a default", value, False) for value in function.__defaults__ or ())
@@ -136,10 +137,6 @@ def with_traceable_int(function: Callable[..., object]) -> Callable[..., object]
                         function.__closure__)
     twin.__kwdefaults__ = function.__kwdefaults__
     return twin
-
-
-def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
 
 
 class _Captured:

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
+from kathpy.aot.export import spelling_of
+from kathpy.bir.analysis.axes import is_elementwise
 from kathpy.bir.flow import inputs, owners_of
 from kathpy.bir.ir import Block, Function, Value
 from kathpy.bir.types import F32, F64, I1, I32
@@ -17,23 +19,21 @@ from kathpy.runtime.args.effects import parameters_behind
 
 Owners = Mapping[Block | None, Value]
 
-_NO_INDICES = ("load", "atomic", "histogram", "dot")  # integers from these are data
-
 
 def check_stores(kernel: Function, guessed: Collection[str]) -> None:
     owners = owners_of(kernel)
-    wrong: dict[str, Value] = {}  # for each parameter, a conversion
+    wrong: dict[str, tuple[Value, str]] = {}  # for each parameter, a store and the type that it converts from
     for op in kernel.body.walk():
         conversion = _conversion_of(op) if op.has("stores") else None
-        if conversion and _has_a_type_of_its_own(conversion.args[0], owners):
+        if conversion and _has_a_type_of_its_own(conversion.source, owners):
             for position in sorted(parameters_behind(kernel, [op.pointer], owners)):
                 if kernel.parameters[position].name in guessed:
-                    wrong.setdefault(kernel.parameters[position].name, conversion)
+                    wrong.setdefault(kernel.parameters[position].name, (op, spelling_of(conversion.source.type)))
     if wrong:
-        name, first = next(iter(wrong.items()))
-        flags = ", ".join(f"{name}=*{_spelling(conversion.args[0])}" for name, conversion in wrong.items())
-        raise CompileError(first.loc, f"{name} receives {_spelling(first.args[0])} values here, but nothing gives "
-                           "its type", f'add --signature "{flags}", or whichever type the caller\'s array has')
+        name, (store, spelling) = next(iter(wrong.items()))
+        flags = ", ".join(f"{name}=*{spelling}" for name, (_, spelling) in wrong.items())
+        raise CompileError(store.loc, f"{name} receives {spelling} values here, but nothing gives its type",
+                           f'add --signature "{flags}", or whichever type the caller\'s array has')
 
 
 def _conversion_of(store: Value) -> Value | None:
@@ -56,12 +56,15 @@ def _has_a_type_of_its_own(value: Value, owners: Owners) -> bool:
     if element.is_float:
         return any(map(_is_conversion, alike))
     is_position = {"reduce", "select"} <= {each.kind for each in made_from}  # as from tl.argmax
-    return is_position or any(each.kind in _NO_INDICES or _is_conversion(each) for each in alike)
+    return is_position or any(_is_data(each) or _is_conversion(each) for each in alike)
+
+
+def _is_data(integer: Value) -> bool:
+    return integer.has("access") or integer.has("product") or integer.kind == "histogram"
 
 
 def _is_conversion(value: Value) -> bool:
-    return len(value.args) == 1 and value.kind not in ("load", "result") and not value.blocks and (
-        value.args[0].type.element is not value.type.element)
+    return is_elementwise(value) and len(value.args) == 1 and value.source.type.element is not value.type.element
 
 
 def _history(value: Value, owners: Owners) -> list[Value]:
@@ -73,8 +76,3 @@ def _history(value: Value, owners: Owners) -> list[Value]:
         seen.update(fresh)
         history += fresh
     return history
-
-
-def _spelling(value: Value) -> str:
-    element = value.type.element
-    return f"fp{element.name[1:]}" if element.name.startswith("f") else element.name

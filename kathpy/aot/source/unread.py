@@ -101,7 +101,7 @@ class _Mentions:
             self.stored.update(f".{keyword.arg}" for keyword in node.keywords)
 
     def _note_keys(self, keys: list[ast.AST]) -> None:
-        self.stored.update(f".{key.value}" for key in keys if isinstance(key, ast.Constant))
+        self.stored.update("." + str(key.value) for key in keys if isinstance(key, ast.Constant))
 
 
 def _name_of(node: ast.AST) -> str:

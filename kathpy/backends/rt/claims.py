@@ -85,6 +85,8 @@ def run(b: Routine, team: Team, scratch: Value, after_range: Callable[[Value, Va
     """
     def visit(turn: Value, *timing: Value) -> list[Value]:
         def claim_and_run(wanted: Value, largest: Value, cost: Value) -> list[Value]:
+            first, size = _claim(b, team, thread, slice, wanted)
+
             def run_range() -> list[Value]:
                 programs.run_range(b, b.get(team.job), scratch, first, size)
                 now = process.now(b)
@@ -96,7 +98,6 @@ def run(b: Routine, team: Team, scratch: Value, after_range: Callable[[Value, Va
                 return [b.select(b.slt(time, QUICK_RANGE), larger, b.smax(b.lshr(size, 1), 1)),
                         b.smax(largest, size), b.select(b.sle(largest, size), each, cost)]
 
-            first, size = _claim(b, team, thread, slice, wanted)
             return list(b.branch(b.slt(0, size), run_range, lambda: [b.i64(0), largest, cost]))
 
         place = b.add(own, turn)

@@ -23,7 +23,9 @@ _REPORTING_FUNCTIONS = frozenset(("printf", "fflush", "dprintf", "snprintf", "fp
 
 def is_report(op: Value) -> bool:
     """Whether an op of lane BIR is a call that only serves to print."""
-    return op.kind == "call" and op.args[0].kind == "symbol" and op.args[0].attr in _REPORTING_FUNCTIONS
+    if op.kind != "call" or op.operand("callee").kind != "symbol":
+        return False
+    return op.operand("callee").attribute("name") in _REPORTING_FUNCTIONS
 
 
 def literal(words: str) -> str:

@@ -18,10 +18,12 @@ from kathpy.frontend.arguments import Descriptor, Known, Runtime
 from kathpy.frontend.constants import constexpr, same_kind
 from kathpy.frontend.dtypes import dtype, pointer_type, str_to_ty
 from kathpy.frontend.function import Source
-from kathpy.runtime.args.effects import written_parameters
+from kathpy.lazy import lazy
 from kathpy.runtime.args.memory import Memory, address_of, describe, is_instance, protocol_of, tensor_address
 from kathpy.runtime.args.wrappers import TensorDescriptor
 from kathpy.runtime.errors import ArgumentError, IntegerRangeError
+
+_written_parameters = lazy("runtime.args.effects:written_parameters")
 
 Reader = Callable[[Any, list[float]], Hashable]  # appends an argument's numbers, and returns its kind
 
@@ -239,7 +241,7 @@ class Checker:
         """Refuse a read-only array that the kernel may store to. `objects` has one for each parameter."""
         read_only = {id(thing) for _, thing, memory in self.arrays if not memory.writable}
         if read_only:
-            for position in sorted(written_parameters(function)):
+            for position in sorted(_written_parameters(function)):
                 if id(objects[position]) in read_only:
                     name = function.parameters[position].name
                     raise self.refuse(name, "it is read-only, and the kernel stores to it", "pass a writable copy")

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from kathpy.bir.flow import inputs, owners_of
-from kathpy.bir.ir import CONTROL, Block, Function, Value
+from kathpy.bir.analysis.pointers import origins
+from kathpy.bir.flow import owners_of
+from kathpy.bir.ir import Block, Function, Value
 
 
 def written_parameters(function: Function) -> set[int]:
@@ -30,14 +31,5 @@ def escaping_parameters(function: Function) -> set[int]:
 
 def parameters_behind(function: Function, pointers: Iterable[Value], owners: Mapping[Block | None, Value]) -> set[int]:
     """The positions of the parameters that these pointers may come from."""
-    reached: set[Value] = set()
-    pending = list(pointers)
-    while pending:
-        value = pending.pop()
-        if value.type.is_pointer and value not in reached:
-            reached.add(value)
-            if value.kind == "result" and value.args[0].kind not in CONTROL:
-                pending += value.args[0].args  # of a reduction or a scan
-            elif value.kind != "load":
-                pending += inputs(value, owners.get(value.block))
+    reached = origins(pointers, owners)
     return {position for position, param in enumerate(function.params) if param in reached}

@@ -1,18 +1,26 @@
-"""Chooses the executor for a launch, from where its memory is and the settings. Only that one is imported."""
+"""Chooses the executor for a launch, from where its memory is and the settings."""
 
 from __future__ import annotations
 
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from kathpy.errors import ToolchainError
+from kathpy.language.target_info import describe
+from kathpy.lazy import lazy
 from kathpy.runtime.args import memory
 from kathpy.runtime.executors.executor import CPU_SHARED_MEMORY, Executor
+from kathpy.runtime.executors.native import NativeExecutor, thread_count
 from kathpy.runtime.settings import Settings
 from kathpy.target import Target, find_target, host_archs, why_not_native
+
+_debugging: Callable[[str, Settings, bool], Executor] = lazy("debug.executors:executor")
+_emulated: Callable[[Target], Executor] = lazy("emulators.executors:executor")
+_interpreter: Callable[[], Executor] = lazy("emulators.executors:interpreter")
 
 _executors: dict[str, Executor] = {}  # by GPU, or by `--march` value for CPU memory
 prefers_cpu = False  # even beside a GPU
@@ -35,7 +43,7 @@ class GPUTarget:
 
 
 def describe_target(target: Target) -> GPUTarget:
-    return GPUTarget({"ptx": "cuda", "amdgpu": "hip"}.get(target.family, "cpu"), target.arch, target.warp_size or 32)
+    return GPUTarget(describe(target).backend, target.arch, describe(target).warp_size)
 
 
 def torch_has_gpu(torch: ModuleType) -> bool:
@@ -60,8 +68,6 @@ def properties(device: str) -> dict[str, Any]:
     kind, _, ordinal = device.partition(":")
     if kind != "cpu":
         return dict(gpu_package(kind).properties(int(ordinal)))
-    from kathpy.runtime.executors.native import thread_count
-
     cores = thread_count() if host_archs() else 1
     return {"multiprocessor_count": cores, "max_shared_mem": CPU_SHARED_MEMORY, "max_num_regs": 1 << 16, "warpSize": 32}
 
@@ -76,9 +82,7 @@ memory.gpu_holding = lambda address: f"cuda:{gpu_package('cuda').device_of(addre
 
 def executor_for(device: str, settings: Settings, interpret: bool = False) -> Executor:
     if interpret or settings.interpret or settings.check:
-        from kathpy.debug import executors as debug
-
-        return debug.executor(device, settings, interpret or settings.interpret)
+        return _debugging(device, settings, interpret or settings.interpret)
     if device == "cpu":
         return cpu_executor(settings.target)
     if device not in _executors:
@@ -97,9 +101,5 @@ def _make_cpu_executor(arch: str) -> Executor:
     if arch == "native" and not host_archs():
         raise ToolchainError(why_not_native(), hint="set KATHPY_INTERPRET=1 to run kernels in Python here")
     if arch in ("native", *host_archs()):
-        from kathpy.runtime.executors.native import NativeExecutor
-
         return NativeExecutor(find_target(arch))
-    from kathpy.emulators import executors as emulated
-
-    return emulated.interpreter() if arch == "interpreter" else emulated.executor(find_target(arch))
+    return _interpreter() if arch == "interpreter" else _emulated(find_target(arch))

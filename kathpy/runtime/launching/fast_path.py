@@ -25,7 +25,7 @@ from kathpy.runtime.args.calls import IGNORED_OPTIONS, CallForm
 from kathpy.runtime.args.memory import HIGH_ADDRESS, is_instance, tensor_address
 from kathpy.runtime.executors.executor import OUT_OF_RANGE, Numbers, Runner
 from kathpy.runtime.launching.dependencies import Binding
-from kathpy.runtime.launching.grid import GRID_LIMIT, checked_grid
+from kathpy.runtime.launching.grid import checked_grid
 from kathpy.runtime.launching.kernel import CompiledKernel
 from kathpy.runtime.launching.launch import launch_hooks
 
@@ -42,7 +42,7 @@ def launch(grid, {positional_defaults} /, *more, {keyword_defaults} **others):
         fits = False
     if not (fits and {aligned}):
         return fall_back(grid, ({positional} *more,), {{{keywords} **others}})
-    if type(grid) is tuple and len(grid) == 1 and type(x := grid[0]) is int and 0 < x < {grid_limit}:
+    if type(grid) is tuple and len(grid) == 1 and type(x := grid[0]) is int and 0 < x < {small}:
         y = z = 1
     else:
         x, y, z = checked_grid(kernel.name, grid({{{named}}}) if callable(grid) else grid)
@@ -52,6 +52,7 @@ def launch(grid, {positional_defaults} /, *more, {keyword_defaults} **others):
     return kernel
 """
 _CALL_RUNNER = "runner((x, y, z), ({numbers}), ({objects}))"
+_SMALL = 2**30 - 1  # Python compares quicker with an integer of one digit
 _ABSENT = object()
 _IMMUTABLE = (int, float, str, type(None), dtype)
 
@@ -90,7 +91,7 @@ class Namespace(dict[str, object]):
         if sample is None or type(sample) in (bool, float):
             return same_type, name if numbers else None
         if type(sample) is int and type(kind) is bool:
-            return f"{same_type} and {name} " + ("== 1" if kind else f"!= 1 and {-2**31} <= {name} < {2**31}"), name
+            return f"{same_type} and {name} " + ("== 1" if kind else f"!= 1 and {_in_int32(name)}"), name
         if is_instance(sample, "torch", "Tensor"):
             place = "is_cpu" if sample.is_cpu else f"get_device() == {sample.get_device()}"
             test = f"{same_type} and {name}.dtype is {self.refer(sample.dtype)} and {name}.{place}"
@@ -136,7 +137,7 @@ def write_fast_path(sample: Sample, general: General, added: int = 0, fixed: Col
         positional_defaults=_items(f"{name}=absent" for name in positional), positional=_items(positional),
         keyword_defaults=_items(f"{name}=absent" for name in keywords),
         keywords=_items(f"{refer(keyword)}: {name}" for name, keyword in keywords.items()),
-        tests=_all_of(tests), aligned=_all_of(_alignment_tests(kernel, numbers, values)), grid_limit=GRID_LIMIT,
+        tests=_all_of(tests), aligned=_all_of(_alignment_tests(kernel, numbers, values)), small=_SMALL,
         read_numbers="; ".join(f"{number} = {text}" for number, (_, text) in zip(numbers, taken)) or "pass",
         named=_items(f"{refer(keyword)}: {name}" for keyword, name in zip(form.names, names)),
         run=run_statement(namespace, kernel.runner, numbers, [name for name, _ in taken]))
@@ -183,6 +184,10 @@ def run_statement(namespace: Namespace, runner: Runner, numbers: Sequence[str], 
     if hasattr(runner, "inline"):
         return str(runner.inline(namespace, numbers))
     return _CALL_RUNNER.format(numbers=_items(numbers), objects=_items(objects))
+
+
+def _in_int32(name: str) -> str:
+    return f"(0 <= {name} < {_SMALL} or {-2**31} <= {name} < {2**31})"
 
 
 def _all_of(tests: Iterable[str]) -> str:

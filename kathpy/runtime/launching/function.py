@@ -136,7 +136,7 @@ class JITFunction(Introspected, KernelInterface):
         return not self.pre_run_hooks and getattr(self.run, "__func__", None) is _OWN_RUN
 
     def __getitem__(self, grid: object) -> Callable[..., CompiledKernel]:
-        if grid is None or self.pre_run_hooks or getattr(self.run, "__func__", None) is not _OWN_RUN:
+        if grid is None or self.pre_run_hooks or type(self).run is not _OWN_RUN or "run" in self.__dict__:
             return super().__getitem__(grid)
         return MethodType(self._fast_path or self._enter, grid)
 
@@ -256,7 +256,7 @@ class JITFunction(Introspected, KernelInterface):
                 if current.profile:
                     _note_compile(current.profile, kernel, perf_counter() - start)
                 if current.debug:
-                    _keep_stages(kernel)
+                    sys.stderr.write(_keep_stages(function, kernel.target, kernel.options, kernel.files))
                 self._bindings = {**reads.found, **self._bindings}
                 self._kernels[key] = kernel
                 if "torch" in sys.modules:

@@ -6,10 +6,11 @@ the best so far is not timed again.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
+
+from kathpy.runtime.progress import ProgressLine
 
 QUANTILES = 0.5, 0.2, 0.8
 NEVER = [float("inf")] * 3
@@ -17,28 +18,23 @@ _SECONDS_PER_CONFIG = 0.02
 _MOST_RUNS = 25
 _CLEARLY_SLOWER = 2.0
 _LONG_MILLISECONDS = 500  # a run in which cold caches hardly count
-_QUIET_SECONDS = 1.0  # before the progress line appears
 
 
 class Trials:
     def __init__(self, name: str, count: int) -> None:
         self.name, self.count = name, count
         self.times: dict[Hashable, list[float]] = {}
-        self._start, self._number = perf_counter(), 0
+        self._line, self._number = ProgressLine(), 0
 
     @contextmanager
     def progress(self) -> Iterator[None]:
         """Around the work on each config."""
         self._number += 1
-        is_shown = perf_counter() - self._start > _QUIET_SECONDS and sys.stderr is not None and sys.stderr.isatty()
-        line = f"kathpy: tuning {self.name}, config {self._number} of {self.count}"
-        if is_shown:
-            print(line, end="\r", file=sys.stderr, flush=True)
+        self._line.show(f"kathpy: tuning {self.name}, config {self._number} of {self.count}")
         try:
             yield
         finally:
-            if is_shown:
-                print(" " * len(line), end="\r", file=sys.stderr, flush=True)
+            self._line.clear()
 
     def sample(self, code: Hashable, measure: Callable[[], float]) -> list[float]:
         """The quantiles of a few measurements. The first pays for cold caches, so it is enough only when it is long."""

@@ -18,12 +18,15 @@ from typing import TYPE_CHECKING, cast
 from kathpy import driver
 from kathpy.bir.module import Module
 from kathpy.errors import ToolchainError
+from kathpy.lazy import lazy
 from kathpy.options import Options
 from kathpy.runtime.executors.loader.debuggers import announce
 from kathpy.target import Target, memory
 
 if TYPE_CHECKING:  # a launch from the cache imports no back end
     from kathpy.backends.machine.image import Image
+
+_shared_library = lazy("toolchain:shared_library")
 
 
 def address_in(libraries: Iterable[ctypes.CDLL], name: str) -> int:
@@ -102,9 +105,7 @@ def build(module: Module, target: Target, options: Options) -> dict[str, bytes]:
     if driver.can_encode(target):
         image = driver.encode(module, target, options)
         return {"kernel.image": marshal.dumps(image._asdict(), 2)}  # later versions depend on reference counts
-    from kathpy import toolchain
-
-    return {"kernel.so": toolchain.shared_library(driver.assemble(module, target, options), target)}
+    return {"kernel.so": _shared_library(driver.assemble(module, target, options), target)}
 
 
 def load(files: Mapping[str, bytes], symbols: Mapping[str, int] | None = None) -> Loaded | SharedObject:

@@ -10,11 +10,13 @@ import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from kathpy.lazy import lazy
 from kathpy.target.memory import Code
 
 if TYPE_CHECKING:
     from kathpy.backends.machine.image import Image
 
+_tell_gdb = lazy("runtime.executors.loader.gdb:register")
 _profiled: list[Code] = []  # kept, because perf's map cannot say that an address changed hands
 
 
@@ -29,9 +31,7 @@ def announce(image: Image, code: Code, owner: object) -> None:
         if image.lines or "PERF_BUILDID_DIR" in os.environ:  # `perf record` sets that for the command that it runs
             _write_perf_map(image, code)
         if image.lines or _is_traced():
-            from kathpy.runtime.executors.loader import gdb
-
-            gdb.register(image, code.address, owner)
+            _tell_gdb(image, code.address, owner)
 
 
 @functools.cache
