@@ -28,9 +28,10 @@ from kathpy.runtime.cache import compiler_hash
 # A kernel compiles here in less time than a worker process takes to import torch.
 _SETTINGS = {"inductor_choices_class": Choices, "compile_threads": 1}
 # Options that time kernels on a GPU, or write them in a GPU's forms, change nothing on a CPU.
+_FOR_GPUS = ("benchmark_kernel", "benchmark_fusion", "benchmark_combo_kernel", "graph_partition",
+             "triton.use_block_ptr", "triton.use_tensor_descriptor")
 _ON_A_CPU = {"max_autotune_gemm_backends": "ATEN", "max_autotune_conv_backends": "ATEN",
-             **dict.fromkeys(("benchmark_kernel", "benchmark_fusion", "benchmark_combo_kernel", "triton.use_block_ptr",
-                              "triton.use_tensor_descriptor"), False)}
+             **dict.fromkeys(_FOR_GPUS, False)}
 
 
 def _is_on_a_cpu(inputs: Sequence[object]) -> bool:
