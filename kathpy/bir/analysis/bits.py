@@ -32,11 +32,12 @@ from kathpy.bir.analysis.forms import (
     period_of,
     split,
 )
-from kathpy.bir.analysis.indices import EXTENSIONS, ORDERINGS, Indices, Seen, Slope
+from kathpy.bir.analysis.indices import CLAMPS, EXTENSIONS, ORDERINGS, Indices, Seen
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import CONTROL, Block, Function, Value
 from kathpy.bir.numbers import wrap
-from kathpy.bir.types import I1, I32, I64, Shape, Type
+from kathpy.bir.queries import VIEWS
+from kathpy.bir.types import I1, I32, Shape, Type
 
 Steps = tuple[int | None, ...]  # for each index bit, the lowest first. A pointer's count bytes.
 
@@ -94,9 +95,9 @@ class BitIndices(Indices):
         self._carried: dict[Value, tuple[Strides, Steps]] = {}  # by result: its strides and its likely steps
         self._promised: set[Seen] = set()
         self._dividends: dict[Seen, tuple[Value, ...]] = {}
-        self._likely: dict[tuple[Atom, int], int | None] = {}  # of the atoms that stand for a `rest`
+        self._guesses: dict[tuple[Atom, int], int | None] = {}
         while self._follow(function.body):
-            self._known, self._slopes, self._promised = {}, {}, set()
+            self._known, self._guesses, self._promised = {}, {}, set()
 
     def assuming_signs(self) -> BitIndices:
         """Another view of the kernel, which takes a dividend to be natural where `is_natural` can test that.
@@ -131,23 +132,30 @@ class BitIndices(Indices):
         return Strides(steps, self.form(form.type, rest, form.constant).facts)
 
     def _likely_steps(self, form: Form, bits: Axes) -> Steps:
-        def guess(bit: int) -> int | None:
-            slope = self.slope(form, bit)
-            return slope.step.number if slope and not any(atom.kind in QUOTIENTS for atom in slope.premises) else None
+        return tuple([self._guess(form, bit) for bit in bits])
 
-        return tuple([guess(bit) if step is None else step for bit, step in zip(bits, _steps_of(form, bits))])
+    def _guess(self, form: Form, bit: int) -> int | None:
+        total = 0
+        for atom, factor in form.terms:
+            if bit in atom.axes:
+                if (atom, bit) not in self._guesses:
+                    self._guesses[atom, bit] = self._guess_for(atom, bit)
+                if (step := self._guesses[atom, bit]) is None:
+                    return None
+                total += factor * step
+        return wrap(total, form.type.bits)
 
-    def _find_slope(self, atom: Atom, axis: int) -> Slope | None:
-        step = self._likely.get((atom, axis))
-        if step is None:
-            return super()._find_slope(atom, axis)
-        return Slope(self.constant(I64 if atom.type.is_pointer else atom.type, step))
-
-    def _guarded_slope(self, atom: Atom, axis: int) -> Slope | None:
-        """Of a `select` of which only one side moves. That side is taken to be chosen."""
-        sides = [self.slope(operand, axis) for operand in atom.operands[1:]]
-        moving = [side for side in sides if side is None or not side.is_flat]
-        return moving[0] if len(moving) == 1 else sides[0] if sides[0] == sides[1] else None
+    def _guess_for(self, atom: Atom, bit: int) -> int | None:
+        """Nothing is taken to wrap around, and of two values the one that moves is taken to be chosen."""
+        if atom.kind == "axis":
+            return 1
+        steps = [self._guess(operand, bit) for operand in atom.operands]
+        if atom.kind in (*EXTENSIONS, "srem", "urem") or (atom.kind == "and" and atom.period):
+            return steps[0]
+        if atom.kind == "select" or atom.kind in CLAMPS:
+            moving = set(steps[-2:]) - {0} or {0}
+            return moving.pop() if len(moving) == 1 else None
+        return 0 if set(steps) == {0} else None
 
     # The forms of values
 
@@ -155,7 +163,7 @@ class BitIndices(Indices):
         return tuple(range(value.type.count.bit_length() - 1))
 
     def _inputs(self, value: Value, axes: Axes) -> list[Seen]:
-        if value.has("view"):
+        if value.kind in VIEWS:
             return [(value.source, source_view(value, axes))]
         return [(value.source, self.own_axes(value))] if value.kind == "hint" else super()._inputs(value, axes)
 
@@ -179,7 +187,7 @@ class BitIndices(Indices):
         return form
 
     def _plain_form(self, value: Value, axes: Axes, inputs: tuple[Form, ...]) -> Form:
-        if value.has("view"):
+        if value.kind in VIEWS:
             return inputs[0]
         if value.kind == "iota":
             return self._sum_of_bits(I32, axes, [1 << bit for bit in range(len(axes))])
@@ -197,7 +205,7 @@ class BitIndices(Indices):
         """Of a value of which only this is known."""
         tangled = {bit: guess for bit, step, guess in zip(view, strides.steps, likely) if step is None and bit >= 0}
         rest = self._leaf(value, view, frozenset(tangled), strides.rest)
-        self._likely.update({(rest.terms[0][0], bit): guess for bit, guess in tangled.items()})
+        self._guesses.update({(rest.terms[0][0], bit): guess for bit, guess in tangled.items()})
         if strides.is_promised:
             self._promised.add((value, view))
         return self.add(rest, self._sum_of_bits(rest.type, view, strides.steps))

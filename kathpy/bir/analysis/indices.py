@@ -39,7 +39,7 @@ Seen = tuple[Value, Axes]  # a tile, with the axis that each of its own follows
 EXTENSIONS = ("sext", "zext")
 DIVISIONS = QUOTIENTS + REMAINDERS
 ORDERINGS = ("slt", "sle", "ult", "ule")
-_CLAMPS = ("smin", "smax", "umin", "umax")
+CLAMPS = ("smin", "smax", "umin", "umax")
 _SHIFTS_BY = {"shl_by": "shl", "lshr_by": "lshr", "ashr_by": "ashr"}
 _DEEPEST = 24  # atoms within atoms, which bounds every recursion over a form
 _MOST_CONJUNCTS = 32
@@ -101,17 +101,17 @@ class Indices(Algebra):
     def of(self, value: Value, axes: Axes | None = None) -> Form:
         """Over the value's own axes, unless `axes` says which each of them follows."""
         wanted = value, self.own_axes(value) if axes is None else axes
-        pending, known = [wanted], self._known
+        known = self._known
+        pending = [] if wanted in known else [(wanted, self._inputs(*wanted))]
         while pending:  # a chain may be longer than Python's stack
-            if pending[-1] in known:
-                pending.pop()
-                continue
-            inputs = self._inputs(*pending[-1])
-            missing = [seen for seen in inputs if seen not in known]
-            if missing:
-                pending += missing
+            seen, inputs = pending[-1]
+            for operand in inputs:
+                if operand not in known:
+                    pending.append((operand, self._inputs(*operand)))
+                    break
             else:
-                known[pending[-1]] = self._build(*pending[-1], tuple([known[seen] for seen in inputs]))
+                known[seen] = self._build(*seen, tuple([known[operand] for operand in inputs]))
+                pending.pop()
         return known[wanted]
 
     def _inputs(self, value: Value, axes: Axes) -> list[Seen]:
@@ -264,7 +264,7 @@ class Indices(Algebra):
             return Slope(self._resized(step, atom.type), premises if is_safe else (*premises, atom))
         if atom.kind == "mul":
             return None if axis in other.axes else Slope(self.apply("mul", atom.type, (step, other)), premises)
-        if atom.kind in _CLAMPS:  # the moving operand is taken to win
+        if atom.kind in CLAMPS:  # the moving operand is taken to win
             return Slope(step, (*premises, atom))
         divides = atom.kind in ("sdiv", "udiv", "srem", "urem") and other.number is None and axis not in other.axes
         if moving == [0] and (atom.period or divides):

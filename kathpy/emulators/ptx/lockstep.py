@@ -45,12 +45,11 @@ class Lockstep(Interpreter):
     def call(self, function: Function, arguments: Sequence[float | Elements]) -> Elements:
         """Run a program, maybe while another waits for it."""
         waiting = dict(vars(self))
-        self.run_program(self.program, list(arguments))
+        self.run_program(list(arguments))
         vars(self).update(waiting)
         return []
 
-    def run_program(self, program: tuple[int, ...], arguments: Elements) -> None:
-        self.program = program
+    def run_program(self, arguments: Elements) -> None:
         self.run_threads(range(self.function.attrs["threads"]), arguments)
 
     def run_threads(self, ids: range, arguments: Elements) -> None:

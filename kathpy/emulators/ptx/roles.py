@@ -63,12 +63,11 @@ def _agreed(values: Elements) -> int:
 class RoleSimulator(MatrixSimulator):
     most_maps = 256
 
-    def run_program(self, program: tuple[int, ...], arguments: Elements) -> None:
-        self.program = program
+    def run_program(self, arguments: Elements) -> None:
         consumers = self.function.attrs.get("consumers")
         self.is_producer = False
         if consumers is None:
-            return super().run_program(program, arguments)
+            return super().run_program(arguments)
         self.teams: list[deque[_Wait | Callable[[], None]]] = []  # the notes of each
         self.signals: dict[int, _Signal] = {}
         self.maps: list[_Map] = []

@@ -84,7 +84,8 @@ class Plan:
                              key=lambda x: (x.count, x.is_known(), x.vector_bytes(), x.size)):
             self._flood(access.op, access.layout)
         for node in sorted(self._counts, key=self._counts.__getitem__, reverse=True):
-            self._flood(node, self._default_layout(self._counts[node]))
+            if node not in self.layouts:
+                self._flood(node, self._default_layout(self._counts[node]))
         for op, access in self.accesses.items():
             if op in self.layouts:
                 access.adopt(self.layouts[op])
