@@ -63,6 +63,60 @@ def test_message_has_the_place_and_the_way_out(body, line, column, words, hint):
     assert (error.loc.line - 1, error.loc.column - 4) == (line, column)
 
 
+@pytest.mark.parametrize("call, words", [
+    ("-p", "cannot be negated"),
+    ("~m", "not defined on fp32"),
+    ("tl.abs(p)", "not defined on pointers"),
+    ("tl.fdiv(n, n)", "takes floats"),
+    ("tl.fma(n, n, n)", "takes floats"),
+    ("tl.maximum(m, m, propagate_nan=2)", "PropagateNan"),
+    ("min(v)", "at least two values"),
+    ("tl.program_id(3)", "no axis 3"),
+    ("tl.arange(4, 4)", "greater than its start"),
+    ("tl.arange(2**31, 2**31 + 2)", "fit in int32"),
+    ("tl.full([2], 0.5, tl.int32)", "cannot fill"),
+    ("tl.full([2], v, tl.int32)", "needs a scalar"),
+    ("tl.zeros([2], 'float')", "needs a type"),
+    ("tl.reshape(v, 8)", "number of elements"),
+    ("tl.broadcast_to(v, 8)", "cannot broadcast"),
+    ("tl.expand_dims(v, (0, 0))", "same axis twice"),
+    ("tl.squeeze(v, 0)", "length 1"),
+    ("tl.permute(m, 0, 0)", "not a permutation"),
+    ("tl.split(v)", "length 2"),
+    ("tl.gather(v, v * 1.0, 0)", "integer tile"),
+    ("tl.gather(m, v, 0)", "cannot index"),
+    ("tl.histogram(m, 4)", "vector of integers"),
+    ("tl.reduce((v, m), 0, same)", "one shape"),
+    ("tl.reduce(v, 0, same)", "must return int32"),
+    ("tl.map_elementwise(same, v, v, pack=3)", "multiple"),
+    ("tl.multiple_of(m, 16)", "each axis"),
+    ("tl.dot(m, m, input_precision='ieee', allow_tf32=True)", "only one of"),
+    ("tl.dot(m, m, input_precision='exact')", "not a valid"),
+    ("tl.dot(m.to(tl.int32), m.to(tl.int32))", "not support int32"),
+    ("tl.dot_scaled(m, None, 'e2m1', m, None, 'e2m1')", "packed in pairs"),
+    ("tl.atomic_cas(p.to(tl.pointer_type(tl.int8)), 0, 1)", "not support int8"),
+    ("tl.store(p.to(tl.pointer_type(tl.float32, const=True)), 0)", "tl.const"),
+    ("tl.load(p, padding_option='zero')", "only to block pointers"),
+    ("tl.load(tl.make_block_ptr(p, n, 1, 0, 8, 0), mask=True)", "takes no mask"),
+    ("tl.load(tl.make_block_ptr(p, n, 1, 0, 8, 0), boundary_check=(1,))", "names an axis"),
+    ("tl.make_block_ptr(p + v, n, 1, 0, 8, 0)", "one base pointer"),
+    ("tl.make_block_ptr(p, v, 1, 0, 8, 0)", "scalar integers"),
+    ("tl.make_tensor_descriptor(p, [n], [2], [8])", "last stride"),
+    ("tl.make_tensor_descriptor(p, [n], [1], [2])", "8 bytes"),
+    ("tl.make_tensor_descriptor(p, [n], [1], [8]).store([0], v)", "descriptor's block"),
+    ("tl.load_tensor_descriptor(p, [0])", "expected a tensor descriptor"),
+    ("tl.static_assert(n > 0)", "not known at compile time"),
+    ("tl.device_print(n)", "must be a string"),
+    ("tl.extra.cuda.smid()", "NVIDIA"),
+    ("same(1, 2, 3)", "takes 2 positional"),
+    ("same(1, 2, x=3)", "two values"),
+    ("n()", "not a function"),
+])
+def test_misused_function_says_what_it_needs(call, words):
+    body = f"v, m = tl.arange(0, 4), tl.zeros([16, 16], tl.float32)\n{call}"
+    assert words in failure(body, "def same(x, y):\n    return x == y").message
+
+
 def test_error_in_a_helper_shows_each_call():
     error = failure("x = outer(n)", "def outer(v):\n    return 1 + inner(v)\ndef inner(v):\n    return tl.sum(v, 3)")
     assert str(error).splitlines() == [
