@@ -78,6 +78,10 @@ def source_view(op: Value, view: Axes) -> Axes:
     return tuple([bit for axis in reversed(source_axes(op) or ()) if axis != NO_AXIS for bit in groups[axis]])
 
 
+def _is_believed(value: Value) -> bool:
+    return value.kind == "hint" and not value.type.is_float
+
+
 def _steps_of(form: Form, bits: Axes) -> Steps:
     tangled = {bit for atom, _ in form.terms if atom.kind != "axis" for bit in atom.axes}
     factors = {atom.attr: wrap(factor, form.type.bits) for atom, factor in form.terms if atom.kind == "axis"}
@@ -165,7 +169,7 @@ class BitIndices(Indices):
     def _inputs(self, value: Value, axes: Axes) -> list[Seen]:
         if value.kind in VIEWS:
             return [(value.source, source_view(value, axes))]
-        return [(value.source, self.own_axes(value))] if value.kind == "hint" else super()._inputs(value, axes)
+        return [(value.source, self.own_axes(value))] if _is_believed(value) else super()._inputs(value, axes)
 
     def _build(self, value: Value, axes: Axes, inputs: tuple[Form, ...]) -> Form:
         seen = value, axes
@@ -191,7 +195,7 @@ class BitIndices(Indices):
             return inputs[0]
         if value.kind == "iota":
             return self._sum_of_bits(I32, axes, [1 << bit for bit in range(len(axes))])
-        if value.kind == "hint" and not value.type.is_float:
+        if _is_believed(value):
             return self._form_with(value, axes, *self._hinted(value))
         if carried := self._carried.get(self._results.get(value, value)):
             return self._form_with(value, axes, *carried)
@@ -239,7 +243,8 @@ class BitIndices(Indices):
             # It speaks for the first element of each run, and what looks like a run may be one that we cannot prove.
             unproved = [lowest_bit(guess) for step, guess in zip(steps, likely) if step is None and guess]
             divisor = max(divisor, min([max(map(lowest_bit, hint.attribute("numbers"))), *unproved]))
-        return Strides(tuple(steps), strides.rest._replace(divisor=divisor), tuple(steps) != strides.steps), (*likely,)
+        rest, is_promised = strides.rest._replace(divisor=divisor), tuple(steps) != strides.steps
+        return Strides(tuple(steps), rest, is_promised), tuple(likely)
 
     # Simplifying
 

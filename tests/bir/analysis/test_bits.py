@@ -7,22 +7,26 @@ from kathpy.bir.builder import Builder
 from kathpy.bir.interpret import Buffers, Interpreter
 from kathpy.bir.ir import Function, Parameter
 from kathpy.bir.numbers import wrap
-from kathpy.bir.types import I8, I16, I32
+from kathpy.bir.types import F32, I8, I16, I32
 
 SHAPE = 4, 8
 BINARY = "add add add add sub mul mul and or xor smin smax umin urem udiv shl lshr ashr srem srem sdiv".split()
 CONSTANTS = 0, 1, 2, 3, 4, 7, 8, 11, 16, 24, 64, 120, -1, -4, -128
+OTHERS = "select widen transpose halve hint".split()
 COMPARISONS = "slt sle ult ule eq".split()
 
 
 def grow(rng, b, tiles):
     """One more tile."""
-    x, y, kind = rng.choice(tiles), rng.choice(tiles), rng.choice([*BINARY, "select", "widen", "turn", "halve"])
+    x, y, kind = rng.choice(tiles), rng.choice(tiles), rng.choice([*BINARY, *OTHERS])
     if kind == "select":
         return b.select(b.compare(rng.choice(COMPARISONS), x, y), rng.choice(tiles), rng.choice(tiles))
     if kind == "widen":
         return b.resize(b.lshr(b.resize(x, I16, rng.random() < 0.5), rng.choice([0, 4, 8])), I8)
-    if kind == "turn":
+    if kind == "hint":  # that says nothing
+        x = b.cast("sitofp", x, F32) if rng.random() < 0.5 else x
+        return b.cast("fptosi", b.emit("hint", x.type, (x,), ("max_contiguous", (1, 1))), I8)
+    if kind == "transpose":
         return b.reshape(b.trans(x, (1, 0)), SHAPE)
     if kind == "halve":
         half = b.emit("split", I8.shaped((4, 4)), (b.reshape(x, (4, 4, 2)),), rng.randrange(2))
