@@ -266,6 +266,12 @@ def test_any_file_of_a_large_package_may_be_imported(tmp_path, other, value):
         assert compiled(path) == value
 
 
+def test_a_list_of_the_first_file_is_not_another_of_its_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(project, "_READ_AT_ONCE", 0)
+    path = source(tmp_path, "import by_alias\nSIZES = [triton.Config({'V': 5})]" + TUNED.replace("configs", "SIZES"))
+    assert compiled(path) == 5
+
+
 def test_an_unread_file_that_changes_nothing_leaves_values_known(tmp_path, monkeypatch):
     monkeypatch.setattr(project, "_READ_AT_ONCE", 0)
     path = source(tmp_path, "import settings, harmless\nVALUE = settings.BLOCK + settings.SIZES['block']")

@@ -19,7 +19,6 @@ from contextlib import suppress
 from functools import cache, partial
 from itertools import accumulate
 from types import ModuleType
-from typing import cast
 
 from kathpy import limits
 from kathpy.aot.source import modules
@@ -34,6 +33,7 @@ from kathpy.frontend.context import error
 from kathpy.target import Target
 
 _READ_AT_ONCE = 64_000
+# The names by which files know some modules of the language.
 _ALIASES = {"language": ("language", "tl"), "libdevice": ("libdevice", "tldevice"), "math": ("math", "tl_math")}
 
 
@@ -97,7 +97,8 @@ class Project(Knowledge):
                 file.read()
             finally:
                 self.late = outer
-            self._note_names(file)
+            if file is not self.modules[0]:  # whose variables were bound after its imports
+                self._note_names(file)
         return self.files[real]
 
     def why_changed(self, variables: Variables, name: str) -> CompileError | None:
@@ -230,9 +231,10 @@ class Project(Knowledge):
         """Python may import these files, and whatever they import."""
         count, was_leaving, self._is_leaving_unread = len(self.doubts), self._is_leaving_unread, True
         self.has_unread = True
-        for file in self.reading if not was_leaving else ():
-            self._note_names(cast(SourceFile, file))
         new = [path for path in dict.fromkeys(paths) if path not in self._may_run and path not in self.files]
+        for file in self.files.values():
+            if new and not was_leaving and file in self.reading:
+                self._note_names(file)
         self._may_run.update(new, under_way)
         for path in new:
             with suppress(KathpyError):
