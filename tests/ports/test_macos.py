@@ -39,8 +39,8 @@ def test_the_pool(tmp_path, monkeypatch, has_performance_cores, threads):
         arrays = [array("i", [0] * size) for size in (1, 3 * count, count)]
         kernel = pass_round.warmup(*arrays, grid=(count,))
         kernel.load()
-        slots = *kernel.runner.header, count, 1, 1, 0, *(each.buffer_info()[0] for each in arrays)
-        assert call(launch.RUN_JOB, struct.pack(f"{len(slots)}q", *slots)) == 0
+        slots = count, 1, 1, 0, *(each.buffer_info()[0] for each in arrays)
+        assert call(launch.RUN_JOB, kernel.runner.header + struct.pack(f"{len(slots)}q", *slots)) == 0
         assert arrays[2].tolist() == [3 * ((me + 1) % count) for me in range(count)]
         while not word("sleeps").value:
             time.sleep(0.001)
