@@ -42,6 +42,8 @@ CASES = {
                                                 mode="bilinear"), randn(2, 3, 16, 20)),
     "batch_norm": lambda: (lambda x, w, b: F.silu(F.batch_norm(x, None, None, w, b, training=True)),
                            randn(4, 6, 9, 11), randn(6), randn(6)),
+    "short_inner_sum": lambda: (lambda x: (x.permute(0, 2, 3, 1).var((2, 3)), x.sum((0, 1, 3), keepdim=True)),
+                                randn(2, 40, 6, 5)),
     "bfloat16": lambda: (lambda x, w: F.rms_norm(x, (200,), w) * x.sigmoid(), randn(9, 200).bfloat16(),
                          randn(200).bfloat16()),
     "special": lambda: (special, randn(1000)),
@@ -65,7 +67,7 @@ def launched():
     stop()
 
 
-@pytest.mark.parametrize("name", chosen(CASES, ["cross_entropy", "embedding", "batch_norm"]))
+@pytest.mark.parametrize("name", chosen(CASES, ["cross_entropy", "embedding", "batch_norm", "short_inner_sum"]))
 def test_forward_and_backward_match_eager(name):
     function, *inputs = CASES[name]()
     compiled = torch.compile(function, fullgraph=True)

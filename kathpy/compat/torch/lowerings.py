@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import itertools
+import math
 import sys
 from collections.abc import Callable, Sequence
 from types import FunctionType
+from unittest import mock
 
 import sympy
 import torch
 import torch._inductor.kernel.flex.flex_attention
 from torch._inductor import ir, lowering
 from torch._inductor.decomposition import select_decomp_table
+from torch._inductor.dependencies import MemoryDep, extract_read_writes
 from torch._inductor.fx_passes import post_grad
 from torch._inductor.virtualized import V, ops
 from torch.utils._sympy.functions import Max, PythonMod
@@ -22,6 +25,7 @@ Index = Sequence[sympy.Expr]
 
 _POOL_BACKWARD = torch.ops.aten.max_pool2d_with_indices_backward.default
 _NO_ATOMICS = (torch.int8, torch.uint8, torch.int16)
+_SHORT = 32
 
 
 def decompositions() -> dict[object, Function]:
@@ -32,6 +36,42 @@ def decompositions() -> dict[object, Function]:
 def _variance_in_two_passes(original: Function, x: ir.IRNode, *args: object, **kwargs: object) -> object:
     """A second pass costs less than Welford's division for each element."""
     return ir.is_cpu(x) or original(x, *args, **kwargs)
+
+
+def _short_inner_axis(x: ir.IRNode, axes: Sequence[int]) -> int | None:
+    """Of the reduced axes: a short one that is contiguous, and runs on in memory into one that is kept."""
+    sizes = V.graph.sizevars
+    lengths = [sizes.optimization_hint(length) for length in x.get_size()]
+    with mock.patch.object(ir.FlexibleLayout, "allow_indexing", True):
+        accesses = extract_read_writes(x.make_loader(), x.get_size())
+    for read in accesses.reads:
+        if isinstance(read, MemoryDep) and not read.is_indirect():
+            strides = sizes.stride_hints(read.index, accesses.range_vars)
+            kept = [stride for axis, stride in enumerate(strides) if axis not in axes]
+            for axis in axes:
+                rows = math.prod(lengths[other] for other in axes if other != axis and strides[other])
+                if strides[axis] == 1 and lengths[axis] in kept and lengths[axis] < _SHORT <= rows:
+                    return axis
+    return None
+
+
+@instead_of(lowering, "make_reduction")
+def _sum_columns_first(original: Callable[..., Function], kind: str, *args: object, **kwargs: object) -> Function:
+    """Group norm with channels last sums a few channels of each pixel. Summing over pixels first takes whole rows."""
+    usual = original(kind, *args, **kwargs)
+
+    def reduce(x: ir.IRNode, axis: object = None, keepdims: bool = False, **others: object) -> object:
+        axes = lowering._validate_reduction_axis(x, axis)
+        may_split = ir.is_cpu(x) and len(axes) > 1 and x.get_dtype() in (torch.float32, torch.float64)
+        short = _short_inner_axis(x, axes) if may_split else None
+        if short is None:
+            return usual(x, axis, keepdims, **others)
+        columns = original(kind)(x, [each for each in axes if each != short], True)
+        result: ir.IRNode = usual(columns, axis, keepdims, **others)
+        result.realize()  # or each reader would add the columns again
+        return result
+
+    return reduce if kind == "sum" else usual
 
 
 @instead_of(post_grad, "is_gpu")
