@@ -43,6 +43,7 @@ class PoolLauncher(Launcher):
             launch.SCRATCH_BYTES: choose(b, variant, [b.i64(program.attrs["scratch_bytes"]) for program in lowered]),
             launch.SCHEDULE: choose(b, variant, [b.i64(program.attrs["schedule"]) for program in lowered]),
             launch.INNER_AXIS: choose(b, variant, [b.i64(program.attrs.get("inner_axis", 0)) for program in lowered]),
+            launch.GRAIN: choose(b, variant, [b.i64(program.attrs.get("programs", 1)) for program in lowered]),
             launch.HISTORY: b.ptradd(b.symbol(_histories(export)), b.mul(b.resize(variant, I64), 8)),
             launch.MESSAGE: b.i64(0) if self.freestanding else b.message_buffer,
         }

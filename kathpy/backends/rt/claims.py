@@ -6,6 +6,7 @@ order make one slice, and so do those of a launch that began as a small one.
 
 Whoever works on a slice claims its next range from the slice's counter. A range starts as one program, grows
 while it is quick, and shrinks towards the slice's end, so tiny programs share one claim and uneven ones balance.
+Where neighbours run as one tile, slices and ranges are made of whole tiles, unless that would leave threads idle.
 
 All that takes microseconds, and moves data between caches. So a brief launch on threads that are already spinning is
 static: a range is a whole slice, and only the caller goes round, for the slices of threads that have not come.
@@ -26,18 +27,24 @@ QUICK_RANGE = 50_000
 _CLAIM = 150  # left out of what programs cost, or a tiny launch that was once shared would seem worth it for ever
 
 
+def _divide_up(b: Routine, count: Value, size: Value) -> Value:
+    return b.binary("udiv", b.add(count, b.sub(size, 1)), size)
+
+
 def make_one_slice(b: Routine, team: Team) -> None:
     first, end = team.slice(0)
     b.write(first, 0)
     b.write(end, b.get(team.total))
     b.write(team.slices, 1)
     b.write(team.is_static, 0)
+    b.write(team.grain, team.of_job(launch.GRAIN))
 
 
 def cut(b: Routine, team: Team, is_brief: Value) -> None:
     """Before any program has been claimed."""
     def set_up(number: Value, start: Value) -> list[Value]:
-        stop = b.add(b.add(start, size), b.resize(b.slt(number, extra), I64, signed=False))
+        own = b.add(size, b.resize(b.slt(number, extra), I64, signed=False))
+        stop = b.smin(b.add(start, b.mul(own, grain)), total)
         first, end = team.slice(number)
         b.write(first, start)
         b.write(end, stop)
@@ -45,8 +52,11 @@ def cut(b: Routine, team: Team, is_brief: Value) -> None:
 
     total, most = b.get(team.total), b.smin(b.get(team.threads), MOST_SLICES)
     count = b.select(b.eq(team.of_job(launch.SCHEDULE), launch.ANY_ORDER), most, 1)
-    size = b.binary("udiv", total, count)
-    extra = b.sub(total, b.mul(size, count))
+    grain = b.smin(b.get(team.grain), _divide_up(b, total, b.get(team.threads)))
+    grains = _divide_up(b, total, grain)
+    size = b.binary("udiv", grains, count)
+    extra = b.sub(grains, b.mul(size, count))
+    b.write(team.grain, grain)
     b.loop(0, count, 1, [b.i64(0)], set_up)
     b.write(team.slices, count)
     b.write(team.is_static, b.resize(b.and_(is_brief, b.eq(count, b.get(team.threads))), I32, signed=False))
@@ -65,7 +75,9 @@ def _claim(b: Routine, team: Team, thread: Thread, slice: Value, wanted: Value) 
         threads = b.get(team.threads)
         among_all = b.select(b.eq(threads, 1), 1, b.add(threads, threads))
         share = b.binary("udiv", left, b.select(b.eq(b.get(team.slices), 1), among_all, 2))
-        size = b.select(b.ne(b.get(team.may_wait), 0), b.i64(1), b.smax(b.smin(wanted, share), 1))
+        grain = b.get(team.grain)
+        size = b.mul(_divide_up(b, b.smax(b.smin(wanted, share), 1), grain), grain)
+        size = b.select(b.ne(b.get(team.may_wait), 0), b.i64(1), size)
         size = b.select(b.ne(b.get(team.is_static), 0), left, size)
         first = b.update("add", counter, size)
         return [first, b.smin(size, b.sub(end, first))]

@@ -2,7 +2,7 @@
 
 Both are 8-byte slots, each value at its own width at the start of its slot (`i1` as a byte):
 
-    job:     program, scratch bytes, a schedule, two addresses, an axis, then a launch
+    job:     program, scratch bytes, a schedule, two addresses, an axis, a grain, then a launch
     launch:  gx, gy, gz, status, then the kernel's parameters in order
 
 A program is `void program(ptr launch, ptr scratch, i32 x, i32 y, i32 z, i32 count)`, and runs `count` programs from
@@ -23,7 +23,8 @@ PROGRAM, SCRATCH_BYTES, SCHEDULE = 0, 8, 16
 HISTORY = 24  # the address of 8 bytes, zeros at first, in which the pool notes how the kernel's launches went
 MESSAGE = 32  # the address of MESSAGE_BYTES for the line of a failed assert, or 0 to have it printed
 INNER_AXIS = 40  # the axis along which programs are numbered fastest; the program gets that and x swapped
-LAUNCH = 48
+GRAIN = 48  # how many neighbouring programs run as one tile, and so cost no more than one; at least 1
+LAUNCH = 56
 MESSAGE_BYTES = 1024
 
 # Schedules

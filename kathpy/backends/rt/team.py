@@ -32,7 +32,8 @@ class Team:
         self.help = Field(address, 48, I32)
         self.may_wait = Field(address, 52, I32)
         self.is_static = Field(address, 56, I32)  # see `claims`
-        self.next_check = Field(address, 64, I64)  # the time at which to look for an interrupt
+        self.grain = Field(address, 64, I64)  # ranges are multiples of so many programs
+        self.next_check = Field(address, 72, I64)  # the time at which to look for an interrupt
 
         self.running = Field(address, _LINES, I32)  # threads that may be in a program
         # See `waits`.

@@ -142,6 +142,15 @@ def test_the_same_pool_elsewhere(tmp_path, target, machine):
         assert run(need(f"qemu-{machine}"), program, case, KATHPY_NUM_THREADS=4) == PASSED
 
 
+def with_attrs(monkeypatch, **attrs):
+    def build(*arguments, usual=programs.build_program):
+        program = usual(*arguments)
+        program.attrs.update(attrs)
+        return program
+
+    monkeypatch.setattr(programs, "build_program", build)
+
+
 @pytest.mark.parametrize("axis, grid", [(0, (2, 3, 4)), (1, (3, 2, 4)), (2, (4, 3, 2))])
 def test_programs_are_numbered_along_the_inner_axis(cache_dir, monkeypatch, axis, grid):
     """This program does not swap its coordinates back, so it shows the grid that the pool walked."""
@@ -150,12 +159,21 @@ def test_programs_are_numbered_along_the_inner_axis(cache_dir, monkeypatch, axis
         where = tl.program_id(0) + 10 * tl.program_id(1) + 100 * tl.program_id(2)
         tl.store(seen + tl.atomic_add(count, 1), where)
 
-    def build(*arguments, usual=programs.build_program):
-        program = usual(*arguments)
-        program.attrs["inner_axis"] = axis
-        return program
-
-    monkeypatch.setattr(programs, "build_program", build)
+    with_attrs(monkeypatch, inner_axis=axis)
     seen = array("i", [0] * 24)
     note[(2, 3, 4)](seen, array("i", [0]))
     assert sorted(seen) == sorted(x + 10 * y + 100 * z for x, y, z in product(*map(range, grid)))
+
+
+@pytest.mark.parametrize("count", [2, 31, 32, 33, 70, 1000])
+def test_each_program_runs_once_whatever_the_grain(cache_dir, monkeypatch, count):
+    @kathpy.jit
+    def visit(counts, trips):
+        for _ in range(trips):
+            tl.atomic_add(counts + tl.program_id(0), 1)
+
+    with_attrs(monkeypatch, programs=32)
+    counts = array("i", [0] * (count + 32))
+    for _ in range(3):
+        visit[(count,)](counts, 100)
+    assert counts.tolist() == [300] * count + [0] * 32

@@ -32,7 +32,7 @@ from kathpy.runtime.executors.native.library import shared_library
 
 _build_program = lazy("driver.programs:build_program")
 
-_JOB_ATTRS = ("scratch_bytes", "schedule", "inner_axis", "most_without_pool")
+_JOB_ATTRS = {"scratch_bytes": 0, "schedule": 0, "inner_axis": 0, "programs": 1, "most_without_pool": 0}  # and defaults
 _GRID = struct.Struct(f"<{launch.LAUNCH}x3q")
 
 # `_Program.__call__`, for the body of a fast path.
@@ -52,7 +52,7 @@ class NativeExecutor(Executor):
 
     def build(self, function: Function, options: Options) -> dict[str, bytes]:
         program = _build_program(function, self.target, options)
-        job = " ".join([program.name, *(str(program.attrs.get(name, 0)) for name in _JOB_ATTRS)])
+        job = " ".join([program.name, *(str(program.attrs.get(*attr)) for attr in _JOB_ATTRS.items())])
         return loader.build(Module([program]), self.target, options) | {"kernel.job": job.encode()}
 
     def assembly(self, function: Function, options: Options) -> str:
@@ -76,7 +76,7 @@ class _Program:
 
     def __init__(self, kernel: Executable, in_order: bool) -> None:
         symbol, *numbers = kernel.files["kernel.job"].decode().rsplit(" ", len(_JOB_ATTRS))
-        self.scratch_bytes, schedule, inner_axis, most_without_pool = map(int, numbers)
+        self.scratch_bytes, schedule, inner_axis, grain, most_without_pool = map(int, numbers)
         self.name, self.library, self.code = kernel.name, shared_library(), loader.load(kernel.files)
         self.library.add(self.name, self.code)
         if "torch" in sys.modules:
@@ -84,8 +84,9 @@ class _Program:
         if self.library.has_pool or not most_without_pool or self.scratch_bytes > names.STATIC_SCRATCH:
             self.library.pool()
         self.history = ctypes.create_string_buffer(struct.pack("<2q", 0, most_without_pool))
-        self.header = struct.pack("<6Q", self.code.address(symbol), self.scratch_bytes,
-                                  launch.ALONE if in_order else schedule, ctypes.addressof(self.history), 0, inner_axis)
+        self.header = struct.pack("<7Q", self.code.address(symbol), self.scratch_bytes,
+                                  launch.ALONE if in_order else schedule, ctypes.addressof(self.history), 0, inner_axis,
+                                  grain)
         self.pack_in_range, self.pack_any = slot_packers(kernel.function, 4, launch.LAUNCH)
         self.submit: Callable[[bytes], int] = self.library.submit
         if kernel.options.launch_cooperative_grid:
