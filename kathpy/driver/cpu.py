@@ -18,6 +18,7 @@ from kathpy.target import Target
 
 # Only some kernels have what their rows need.
 reduce_early = lazy("backends.cpu.passes.accumulators:reduce_early")
+batch = lazy("backends.cpu.passes.batch:batch")
 split_columns = lazy("backends.cpu.passes.columns:split_columns")
 order_grid = lazy("backends.cpu.passes.grid_order:order_grid")
 orient = lazy("backends.cpu.passes.orient:orient")
@@ -31,6 +32,13 @@ fuse_sums = lazy("bir.passes.fuse:fuse_sums")
 
 def _is_on_a_plane(op: Value) -> bool:
     return op.has("access") and len(op.pointer.type.shape) > 1
+
+
+def _may_be_column(op: Value) -> bool:
+    """Whether it is an access of few elements, or multiplies places by a stride."""
+    if op.has("access"):
+        return op.pointer.type.count <= 16
+    return op.kind == "mul" and op.type.is_int and bool(op.type.shape)
 
 
 def _carry(function: Function, target: Target, options: Options) -> Function:
@@ -67,6 +75,11 @@ PASSES = [
          needs=lambda op: op.kind in CONTROL),
     Pass("simplify", "use cheaper ops for maxima, narrow indices and short choices between tiles",
          lambda function, *_: simplify(function), is_optional=True),
+    Pass("grid-order", "let programs follow each other along the axis of the grid that is nearest in memory",
+         lambda function, *_: order_grid(function), is_optional=True,
+         needs=lambda op: op.kind == "program_id" and op.axis > 0),
+    Pass("batch", "make neighbouring programs an axis, where their tiles are tiny or are columns",
+         lambda function, *_: batch(function), is_optional=True, needs=_may_be_column),
     Pass("columns", "take rows of two or four elements apart into columns",
          lambda function, *_: split_columns(function), is_optional=True,
          needs=lambda op: _is_on_a_plane(op) and op.pointer.type.shape[-1] in (2, 4)),
@@ -77,9 +90,6 @@ PASSES = [
          lambda function, *_: reduce_early(function), is_optional=True, needs=lambda op: op.kind == "for"),
     Pass("privatise", "sum in private what all programs add atomically to one place, and add that once a thread",
          lambda function, *_: privatise(function), is_optional=True, needs=lambda op: op.kind == "atomic"),
-    Pass("grid-order", "let programs follow each other along the axis of the grid that is nearest in memory",
-         lambda function, *_: order_grid(function), is_optional=True,
-         needs=lambda op: op.kind == "program_id" and op.axis > 0),
     Pass("widen", "run neighbouring programs as one, with longer tiles", lambda function, *_: widen(function),
          is_optional=True, needs=lambda op: op.kind == "iota" and op.type.count <= 512),
     Pass("regroup", "add up the terms of an address that a row shares first",

@@ -84,7 +84,6 @@ class _Lowering:
         if self.products:
             self.products.finish_programs()
         b.finish()
-        context.function.attrs.pop("programs", None)
         context.function.attrs.update(scratch_bytes=context.arena.size, notes=tuple(dict.fromkeys(context.notes)))
         return context.function
 

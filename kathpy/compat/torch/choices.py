@@ -58,7 +58,7 @@ def _fill(blocks: dict[str, int], lengths: dict[str, int], elements: int) -> dic
     threads = torch.get_num_threads()
     if threads > 1:
         share = _floor_power_of_2(math.prod(lengths.values()) // (threads * PROGRAMS_PER_THREAD))
-        elements = max(min(elements, share), LEAST_PROGRAM_ELEMENTS)
+        elements = min(elements, max(share, LEAST_PROGRAM_ELEMENTS))
     for axis in sorted(lengths.keys() - {"r0_"}):
         room = elements * blocks[axis] // math.prod(blocks.values())
         blocks[axis] = min(max(room, blocks[axis]), next_power_of_2(max(lengths[axis], 1)))
@@ -80,7 +80,7 @@ def reduction_blocks(lengths: dict[str, int], contiguous: list[str], is_whole: b
     whole = next_power_of_2(max(lengths["r0_"], 1))
     columns = next((axis for axis in sorted(contiguous) if axis != "r0_"), None)
     if columns is None:
-        return _fill({"r0_": whole if is_whole else PROGRAM_ELEMENTS // 4}, lengths, PROGRAM_ELEMENTS)
+        return _fill({"r0_": whole if is_whole else PROGRAM_ELEMENTS // 4}, lengths, PROGRAM_ELEMENTS * is_whole)
     if is_whole:
         width = max(PROGRAM_ELEMENTS // whole, 1)
         return _fill({"r0_": whole, columns: width}, lengths, PROGRAM_ELEMENTS)

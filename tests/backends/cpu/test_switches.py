@@ -39,6 +39,11 @@ def pairs(x, y, out, n):
 
 
 @kathpy.jit
+def one_column(x, y, out, n):
+    tl.store(out + tl.program_id(0), tl.sum(tl.load(x + tl.program_id(0) + 40 * tl.arange(0, 64))))
+
+
+@kathpy.jit
 def rows(x, y, out, n):
     cols = tl.arange(0, 1024)
     row = tl.load(x + tl.program_id(0) * n + cols, mask=cols < n, other=0.0)
@@ -96,6 +101,7 @@ CASES = {
     **dict.fromkeys(("in-place", "reuse", "panels", "panel-cache", "dot-ends"), (product,)),
     **dict.fromkeys(("regroup", "tables", "grid-order"), (short_rows,)),
     **dict.fromkeys(("columns", "patterns", "pairs"), (pairs,)),
+    "batch": (one_column,),
     "pack-lanes": (narrow,),
     "stream-dots": (product, {"ROWS": 1}),
     "queue": (product, BF16, AVX512.with_features(*AMX)),

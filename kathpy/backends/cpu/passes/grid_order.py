@@ -23,7 +23,7 @@ _MARGIN = 1.5
 def order_grid(kernel: Function) -> Function:
     ops = list(kernel.body.walk())
     ids = {op.axis for op in ops if op.kind == "program_id"}
-    has_own_order = any(op.kind in ("private", "intrinsic") or (op.has("product") and 0 in ids) for op in ops)
+    has_own_order = any(op.kind == "intrinsic" or (op.has("product") and 0 in ids) for op in ops)
     if not ids or has_own_order or launch.schedule(kernel) != launch.ANY_ORDER:
         return kernel
     distances = {axis: _distance(kernel, ops, axis) / (_MARGIN if axis == 0 else 1) for axis in sorted(ids)}

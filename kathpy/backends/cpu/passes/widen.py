@@ -34,15 +34,22 @@ Excess = Counter[tuple[Value, ...]]
 
 def widen(kernel: Function) -> Function:
     """The new kernel's attr "programs" is the most programs that it runs at once."""
-    ops = list(kernel.body.walk())
-    dimensions = None if any(synchronises(op) or op.kind in _TELLING for op in ops) else find_dimensions(kernel)
-    stores = [op for op in ops if op.kind == "store"]
-    if dimensions is None or not stores:
+    ops, dimensions = list(kernel.body.walk()), mergeable(kernel)
+    if dimensions is None:
         return kernel
-    for name in dimensions.names[stores[0]]:
+    for name in dimensions.names[next(op for op in ops if op.kind == "store")]:
         if name != NO_AXIS and _is_blocked(ops, dimensions, name) and (most := _factor(kernel, dimensions, name)) > 2:
-            return prune(_Widen(kernel, dimensions, name, most).run())
+            return prune(Merge(kernel, dimensions, name, most).run())
     return kernel
+
+
+def mergeable(kernel: Function) -> Dimensions | None:
+    """Its dimensions, if no program can tell that others run beside it, and those that do not run will cost nothing."""
+    ops = list(kernel.body.walk())
+    can_tell = any(synchronises(op) or op.kind in _TELLING for op in ops)
+    is_wasteful = any(op.kind in ("reduce", "scan") and not can_be_trimmed(op) for op in ops)
+    has_work = "programs" not in kernel.attrs and any(op.kind == "store" for op in ops)
+    return find_dimensions(kernel) if has_work and not (can_tell or is_wasteful) else None
 
 
 def _is_blocked(ops: list[Value], dimensions: Dimensions, name: int) -> bool:
@@ -59,7 +66,7 @@ def _is_blocked(ops: list[Value], dimensions: Dimensions, name: int) -> bool:
             excesses[op] = Counter({(): 1})
         if op in excesses or not moving.isdisjoint(op.args):
             moving.add(op)
-        if op.kind in ("reduce", "scan") and (names[op][op.axis] == name or not can_be_trimmed(op)):
+        if op.kind in ("reduce", "scan") and names[op][op.axis] == name:
             return False
         if op.kind == "store" and (op.pointer not in moving or name not in names[op]):
             return False
@@ -121,7 +128,9 @@ def _is_read_in_order(indices: Indices, pointer: Value) -> bool:
     return may_be_consecutive(indices, pointer, axis) or indices.step(pointer, axis) == 0
 
 
-class _Widen(Relayout):
+class Merge(Relayout):
+    """Lengthens one dimension for `most` programs, and masks every access for those that do not run."""
+
     def __init__(self, old: Function, dimensions: Dimensions, name: int, most: int) -> None:
         super().__init__(old, dimensions)
         b, self.name, self.new.attrs["programs"] = self.b, name, most

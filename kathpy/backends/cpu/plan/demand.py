@@ -128,7 +128,7 @@ class Demand:
         limits: dict[int, Limit] = {}
         for axis, limit in self.limits_in(mask):
             own = limits.get(axis)
-            if own and any(scalar.kind == "mul" and scalar.left.kind == "programs" for scalar in limit.scalars):
+            if own and any(each.kind == "programs" for scalar in limit.scalars for each in (scalar, *scalar.args)):
                 both = Limit([*own.conditions, *limit.conditions], own.length, own.ready)
                 both.looser, limit = limit, self._limits.setdefault((own, limit), both)
             limits[axis] = limit
