@@ -14,6 +14,7 @@ it. An idle entry names the list itself, since to prefetch an address that is no
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from kathpy.backends.cpu.context import CACHE_LINE, Context
 from kathpy.backends.cpu.dot.ends import loop_around
@@ -22,7 +23,7 @@ from kathpy.backends.cpu.plan.streams import Stream
 from kathpy.backends.cpu.prefetch import corner
 from kathpy.backends.cpu.views import spread
 from kathpy.bir.analysis.axes import long_axes
-from kathpy.bir.builder import Body
+from kathpy.bir.builder import Body, Operand
 from kathpy.bir.ir import Value
 from kathpy.bir.types import I32, I64, PTR, VOID
 
@@ -40,7 +41,7 @@ class Ahead:
         self.lanes = context.lanes(64)
         streams = [stream for stream in context.streams if stream.pointer.type.count * stream.size >= _SMALLEST]
         self.each_trip = [stream for stream in streams if stream.access.block is dot.block]
-        self.at_end = [stream for stream in streams if stream.access.block is not dot.block]
+        self.at_end = [stream for stream in streams if stream.variable is None]  # the stores
         self.lines = max(trips * sum(map(self._lines, self.each_trip)), sum(map(self._lines, self.at_end)))
         self.cursor = self.end = context.zero  # their addresses, once it is filled
 
@@ -70,10 +71,8 @@ class Ahead:
         def next_trips() -> Sequence[Value]:
             return b.loop(0, self.trips, 1, [first], lambda trip, end: add_all(self.each_trip, trip, end))
 
-        if loop and self.at_end:
-            (end,) = b.branch(loop.is_last_trip(), lambda: add_all(self.at_end, self.context.zero, first), next_trips)
-        else:
-            (end,) = next_trips()
+        last_trip = partial(add_all, self.at_end, self.context.zero, first)
+        (end,) = b.branch(loop.is_last_trip(), last_trip, next_trips) if loop else next_trips()
         b.loop(0, idle * PTR.size, self.lanes * PTR.size, (),
                lambda offset: b.store(b.ptradd(end, offset), spread(b, first, self.lanes)))
         b.store(self.cursor, first)
@@ -93,8 +92,8 @@ class Ahead:
         place = [first, stride, rows, b.smin(b.mul(columns, stream.size), _LONGEST_ROW)]
         if (kept := self.kept.get(stream.access)) is None:
             return place
-        slot = b.add(b.cast("bitcast", kept.base, I64), b.mul(b.add(trip, 1), kept.size))
-        in_cache = slot, CACHE_LINE, kept.size // CACHE_LINE, CACHE_LINE
+        slot = b.cast("bitcast", kept.later(b, b.add(trip, 1)), I64)
+        in_cache: list[Operand] = [slot, CACHE_LINE, b.binary("udiv", kept.used, CACHE_LINE), CACHE_LINE]
         return [b.select(kept.is_hit, *pair) for pair in zip(in_cache, place)]
 
     def _add(self, stream: Stream, trip: Value, end: Value) -> Value:
@@ -123,9 +122,19 @@ class Ahead:
 
         def fetch_and_work(counter: Value, cursor: Value, *carried: Value) -> list[Value]:
             for entry in range(rate):
-                b.emit("prefetch", VOID, (b.load(PTR, b.ptradd(cursor, entry * PTR.size)),), _CACHE_LEVEL)
+                self._fetch(b.ptradd(cursor, entry * PTR.size))
             return [b.ptradd(cursor, rate * PTR.size), *(trip(counter, *carried) or ())]
 
         cursor, *results = b.loop(0, stop, step, [b.load(PTR, self.cursor), *initial], fetch_and_work)
         b.store(self.cursor, b.smin(b.cast("bitcast", cursor, I64), b.load(I64, self.end)))
         return results
+
+    def finish(self) -> None:
+        """A dot that a mask cuts short has too few trips for its list. It waits for memory, so a burst does no harm."""
+        b = self.b
+        if self.lines:
+            b.loop(b.load(I64, self.cursor), b.load(I64, self.end), PTR.size, (),
+                   lambda entry: self._fetch(b.cast("bitcast", entry, PTR)))
+
+    def _fetch(self, entry: Value) -> None:
+        self.b.emit("prefetch", VOID, (self.b.load(PTR, entry),), _CACHE_LEVEL)

@@ -153,6 +153,7 @@ class Dot:
             first, seam = seam, b.and_(columns, -width)
             b.branch(b.ne(first, seam), partial(self.low_blocks, batch, first, b.add(first, width), width), None,
                      "unlikely")
+        self.ahead.finish()
 
     def wide_blocks(self, batch: Index, stop: Value) -> None:
         b, rows = self.b, self.extents[-2]

@@ -22,11 +22,12 @@ from kathpy.backends.cpu.dot.ends import loop_around
 from kathpy.backends.cpu.plan import Plan
 from kathpy.backends.rt import launch
 from kathpy.bir.analysis.axes import is_computed, is_uniform
+from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Value
 from kathpy.bir.types import I1, I32, I64, INTS
 
 CAPACITY = 8 << 20  # bytes for each core, shared out among a kernel's dots
-_SMALLEST_TILE, _MOST_SLOTS, _FEWEST_SLOTS = 4096, 1024, 8
+_SMALLEST_TILE, _MOST_SLOTS, _FEWEST_SLOTS = 1024, 1024, 8
 _WORTH_FILLING = 2  # sightings of one tile
 _RECORD, _MOST_KEYS = 64, 7  # a record is its keys, then its sightings and whether it is filled
 _COUNTERS = 16  # where they start in the zeroed head of scratch: slots in use and most sightings, for each dot
@@ -34,12 +35,21 @@ _MOST_DOTS = (launch.UNFLUSHED - _COUNTERS) // 8
 
 
 class Kept(NamedTuple):
-    """A tile of the panel cache. The next trip's is likely to be in the next slot."""
+    """A tile of the panel cache."""
 
     is_hit: Value
     base: Value
     size: int
+    used: Value  # bytes, as far as a mask leaves it columns; no one has touched the pages of the rest
     state: Value  # the address of a word: 0 unless the tile is in a slot, and then for its dot to raise
+    slots: Value  # the address of the first
+    number: Value  # of its own
+    in_use: Value
+
+    def later(self, b: Builder, trips: Value) -> Value:
+        """After a hit, where the tile of a later trip is likely to be."""
+        index = b.add(b.resize(self.number, I64), trips)
+        return b.ptradd(self.slots, b.mul(b.select(b.slt(index, b.resize(self.in_use, I64)), index, 0), self.size))
 
 
 class Memo:
@@ -83,7 +93,8 @@ class Memo:
             is_known = b.and_(is_known, b.eq(b.load(I64, field(index, 8 * word)), key))
         (index,) = b.branch(is_known, lambda: [index], insert)
         sightings, filled = field(index, 8 * _MOST_KEYS), field(index, 8 * _MOST_KEYS + 4)
-        slot = b.ptradd(b.ptradd(context.scratch, self.start), b.mul(b.resize(index, I64), size))
+        slots = b.ptradd(context.scratch, self.start)
+        slot = b.ptradd(slots, b.mul(b.resize(index, I64), size))
 
         def hit() -> list[Value]:
             b.store(sightings, b.const(I32, 2))
@@ -101,7 +112,9 @@ class Memo:
 
         is_hit = b.ne(b.load(I32, filled), 0)
         (base,) = b.branch(is_hit, hit, miss)
-        return Kept(is_hit, base, size, filled)
+        shape = tile.type.shape
+        used = b.mul(context.extents(shape, context.plan.demand.of(tile, len(shape)))[-1], size // shape[-1])
+        return Kept(is_hit, base, size, used, filled, slots, index, count)
 
 
 def _as_word(context: Context, scalar: Value) -> Value:

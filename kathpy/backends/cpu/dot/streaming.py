@@ -21,9 +21,8 @@ from kathpy.bir.types import F32, I8
 from kathpy.options import Options
 from kathpy.target import Target
 
-_MOST_ROWS, _KNOWN_ROWS = 16, 8  # of a tile; and that are known to be alive in a taller one
+_MOST_ROWS, _KNOWN_ROWS = 16, 2  # of a tile; and that a mask is known to leave of any tile
 _FEWEST_WEIGHTS = 256
-_SMALL_TILE, _TINY_HEIGHT = 1024, 2  # for so few f32 weights and any more rows, register blocks have less to set up
 _MOST_OPS = 200  # that compute the weights
 _FEWEST_LANES = 4
 
@@ -33,7 +32,7 @@ def stream_dots(function: Function, target: Target, options: Options) -> Functio
         return function
     ops, indices = list(function.body.walk()), Indices(function)
     cut_heights = {op.pointer.type.shape[0] for op in ops if op.kind == "store" and _has_few_rows(op, indices)}
-    chosen = {op for op in ops if _is_short_dot(op, cut_heights) or _is_narrow_sum(op)}
+    chosen = {op for op in ops if _is_short_dot(op, indices, cut_heights) or _is_narrow_sum(op)}
     return prune(_Stream(function, indices, chosen, target, options).run()) if chosen else function
 
 
@@ -45,12 +44,14 @@ def _has_few_rows(store: Value, indices: Indices) -> bool:
                and indices.of(term, axes).axes == {0} for term, axes in indices.conjuncts(store.mask, (0, 1)))
 
 
-def _is_short_dot(op: Value, cut_heights: set[int]) -> bool:
+def _is_short_dot(op: Value, indices: Indices, cut_heights: set[int]) -> bool:
+    """Register blocks can read rows of f32 in place too, and are quicker unless a single row is alive."""
     if op.kind != "dot" or len(op.type.shape) != 2:
         return False
     height, fits_singles = op.type.shape[0], op.left.type.element is I8 or (op.type.is_float and op.type.bits <= 32)
-    is_small = op.right.kind == "load" and op.right.type.element is F32 and op.right.type.count <= _SMALL_TILE
-    is_short = height in cut_heights or height <= (_TINY_HEIGHT if is_small else _MOST_ROWS)
+    is_singles = op.right.kind == "load" and op.right.type.element is F32
+    is_by_rows = is_singles and indices.step(op.right.pointer, 1) == F32.size
+    is_short = height in cut_heights or height <= (_KNOWN_ROWS if is_by_rows else _MOST_ROWS)
     return is_short and fits_singles and bool(_loads_of(op.right))
 
 

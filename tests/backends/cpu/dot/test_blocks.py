@@ -104,8 +104,7 @@ def test_prefetches_stand_among_the_multiply_adds():
 
 
 @pytest.mark.parametrize("M, tile, kind, packs", [
-    (2, (64, 64, 32), "dot", True), (2, (16, 32, 32), "dot", False), (2, (16, 64, 64), "streamed_dot", False),
-    (1, (64, 64, 32), "streamed_dot", False)])
+    (2, (64, 64, 32), "dot", True), (2, (16, 64, 64), "dot", False), (1, (64, 64, 32), "streamed_dot", False)])
 def test_weights_are_packed_only_for_many_rows(M, tile, kind, packs):
     ops = list(driver.lower(check(M, 70, 40, tile).function, AVX2, Options(), last="pack-dots").body.walk())
     assert [op.kind for op in ops if op.has("product")] == [kind]

@@ -45,8 +45,7 @@ def linear(x, w, tile, by_rows=True):
 
 
 @pytest.mark.parametrize("by_rows", [True, False])
-@pytest.mark.parametrize("left, right", [(bf16, bf16), (f16, torch.int8), (torch.int8, torch.int8),
-                                         (torch.float32, torch.float32)], ids=str)
+@pytest.mark.parametrize("left, right", [(bf16, bf16), (f16, torch.int8), (torch.int8, torch.int8)], ids=str)
 def test_few_rows_read_the_weights_in_place(left, right, by_rows):
     for rows in 1, 2, 7, 19:
         most = 128 if left is torch.int8 else 4
@@ -55,6 +54,14 @@ def test_few_rows_read_the_weights_in_place(left, right, by_rows):
     ((kind, (_, layout), _),) = products_of(compiled)
     assert (kind, layout) == ("streamed_dot", "along depth" if by_rows else "across")
     assert products_of(compiled, disabled=frozenset(["stream-dots"]))[0][0] != "streamed_dot"
+
+
+@pytest.mark.parametrize("by_rows, kind", [(True, "streamed_dot"), (False, "dot")])
+def test_few_rows_read_singles_in_place_in_either_way(by_rows, kind):
+    for rows in 1, 2, 7, 19:
+        x, w = whole(rows, 150, dtype=torch.float32), whole(70, 150, dtype=torch.float32)
+        compiled = linear(x, w, (16, 32, 64), by_rows)
+    assert products_of(compiled)[0][0] == kind
 
 
 @pytest.mark.parametrize("dtype", [bf16, torch.int8], ids=str)
