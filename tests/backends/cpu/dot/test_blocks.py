@@ -99,8 +99,8 @@ def test_a_store_may_use_what_the_loop_has_counted():
 
 def test_prefetches_stand_among_the_multiply_adds():
     function = lowered(check(2, 2, 2, (64, 64, 32)))
-    blocks = {op.block for op in function.body.walk() if op.kind == "prefetch"}
-    assert blocks and all(any(op.kind == "muladd" for op in block.ops) for block in blocks)
+    loops = [[op.kind for op in loop.blocks[0].ops] for loop in function.body.walk() if loop.kind == "for"]
+    assert {kinds.count("prefetch") for kinds in loops if "muladd" in kinds} == {1}
 
 
 @pytest.mark.parametrize("M, tile, kind, packs", [
