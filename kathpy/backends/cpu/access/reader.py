@@ -144,7 +144,7 @@ class Reader(Elements):
     def _consecutive(self, line: View) -> View:
         return View(line.element, line.base, [self.b.const(I64, line.element.size)])
 
-    def _mask(self, op: Value, index: Index, axis: int) -> Value:
+    def mask(self, op: Value, index: Index, axis: int) -> Value:
         b = self.b
         mask = self.vector(op.mask, index, axis) if op.mask else b.const(lane_type(I1, self.lanes), 1)
         active = self.active(index[axis])
@@ -152,13 +152,13 @@ class Reader(Elements):
 
     def _is_clear(self, op: Value, index: Index, axis: int) -> bool:
         """Whether an access is sure to keep its step, and needs no mask."""
-        return (op, axis) in self.stretch.plain and is_const(self._mask(op, index, axis), 1)
+        return (op, axis) in self.stretch.plain and is_const(self.mask(op, index, axis), 1)
 
     def _load(self, op: Value, index: Index, axis: int) -> Value:
         context, b, type = self.context, self.b, lane_type(op.type.element, self.lanes)
         if (op, axis) in self.survey.segmented and context.plan.indices.step(op.pointer, axis) == 0:
             return self.plain.at(op, replaced(index, axis, self.stretch.start))
-        mask = self._mask(op, index, axis)
+        mask = self.mask(op, index, axis)
         other = spread(b, self.scalar(op.other), self.lanes) if op.other else b.const(type, 0)
 
         def gather() -> list[Value]:
@@ -241,7 +241,7 @@ class Reader(Elements):
         if self.lanes == 1 and not self._is_clear(op, index, axis):
             b.branch(is_safe, lambda: self.plain.store(op, index, data), divert)
             return
-        mask, column = self._mask(op, index, axis), (index[axis],)
+        mask, column = self.mask(op, index, axis), (index[axis],)
 
         def scatter() -> None:
             b.emit("store_indexed", VOID, (*self._scattered(op, index, axis), data, mask))
@@ -267,7 +267,7 @@ class Reader(Elements):
 
     def write_by_turns(self, op: Value, index: Index, axis: int, vectors: Sequence[Value], address: Value) -> None:
         """Stores that fill each other's gaps from `address` on, under the mask of `op`."""
-        b, mask = self.b, self._mask(op, index, axis)
+        b, mask = self.b, self.mask(op, index, axis)
         for number, pair in enumerate(zip(interleaved(b, vectors), interleaved(b, [mask] * len(vectors)))):
             data, is_set = pair[0], mask if uniform_scalar(b, mask) else pair[1]
             place = b.ptradd(address, number * self.lanes * data.type.size)

@@ -66,9 +66,9 @@ class Layout:
         self.main_lanes = packed if self.survey.packed_bits < 32 and self.lanes < packed <= usual else self.lanes
         by_cost = 4 if self.survey.cost <= 40 else 2 if self.survey.cost <= 100 else 1
         self.vectors = min(_power_within(usual // self.main_lanes), most_vectors, by_cost)
-        # Whether whole vectors that are too few for a trip get a loop without masks.
-        self.has_middle = (bool(self.conditions) and self.vectors > 1 and self.survey.cost <= _LIGHT // 2
-                           and len(long_axes(shape)) > 1)
+        # Whether what each row spends on finding its bounds and masks would show.
+        self.has_lean_rows = (bool(self.conditions) and not self.cuts and len(long_axes(shape)) > 1
+                              and self.survey.cost <= _LIGHT // 2 and self.lanes > 1)
 
         # These change as the loops are built.
         self.is_unrolling = False  # whether the trip in hand is part of straight code

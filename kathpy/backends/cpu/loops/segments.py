@@ -48,17 +48,15 @@ class Segment:
         for span in spans:
             skipped = b.smax(skipped, span.start or skipped)
             count = b.smin(count, b.smax(span.stop, 0)) if span.stop else count
-        count = b.select(b.and_(holds, all_of(b, [span.holds for span in spans])), count, 0)
+        holds = b.and_(holds, all_of(b, [span.holds for span in spans]))
+        if is_const(skipped, 0) and nest.has_lean_rows:
+            return self._lean(spans, holds, count, carried)
+        count = b.select(holds, count, 0)
         if is_const(skipped, 0):
-            divisor = lowest_bit(count.integer) if count.kind == "const" else 1 if nest.cuts else nest.granule
-            if count is self.length and divisor % self.step == 0:
+            if count is self.length and self._divisor(count) % self.step == 0:
                 return self._main(start, self.stop, carried)
             seam = b.add(start, b.and_(count, -self.step))
-            carried = self._main(start, seam, carried)
-            if nest.has_middle:
-                rest, seam = seam, b.add(start, b.and_(count, -nest.lanes))
-                carried = self._middle(rest, seam, carried)
-            return self.edge(seam, self.stop, carried)
+            return self.edge(seam, self.stop, self._main(start, seam, carried))
         first = b.smin(b.and_(b.add(skipped, nest.lanes - 1), -nest.lanes), self.length)
         seam = b.add(b.add(start, first), b.and_(b.smax(b.sub(count, first), 0), -self.step))
 
@@ -67,6 +65,32 @@ class Segment:
             return [end, self.stop, self.stop, *carried]
 
         return b.loop(0, 2, 1, [start, b.add(start, first), seam, *carried], edge_and_main)[3:]
+
+    def _lean(self, spans: list[Span], holds: Value, count: Value, carried: Sequence[Value]) -> Sequence[Value]:
+        """One of many short rows. Where its loops end, and the masks of its ragged vector, are found once for all."""
+        nest, b, lanes = self.nest, self.b, self.nest.lanes
+        seam, whole = b.and_(count, -self.step), b.and_(count, -lanes)
+        bounded = {nest.survey.along(*term) for term, span in zip(nest.conditions, spans) if span.stop}
+        ragged = nest.reader(Stretch(self.start, self.length, nest.true - bounded, self.plain,
+                                     is_ragged=self._divisor(self.length) % lanes > 0))
+        for op, axes in nest.survey.accesses:
+            if op.mask and not nest.context.plan.leaves(op.mask):
+                ragged.mask(op, follow(axes, self._at(whole), nest.context.zero), nest.survey.along(op, axes)[1])
+        has_rest, end = b.slt(whole, count), b.and_(b.add(count, lanes - 1), -lanes)
+
+        def last_vector(state: Sequence[Value]) -> Sequence[Value]:
+            nest.elements = ragged
+            return self.trip([self._at(whole)], *state) or ()
+
+        def plainly() -> list[Value]:
+            state = self._single_vectors(seam, whole, self._main(self.start, seam, carried))
+            return [end, *b.branch(has_rest, lambda: last_vector(state), lambda: state)]
+
+        done, *state = b.branch(holds, plainly, lambda: [self.start, *carried], "likely")
+        return b.branch(b.slt(done, self.stop), lambda: self.edge(done, self.stop, state), lambda: state)
+
+    def _divisor(self, count: Value) -> int:
+        return lowest_bit(count.integer) if count.kind == "const" else 1 if self.nest.cuts else self.nest.granule
 
     def unrolled(self, carried: Sequence[Value], applies: Value, otherwise: Segment) -> Sequence[Value]:
         """Straight code for a constant length, in which only the vectors that a bound cuts have masks."""
@@ -175,16 +199,18 @@ class Segment:
         nest.lanes = lanes
         return carried
 
-    def _middle(self, start: Value, stop: Value, carried: Sequence[Value]) -> Sequence[Value]:
+    def _single_vectors(self, start: Value, stop: Value, carried: Sequence[Value]) -> Sequence[Value]:
         nest = self.nest
+        if start is stop:
+            return carried
         nest.elements = nest.reader(Stretch(self.start, self.length, nest.true, self.plain, has_solid_masks=True))
         return self.b.loop(start, stop, nest.lanes, carried,
                            lambda column, *carried: self.trip([self._at(column)], *carried), INDEPENDENT)
 
     def edge(self, start: Value, stop: Value, carried: Sequence[Value]) -> Sequence[Value]:
         nest = self.nest
-        divisor = lowest_bit(self.length.integer) if self.length.kind == "const" else 1 if nest.cuts else nest.granule
-        nest.elements = nest.reader(Stretch(self.start, self.length, is_ragged=divisor % nest.lanes > 0,
+        is_ragged = self._divisor(self.length) % nest.lanes > 0
+        nest.elements = nest.reader(Stretch(self.start, self.length, is_ragged=is_ragged,
                                             has_solid_masks=nest.granule > nest.lanes and not nest.cuts))
         return self.b.loop(start, stop, nest.lanes, carried,
                            lambda column, *carried: self.trip([self._at(column)], *carried), INDEPENDENT)

@@ -160,7 +160,7 @@ class Storage:
         periods = [atom for atom in slope.breaks if atom.kind in DIVISIONS] if slope else []
         if periods and load in self.uncut:
             return False
-        if any(atom.period for atom in periods) and load in self.by_short_rows:  # each would divide to find it
+        if any(atom.period for atom in periods) and load in self.repeated:  # it would cut or slow a larger nest
             return False
         is_cheap = slope is not None and slope.step.number in (None, 0, load.type.size)
         return is_cheap or (load not in self.repeated and len(self.nests.get(load, ())) <= 1)
