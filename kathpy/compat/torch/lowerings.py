@@ -17,6 +17,7 @@ from torch._inductor.decomposition import select_decomp_table
 from torch._inductor.dependencies import MemoryDep, extract_read_writes
 from torch._inductor.fx_passes import post_grad
 from torch._inductor.virtualized import V, ops
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._sympy.functions import Max, PythonMod
 
 from kathpy.compat.torch.hooks import Function, instead_of
@@ -140,11 +141,10 @@ def _leave_pool_backward_to_torch(original: Function, gradient: ir.IRNode, x: ir
     if not ir.is_cpu(x):
         return original(gradient, x, *args)
     *sizes, indices = args
-    is_channels_last = V.graph.layout_opt and len(x.get_size()) == 4
+    example = V.graph.current_node.args[1].meta["val"]  # which has the strides that the forward pass chose
+    is_channels_last = example.ndim == 4 and (V.graph.layout_opt or statically_known_true(example.stride(1) == 1))
     arranged = ir.ExternKernel.require_channels_last if is_channels_last else ir.ExternKernel.require_contiguous
-    like_x = lowering.empty_strided(x.get_size(), None, dtype=x.get_dtype(), device=x.get_device())  # never read
-    return lowering.fallback_max_pool2d_with_indices_backward(arranged(gradient), arranged(like_x), *sizes,
-                                                              arranged(indices))
+    return lowering.fallback_max_pool2d_with_indices_backward(arranged(gradient), arranged(x), *sizes, arranged(indices))
 
 
 def _lower_flex_attention_as_triton() -> None:
