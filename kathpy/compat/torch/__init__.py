@@ -4,9 +4,11 @@
 
     widen        half-precision matmuls and convolutions that this CPU has no instructions for
     lowerings    which loops an operator becomes, and which operators stay torch's
-    choices      tiles, and the splitting of reductions
+    tiling       which dimensions become a kernel's axes
+    choices      their blocks, and the splitting of reductions
     kernels      compiling and launching what Inductor wrote
     buffers      keeping large buffers between calls
 
-`accesses` and `sources` take a user's own kernel into a graph. `cuda_as_cpu` and `mxfp` are no part of the backend.
+They step in through `hooks`. `accesses` and `sources` take a user's own kernel into a graph.
+`cuda_as_cpu` and `mxfp` are no part of the backend.
 """

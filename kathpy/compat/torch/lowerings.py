@@ -144,7 +144,8 @@ def _leave_pool_backward_to_torch(original: Function, gradient: ir.IRNode, x: ir
     example = V.graph.current_node.args[1].meta["val"]  # which has the strides that the forward pass chose
     is_channels_last = example.ndim == 4 and (V.graph.layout_opt or statically_known_true(example.stride(1) == 1))
     arranged = ir.ExternKernel.require_channels_last if is_channels_last else ir.ExternKernel.require_contiguous
-    return lowering.fallback_max_pool2d_with_indices_backward(arranged(gradient), arranged(x), *sizes, arranged(indices))
+    in_torch = lowering.fallback_max_pool2d_with_indices_backward
+    return in_torch(arranged(gradient), arranged(x), *sizes, arranged(indices))
 
 
 def _lower_flex_attention_as_triton() -> None:
