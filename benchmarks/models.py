@@ -1,9 +1,9 @@
 """Whole models under `torch.compile(backend="kathpy")`, beside eager torch and Inductor's C++.
 
-Each backend first compiles each case in a new process with empty caches, which gives the time of its first call. What
-Inductor's C++ does once on a machine, probing the compiler and building headers, is left out. Then the three ways take
-turns in one process, and the median of each is shown. A training step is the forward and the backward pass. Results are
-checked against eager torch.
+Each backend first compiles each case in a new process with empty caches, which gives the time of its first call. That
+leaves out importing torch's compiler, and what Inductor's C++ does once on a machine: probing the C++ compiler and
+building headers. Then the three ways take turns in one process, and the median of each is shown. A training step is
+the forward and the backward pass. Results are checked against eager torch.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 
 import torch
+import torch._inductor.compile_fx
 import torch.nn.functional as F
 from torch import nn
 
