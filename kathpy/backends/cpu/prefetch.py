@@ -5,13 +5,16 @@ from __future__ import annotations
 from kathpy.backends.cpu.access.survey import Survey
 from kathpy.backends.cpu.context import CACHE_LINE, Context
 from kathpy.backends.cpu.elements import Elements
+from kathpy.backends.cpu.plan import Plan
 from kathpy.backends.cpu.plan.streams import Picked, Stream
 from kathpy.backends.cpu.views import Index
 from kathpy.bir.analysis.axes import NO_AXIS, follow, inner_axis, long_axes, replaced
+from kathpy.bir.analysis.forms import sum_facts
 from kathpy.bir.ir import Value
 from kathpy.bir.types import I64, VOID
 
 _FITS_FIRST_LEVEL = 8192  # bytes in a tile
+_CACHED = 1 << 18  # bytes in a whole tensor
 _MOST_LINES_AT_ONCE = 16
 _BYTES_AHEAD, _MOST_ROWS_AHEAD = 2048, 8
 
@@ -48,11 +51,19 @@ def picked_rows(survey: Survey, elements: Elements, row: Index, extents: Index) 
         if len(long) < 2 or context.plan.indices.step(pointer, long[-1]) != pointer.type.pointee.size:
             continue
         down, row_bytes = axes[long[-2]], pointer.type.shape[long[-1]] * pointer.type.pointee.size
-        if row_bytes >= CACHE_LINE and not context.plan.indices.slope(context.plan.indices.of(pointer), long[-2]):
+        if row_bytes >= CACHE_LINE and _has_scattered_rows(context.plan, pointer, long[-2], row_bytes):
             later = b.smin(b.add(row[down], _rows_ahead(row_bytes)), b.add(extents[down], -1))
             index = replaced(replaced(row, down, later), survey.axis, context.zero)
             found.append((access, elements.at(pointer, follow(axes, index, context.zero))))
     return found
+
+
+def _has_scattered_rows(plan: Plan, pointer: Value, axis: int, row_bytes: int) -> bool:
+    form = plan.bounds.of(pointer)
+    low, high, _ = sum_facts([term for term in form.terms if not term[0].type.is_pointer], 0)
+    step = plan.bounds.step(pointer, axis)
+    is_foreseen = step is not None and abs(step) <= 2 * row_bytes
+    return high - low > _CACHED and not is_foreseen and not plan.indices.slope(plan.indices.of(pointer), axis)
 
 
 def _rows_ahead(row_bytes: int) -> int:

@@ -72,7 +72,8 @@ def pointwise_blocks(lengths: dict[str, int], scores: dict[str, int]) -> dict[st
         return _fill(dict.fromkeys(contiguous, side), lengths, PROGRAM_ELEMENTS)
     if len(lengths) == 1:
         return _fill({}, lengths, PROGRAM_ELEMENTS)
-    return _fill({"x": PROGRAM_ELEMENTS // 4, "y": FEWEST_ROWS}, lengths, 2 * PROGRAM_ELEMENTS)
+    blocks = {"x": PROGRAM_ELEMENTS // 4, "y": FEWEST_ROWS, "z": FEWEST_ROWS if scores.get("z") else 1}
+    return _fill(blocks, lengths, 2 * PROGRAM_ELEMENTS)
 
 
 def reduction_blocks(lengths: dict[str, int], contiguous: list[str], is_whole: bool) -> dict[str, int]:

@@ -25,6 +25,7 @@ from torch._inductor.virtualized import V
 from kathpy.compat.torch.hooks import Function, instead_of
 
 NARROW_ROW, SHORT_ROW = 4, 16  # the longest that is taken apart into columns, and the shortest that fills a vector
+FEW_LINES = 256  # elements in a row that the hardware does not prefetch by itself
 LONG_ROW = 4096  # from which a flat index is cut so seldom that it costs nothing
 MINOR = 8  # what has this many times fewer bytes than something else does not count
 
@@ -57,10 +58,22 @@ def _accesses(found: Any, lengths: dict[sympy.Symbol, int]) -> Iterator[Access]:
                                                                               for name in names))
 
 
+def _major(accesses: list[Access]) -> list[Access]:
+    return [each for each in accesses if each.size * MINOR > max(other.size for other in accesses)]
+
+
+def _next_dimensions(lengths: Sequence[int], accesses: list[Access]) -> list[int]:
+    """Those along which short rows follow each other in memory, as in a tensor whose heads and tokens trade places."""
+    if not lengths or lengths[-1] > FEW_LINES:
+        return []
+    return [place for each in accesses for place, step in enumerate(each.steps[:len(lengths) - 1])
+            if step == lengths[-1] and each.steps[len(lengths) - 1] == 1]
+
+
 def _cuts(lengths: Sequence[int], accesses: list[Access], weights: Counter[int | None],
           is_reduction: bool) -> list[int]:
     """The places between dimensions where a new axis should start, the most useful first."""
-    major = [each for each in accesses if each.size * MINOR > max(other.size for other in accesses)]
+    major = _major(accesses)
     contiguous = [place for place, weight in weights.most_common()
                   if place is not None and place < len(lengths) and weight * MINOR > max(weights.values())]
     ends, starts = [place + 1 for place in contiguous], []
@@ -76,13 +89,14 @@ def _cuts(lengths: Sequence[int], accesses: list[Access], weights: Counter[int |
             place -= 1
             length *= lengths[place]
         starts += [place] * (NARROW_ROW < length < LONG_ROW)
-    return [place for place in dict.fromkeys([*ends, *starts]) if 0 < place < len(lengths)]
+    ends_of_runs = [place + 1 for place in _next_dimensions(lengths, major)]
+    return [place for place in dict.fromkeys([*ends, *starts, *ends_of_runs]) if 0 < place < len(lengths)]
 
 
 @instead_of(SIMDScheduling, "compute_tiling_strategy")
 def _choose_tiling(usual: Function, nodes: Sequence[Any], outputs: sympy.Expr, reduced: sympy.Expr,
                    analysis: Any) -> object:
-    """An axis's score is its contiguous bytes."""
+    """An axis's score is its contiguous bytes, or 1 if whole rows follow each other along it."""
     loops = [getattr(node.node, "data", None) for node in nodes if hasattr(node, "node")]
     if not _is_on_a_cpu() or any(isinstance(each, (ir.Scan, ir.Sort)) for each in loops):
         return usual(nodes, outputs, reduced, analysis)
@@ -100,7 +114,8 @@ def _choose_tiling(usual: Function, nodes: Sequence[Any], outputs: sympy.Expr, r
         tiling = SIMDScheduling.create_tiling(sizes, [reduced])
         if not count or SIMDScheduling.tiling_is_compatible(nodes, outputs, reduced, tiling):
             break
-    scores = [weights[stop - 1] for _, stop in groups]
+    runs = _next_dimensions(list(map(hint, lengths)), _major(accesses))
+    scores = [weights[stop - 1] or int(stop - 1 in runs) for _, stop in groups]
     along_rows = sum(weights[place] for place in range(len(lengths), len(hints)))
     return tiling, SIMDScheduling.create_tiling(scores, [along_rows])
 

@@ -5,6 +5,7 @@
     sext(x) + 1 < 47, in 64 bits         ->   x + 1 < 47, if the ranges allow it: twice as many fit in a vector
     x // 49, where x cannot be negative  ->   an unsigned division; and a comparison that ranges decide, a constant
     if c: yield x   else: yield y + 1    ->   select(c, x, y + 1), so that no tile is built for the `if` alone
+    a barrier, where no program can wait for another   ->   nothing: a program is one thread
 """
 
 from __future__ import annotations
@@ -16,7 +17,8 @@ from kathpy.bir.analysis.narrowing import NARROWABLE, by_ranges, fit_in_32_bits,
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.ops.maths import FUNCTIONS
 from kathpy.bir.passes.prune import prune
-from kathpy.bir.rewrite import Rewriter
+from kathpy.bir.queries import synchronises
+from kathpy.bir.rewrite import Rewriter, without
 from kathpy.bir.rules import is_const
 from kathpy.bir.types import I64
 
@@ -24,6 +26,9 @@ _MOST_SPECULATED = 12  # ops in the arms of an `if`
 
 
 def simplify(function: Function) -> Function:
+    if not any(synchronises(op) or op.kind == "while" for op in function.body.walk()):
+        has_barrier = any(op.kind == "barrier" for op in function.body.walk())
+        function = without(function, lambda op: op.kind == "barrier") if has_barrier else function
     indices = Indices(function)
     has_work = any(_may_change(op, indices) for op in function.body.walk())
     return prune(_Simplify(function, indices).run()) if has_work else function

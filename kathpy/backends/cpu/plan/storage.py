@@ -64,6 +64,7 @@ class Storage:
         self.under_loads: dict[Value, int] = {}  # how many direct loads deep it is
         self.repeated: set[Value] = set()  # one nest would compute each element many times
         self.by_short_rows: set[Value] = set()  # a nest would compute it in scalars, for each of its short rows
+        self.transposed: set[Value] = set()  # a nest may read it along another axis than its last
         self.addressing: set[Value] = set()
         self.outside_nests: set[Value] = set()  # read by something that wants loads as views
         self.uncut: set[Value] = set()  # read by a nest that has no segments
@@ -168,6 +169,8 @@ class Storage:
     def _is_worth_storing(self, op: Value) -> bool:
         if op in self.start_dots and self.widest[op] > op.type.bits:  # a dot's vectors have no room for that
             return True
+        if op.type.count == 1 and op not in self.from_memory:  # a scalar, which the builder hoists
+            return False
         if op.kind in SHAPE_OPS:
             return op in self.read_untransposed and op in self.from_memory
         if op in self.repeated:
@@ -196,7 +199,10 @@ class Storage:
         if is_uncut or (is_lazy and reader in self.uncut):
             self.uncut.add(tile)
 
-        if (is_lazy and reader in self.by_short_rows) or (self.options.enabled("tables") and _fills_short_rows(reader)):
+        if is_transpose(reader) or (is_lazy and reader in self.transposed):
+            self.transposed.add(tile)
+        is_spread = _fills_short_rows(reader) and reader not in self.transposed and self.options.enabled("tables")
+        if is_spread or (is_lazy and reader in self.by_short_rows):
             self.by_short_rows.add(tile)
         if is_regrouping(reader) and reader.type.shape:
             self.regrouped.add(tile)
