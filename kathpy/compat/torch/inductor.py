@@ -17,7 +17,7 @@ from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch._inductor.utils import sympy_product
 from torch._inductor.virtualized import V
 
-from kathpy.compat.torch import lowerings
+import kathpy.compat.torch.lowerings  # noqa: F401 (for its hooks)
 from kathpy.compat.torch.buffers import LEAST_BYTES
 from kathpy.compat.torch.choices import Choices
 from kathpy.compat.torch.hooks import Function, instead_of, is_ours
@@ -46,22 +46,21 @@ def _choosing(cache_tag: str) -> Iterator[None]:
 
 def compile_with_kathpy(graph: torch.fx.GraphModule, inputs: Sequence[object],
                         inner_compile: Function = compile_fx_inner, config_patches: Mapping[str, object] | None = None,
-                        decompositions: object = None, *args: object, **kwargs: object) -> object:
+                        *args: object, **kwargs: object) -> object:
     """Inductor's `compile_fx`."""
     patches = dict(config_patches or {})
     with config.patch(patches):
         is_for_triton, runs_without_python = config.cpu_backend == "triton", config.cpp_wrapper or config.fx_wrapper
-        cpu_decompositions = lowerings.decompositions()
     if is_for_triton and runs_without_python:
         patches["cpu_backend"] = "cpp"
     if runs_without_python or not is_for_triton:
-        return compile_fx(graph, inputs, inner_compile, patches, decompositions, *args, **kwargs)
+        return compile_fx(graph, inputs, inner_compile, patches, *args, **kwargs)
     if _is_on_a_cpu(inputs):
-        patches, decompositions = patches | _ON_A_CPU, decompositions or cpu_decompositions
+        patches |= _ON_A_CPU
     # Torch 2.11 leaves the choices' own key out of its caches' keys.
     ours = _choosing(torch.compiler.config.cache_key_tag + Choices().uuid())
     # The backward pass is compiled later, and maybe on another thread.
-    return ours(compile_fx)(graph, inputs, ours(inner_compile), patches | _SETTINGS, decompositions, *args, **kwargs)
+    return ours(compile_fx)(graph, inputs, ours(inner_compile), patches | _SETTINGS, *args, **kwargs)
 
 
 def adapt_plain_compile(compiling: ModuleType) -> None:

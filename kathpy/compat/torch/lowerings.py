@@ -12,8 +12,7 @@ from unittest import mock
 import sympy
 import torch
 import torch._inductor.kernel.flex.flex_attention
-from torch._inductor import ir, lowering
-from torch._inductor.decomposition import select_decomp_table
+from torch._inductor import decomposition, ir, lowering
 from torch._inductor.dependencies import MemoryDep, extract_read_writes
 from torch._inductor.fx_passes import post_grad
 from torch._inductor.virtualized import V, ops
@@ -27,10 +26,6 @@ Index = Sequence[sympy.Expr]
 _POOL_BACKWARD = torch.ops.aten.max_pool2d_with_indices_backward.default
 _NO_ATOMICS = (torch.int8, torch.uint8, torch.int16)
 _SHORT = 32
-
-
-def decompositions() -> dict[object, Function]:
-    return {operator: steps for operator, steps in select_decomp_table().items() if operator is not _POOL_BACKWARD}
 
 
 @instead_of(lowering, "use_two_step_variance")
@@ -135,6 +130,10 @@ def _keep_pooled_indices_inside(original: Function, offsets: ir.IRNode, window: 
     return original(offsets, window, size, real_place)
 
 
+def _keep_pool_backward_whole(original: Function, gradient: torch.Tensor, *args: object) -> object:
+    return NotImplemented if gradient.is_cpu else original(gradient, *args)
+
+
 @instead_of(lowering.lowerings, _POOL_BACKWARD)
 def _leave_pool_backward_to_torch(original: Function, gradient: ir.IRNode, x: ir.IRNode, *args: object) -> object:
     """Inductor searches every window for each element, or adds atomically in another layout."""
@@ -163,3 +162,6 @@ def _lower_flex_attention_as_triton() -> None:
 
 
 _lower_flex_attention_as_triton()
+if _POOL_BACKWARD in decomposition.decompositions:  # in torch 2.11 it is not
+    instead_of(decomposition.decompositions, _POOL_BACKWARD)(_keep_pool_backward_whole)
+    decomposition.fast_random_decomps.cache_clear()  # a copy of that table
