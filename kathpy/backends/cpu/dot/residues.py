@@ -13,8 +13,8 @@ from __future__ import annotations
 import math
 
 from kathpy.bir.analysis.axes import NO_AXIS, is_elementwise, is_uniform, replaced, source_axes
-from kathpy.bir.analysis.forms import period_of
-from kathpy.bir.analysis.indices import Indices
+from kathpy.bir.analysis.forms import QUOTIENTS, period_of
+from kathpy.bir.analysis.indices import DIVISIONS, Indices
 from kathpy.bir.ir import Value
 from kathpy.bir.ops import OPS, WRITES
 from kathpy.bir.rewrite import Rewriter
@@ -25,7 +25,6 @@ Picks = tuple[Pick, ...]  # for each axis
 
 _ALL: Pick = (1, 0)
 _MOST_RESIDUES = 8
-_QUOTIENTS, _REMAINDERS = ("sdiv", "udiv", "ashr", "lshr"), ("srem", "urem", "and")
 
 
 def _picked_shape(shape: Shape, picks: Picks) -> Shape:
@@ -49,7 +48,7 @@ def _through_reshape(old: Shape, new: Shape, picks: Picks) -> Picks | None:
 
 
 def source_picks(op: Value, picks: Picks) -> Picks | None:
-    """For a broadcast, a transpose or a reshape."""
+    """For a view, unless it is a split."""
     if (axes := source_axes(op)) is not None:
         return tuple(_ALL if axis == NO_AXIS else picks[axis] for axis in axes)
     return _through_reshape(op.source.type.shape, op.type.shape, picks) if op.kind == "reshape" else None
@@ -86,7 +85,7 @@ class Residues:
             return 2 if axis == len(shape) - 1 else max(self.count(half, axis) for half in tile.args)
         if is_elementwise(tile):
             return max(self.count(operand, axis) for operand in tile.args)
-        if tile.kind not in ("broadcast", "trans", "reshape") or shape[axis] == 1:
+        if not tile.has("view") or shape[axis] == 1:
             return 1
         picks = source_picks(tile, replaced((_ALL,) * len(shape), axis, (2, 0)))
         if picks is None or (2, 0) not in picks:
@@ -128,7 +127,7 @@ class Residues:
             return b.add(b.mul(b.emit("iota", type), count), residue) if type.count > 1 else b.const(type, residue)
         if op.kind == "join" and picks[-1] != _ALL:
             return b.reshape(self._part(op.args[picks[-1][1]], picks[:-1]), shape)
-        if op.kind in ("broadcast", "trans", "reshape"):
+        if op.has("view"):
             inner = source_picks(op, picks)
             return None if inner is None else b.emit(op.kind, type, (self._part(op.source, inner),), op.attr)
         if op in self.fresh_loads:
@@ -157,14 +156,14 @@ class Residues:
 
     def _divided(self, op: Value, picks: Picks) -> Value | None:
         """With x = F * q + j and D = F * E: `x // D` is `q // E`, and `x % D` is `F * (q % E) + j`."""
-        if op.kind not in _QUOTIENTS + _REMAINDERS or op.right.kind != "const" or not op.type.is_int:
+        if op.kind not in DIVISIONS or op.right.kind != "const" or not op.type.is_int:
             return None
         b, period = self.b, period_of(op.kind, self.indices.of(op.right))
         count, residue = max(picks)
         quotient = self._quotient(op.left, picks, count, is_natural=True) if period and not period % count else None
         if not period or quotient is None:
             return None
-        if op.kind in _QUOTIENTS:
+        if op.kind in QUOTIENTS:
             return b.binary("sdiv", quotient, period // count)
         return b.add(b.mul(b.binary("srem", quotient, period // count), count), residue)
 

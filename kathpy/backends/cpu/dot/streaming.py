@@ -3,7 +3,7 @@
 Decoding one token multiplies a single row by a large matrix. A GPU kernel pads that row to 16 with a mask, or writes
 `tl.sum(w * x[None, :], 1)`. Packing `w` for register blocks would cost more than the product, so both become a
 `streamed_dot`, which reads the weights where they are and unpacks them on the way into the sum. Its vectors run along
-whichever axis of the weights is contiguous.
+whichever axis of the weights is contiguous. A matrix times one column is the same, transposed.
 """
 
 from __future__ import annotations
@@ -31,28 +31,34 @@ def stream_dots(function: Function, target: Target, options: Options) -> Functio
     if target.lanes(32) < _FEWEST_LANES or not options.enabled("vectors"):
         return function
     ops, indices = list(function.body.walk()), Indices(function)
-    cut_heights = {op.pointer.type.shape[0] for op in ops if op.kind == "store" and _has_few_rows(op, indices)}
-    chosen = {op for op in ops if _is_short_dot(op, indices, cut_heights) or _is_narrow_sum(op)}
+    cuts = {cut for op in ops if op.kind == "store" for cut in _cuts(op, indices)}
+    chosen = {op: axis for op in ops if (axis := _short_axis(op, indices, cuts)) is not None}
+    chosen.update((op, 0) for op in ops if _is_narrow_sum(op))
     return prune(_Stream(function, indices, chosen, target, options).run()) if chosen else function
 
 
-def _has_few_rows(store: Value, indices: Indices) -> bool:
-    """Whether its mask says so by a constant. An argument that is 1 is such a constant."""
+def _cuts(store: Value, indices: Indices) -> list[tuple[int, int]]:
+    """Each axis, with its length, of which its mask leaves few by a constant. An argument that is 1 is a constant."""
     if store.mask is None or len(store.mask.type.shape) != 2:
-        return False
-    return any(term.kind == "slt" and term.right.kind == "const" and term.right.integer <= _KNOWN_ROWS
-               and indices.of(term, axes).axes == {0} for term, axes in indices.conjuncts(store.mask, (0, 1)))
+        return []
+    bounds = [indices.of(term, axes).axes for term, axes in indices.conjuncts(store.mask, (0, 1))
+              if term.kind == "slt" and term.right.kind == "const" and term.right.integer <= _KNOWN_ROWS]
+    return [(axis, length) for axis, length in enumerate(store.mask.type.shape) if {axis} in bounds]
 
 
-def _is_short_dot(op: Value, indices: Indices, cut_heights: set[int]) -> bool:
-    """Register blocks can read rows of f32 in place too, and are quicker unless a single row is alive."""
+def _short_axis(op: Value, indices: Indices, cuts: set[tuple[int, int]]) -> int | None:
+    """0 for a dot of few rows, and 1 for one of few columns, whose left operand is then the weights."""
     if op.kind != "dot" or len(op.type.shape) != 2:
-        return False
-    height, fits_singles = op.type.shape[0], op.left.type.element is I8 or (op.type.is_float and op.type.bits <= 32)
+        return None
+    if op.left.type.element is not I8 and not (op.type.is_float and op.type.bits <= 32):
+        return None
+    height, width = op.type.shape
+    # Register blocks can read rows of f32 in place too, and are quicker unless a single row is alive.
     is_singles = op.right.kind == "load" and op.right.type.element is F32
     is_by_rows = is_singles and indices.step(op.right.pointer, 1) == F32.size
-    is_short = height in cut_heights or height <= (_KNOWN_ROWS if is_by_rows else _MOST_ROWS)
-    return is_short and fits_singles and bool(_loads_of(op.right))
+    if (0, height) in cuts or height <= (_KNOWN_ROWS if is_by_rows else _MOST_ROWS):
+        return 0
+    return 1 if (1, width) in cuts or width <= _KNOWN_ROWS else None
 
 
 def _is_narrow_sum(op: Value) -> bool:
@@ -78,7 +84,8 @@ def _loads_of(weights: Value) -> list[Value]:
 
 
 class _Stream(Rewriter):
-    def __init__(self, old: Function, indices: Indices, chosen: set[Value], target: Target, options: Options) -> None:
+    def __init__(self, old: Function, indices: Indices, chosen: dict[Value, int], target: Target,
+                 options: Options) -> None:
         super().__init__(old)
         self.indices, self.chosen = indices, chosen
         self.widener = Widener(self.b, self.indices, target)
@@ -94,10 +101,15 @@ class _Stream(Rewriter):
 
     def dot(self, op: Value) -> Value | None:
         b, residues = self.b, Residues(self, self.indices, op)
-        if residues.fresh_loads.isdisjoint(_loads_of(op.right)):
+        if residues.fresh_loads.isdisjoint(_loads_of(op.left if self.chosen[op] else op.right)):
             return None
         acc = b.cast("fcast", self.get(op.acc), F32) if op.type.is_float else self.get(op.acc)
-        product = self.streamed(residues, self.get(op.left), op.right, 0, acc)
+        if self.chosen[op]:
+            zeros = b.const(acc.type.shaped(acc.type.shape[::-1]), 0)
+            product = self.streamed(residues, b.trans(self.get(op.right), (1, 0)), op.left, 1, zeros)
+            product = product and b.add(acc, b.trans(product, (1, 0)))
+        else:
+            product = self.streamed(residues, self.get(op.left), op.right, 0, acc)
         return product and b.cast("fcast", product, op.type.element)
 
     def sum(self, op: Value) -> Value | None:

@@ -103,9 +103,10 @@ def test_prefetches_stand_among_the_multiply_adds():
     assert {kinds.count("prefetch") for kinds in loops if "muladd" in kinds} == {1}
 
 
-@pytest.mark.parametrize("M, tile, kind, packs", [
-    (2, (64, 64, 32), "dot", True), (2, (16, 64, 64), "dot", False), (1, (64, 64, 32), "streamed_dot", False)])
-def test_weights_are_packed_only_for_many_rows(M, tile, kind, packs):
-    ops = list(driver.lower(check(M, 70, 40, tile).function, AVX2, Options(), last="pack-dots").body.walk())
+@pytest.mark.parametrize("M, N, tile, kind, packs", [
+    (2, 70, (64, 64, 32), "dot", True), (2, 70, (16, 64, 64), "dot", False),
+    (1, 70, (64, 64, 32), "streamed_dot", False), (70, 1, (64, 32, 64), "streamed_dot", False)])
+def test_weights_are_packed_only_for_many_rows_and_columns(M, N, tile, kind, packs):
+    ops = list(driver.lower(check(M, N, 70, tile).function, AVX2, Options(), last="pack-dots").body.walk())
     assert [op.kind for op in ops if op.has("product")] == [kind]
     assert any(op.kind == "buffer" and op.attribute("layout") == "panels" for op in ops) == packs
