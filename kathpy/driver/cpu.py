@@ -19,6 +19,7 @@ from kathpy.target import Target
 # Only some kernels have what their rows need.
 reduce_early = lazy("backends.cpu.passes.accumulators:reduce_early")
 batch = lazy("backends.cpu.passes.batch:batch")
+unroll_stencils = lazy("backends.cpu.passes.stencils:unroll_stencils")
 split_columns = lazy("backends.cpu.passes.columns:split_columns")
 order_grid = lazy("backends.cpu.passes.grid_order:order_grid")
 orient = lazy("backends.cpu.passes.orient:orient")
@@ -88,6 +89,8 @@ PASSES = [
          needs=_is_on_a_plane),
     Pass("accumulators", "reduce inside a loop instead of carrying a tile to a reduction after it",
          lambda function, *_: reduce_early(function), is_optional=True, needs=lambda op: op.kind == "for"),
+    Pass("stencils", "write out the loops over a small window", lambda function, *_: unroll_stencils(function),
+         is_optional=True, needs=lambda op: op.kind == "for" and op.stop.kind == "const"),
     Pass("privatise", "sum in private what all programs add atomically to one place, and add that once a thread",
          lambda function, *_: privatise(function), is_optional=True, needs=lambda op: op.kind == "atomic"),
     Pass("widen", "run neighbouring programs as one, with longer tiles", lambda function, *_: widen(function),

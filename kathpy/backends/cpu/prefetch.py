@@ -19,13 +19,22 @@ _MOST_LINES_AT_ONCE = 16
 _BYTES_AHEAD, _MOST_ROWS_AHEAD = 2048, 8
 
 
+def _next_program(context: Context) -> Value:
+    """What follows a range of several is likely to be another thread's, whose lines a prefetch would take away."""
+    b, now = context.b, context.program_ids[0]
+    later = b.add(now, context.programs_at_once)
+    is_ours = b.or_(b.slt(b.resize(later, I64), context.program_stop),
+                    b.sle(context.program_count, context.programs_at_once))
+    return b.select(is_ours, later, now)
+
+
 def row_start(context: Context, stream: Stream, index: Index) -> Value:
     """The address of the row that will stand where `index` does now."""
     b = context.b
     shifted: dict[Value, Value] = {}
     if stream.variable is not None:
-        step = context.programs_at_once if stream.step is None else context.scalar(stream.step)
-        shifted[stream.variable] = b.add(context.scalar(stream.variable), step)
+        now = context.scalar(stream.variable)
+        shifted[stream.variable] = b.add(now, context.scalar(stream.step)) if stream.step else _next_program(context)
     elements = Elements(context, scalar=lambda value: context.recompute(value, shifted))
     return elements.at(stream.pointer, replaced(index, inner_axis(stream.shape), context.zero))
 

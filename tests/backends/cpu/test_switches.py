@@ -44,6 +44,14 @@ def one_column(x, y, out, n):
 
 
 @kathpy.jit
+def window(x, y, out, n):
+    at, total = tl.program_id(0) * 1024 + tl.arange(0, 1024), tl.zeros((1024,), tl.float32)
+    for k in range(3):
+        total += tl.load(x + at + k) * tl.load(y + k)
+    tl.store(out + at, total)
+
+
+@kathpy.jit
 def rows(x, y, out, n):
     cols = tl.arange(0, 1024)
     row = tl.load(x + tl.program_id(0) * n + cols, mask=cols < n, other=0.0)
@@ -102,6 +110,7 @@ CASES = {
     **dict.fromkeys(("regroup", "tables", "grid-order"), (short_rows,)),
     **dict.fromkeys(("columns", "patterns", "pairs"), (pairs,)),
     "batch": (one_column,),
+    "stencils": (window,),
     "pack-lanes": (narrow,),
     "stream-dots": (product, {"ROWS": 1}),
     "queue": (product, BF16, AVX512.with_features(*AMX)),

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Value
 from kathpy.bir.ops.tiles import without_axis
-from kathpy.bir.types import Type
+from kathpy.bir.types import F32, Type
 
 
 def identity(kind: str | None, element: Type) -> float | None:
@@ -23,3 +24,13 @@ def identity(kind: str | None, element: Type) -> float | None:
 def reduce_axis(b: Builder, tile: Value, axis: int, kind: str) -> Value:
     combiner = b.fill_block([tile.type.element] * 2, lambda x, y: [b.binary(kind, x, y)])
     return b.emit_many("reduce", [tile.type.shaped(without_axis(tile.type.shape, axis))], [tile], axis, [combiner])[0]
+
+
+def reduce_axes(b: Builder, tile: Value, axes: Sequence[int], kind: str) -> Value:
+    """One after another. Narrow floats are summed in f32, and rounded once."""
+    element = tile.type.element
+    if kind == "add" and element.is_float and element.bits < 32:
+        tile = b.cast("fcast", tile, F32)
+    for axis in axes:
+        tile = reduce_axis(b, tile, axis, kind)
+    return b.cast("fcast", tile, element)

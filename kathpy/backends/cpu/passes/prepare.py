@@ -2,7 +2,6 @@
 
     a load or store that is contiguous along an outer axis   ->  a transposed one, and a `trans`
     a load whose `other` is a tile                           ->  a load of zeros where it is masked, and a `select`
-    a reduction of a flattened tile                          ->  one for each axis
     a sum of narrow floats                                   ->  one in f32
     an assertion about a tile                                ->  a reduction, and the assertion only if that fails
     what an atomic, a gather or a regrouping reads           ->  a `buffer`, unless it is in memory already
@@ -14,7 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from kathpy.backends.cpu.passes.combining import reduce_axis
+from kathpy.backends.cpu.passes.combining import reduce_axes, reduce_axis
 from kathpy.backends.cpu.passes.costs import SHORTEST_RUN, regular_slope
 from kathpy.bir.analysis.axes import (
     inner_axis,
@@ -30,7 +29,7 @@ from kathpy.bir.ir import Function, Value
 from kathpy.bir.passes.prune import prune
 from kathpy.bir.queries import kinds_with, simple_combiner
 from kathpy.bir.rewrite import Rewriter
-from kathpy.bir.types import F32, I32, VOID
+from kathpy.bir.types import I32, VOID
 from kathpy.options import Options
 
 # Ops whose value is in memory whatever the plan is.
@@ -115,20 +114,8 @@ class _Prepare(Rewriter):
         return self.b.emit("gather", op.type, (in_memory(self.b, source), indices), op.attr)
 
     def reduce(self, op: Value, tile: Value, *others: Value) -> Value | None:
-        """Reduce a flattened tile axis by axis, and sum narrow floats in f32."""
-        kind, b, old = simple_combiner(op), self.b, op.source
-        if kind is None:
-            return None
-        axes = [op.axis]
-        if old.kind == "reshape" and len(old.type.shape) == 1 and old.source.type.shape:
-            tile = self.get(old.source)
-            axes = [0] * len(tile.type.shape)
-        element = tile.type.element
-        if kind == "add" and element.is_float and element.bits < 32:
-            tile = b.cast("fcast", tile, F32)
-        for axis in axes:
-            tile = reduce_axis(b, tile, axis, kind)
-        return b.cast("fcast", tile, element)
+        """Sum narrow floats in f32."""
+        return reduce_axes(self.b, tile, [op.axis], kind) if (kind := simple_combiner(op)) else None
 
     def assertion(self, op: Value, condition: Value) -> Value | None:
         """Test all elements at once, and look for the one that failed only if there is one."""

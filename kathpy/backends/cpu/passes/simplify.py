@@ -1,15 +1,17 @@
-"""Cheaper forms of what torch.compile and the frontend write. Each gives the same bits.
+"""Cheaper forms of what torch.compile and the frontend write.
 
     select(a > b | a != a, a, b)         ->   maximum(a, b), which a reduction knows as its one op
     x * (x < y) + y * (y <= x)           ->   smin(x, y)
-    sext(x) + 1 < 47, in 64 bits         ->   x + 1 < 47, if the ranges allow it: twice as many fit in a vector
-    x // 49, where x cannot be negative  ->   an unsigned division; and a comparison that ranges decide, a constant
     if c: yield x   else: yield y + 1    ->   select(c, x, y + 1), so that no tile is built for the `if` alone
-    a barrier, where no program can wait for another   ->   nothing: a program is one thread
+    sum(reshape(x, [512]))               ->   sum(sum(x, 0), 0), which keeps the axes apart
+    barrier                              ->   nothing, unless programs can wait for each other
+
+Indices also get the cheaper ops that their ranges allow (see `bir.analysis.narrowing`).
 """
 
 from __future__ import annotations
 
+from kathpy.backends.cpu.passes.combining import reduce_axes
 from kathpy.bir.analysis.axes import is_elementwise, source_axes
 from kathpy.bir.analysis.boxes import NEGATED
 from kathpy.bir.analysis.indices import Indices
@@ -17,7 +19,7 @@ from kathpy.bir.analysis.narrowing import NARROWABLE, by_ranges, fit_in_32_bits,
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.ops.maths import FUNCTIONS
 from kathpy.bir.passes.prune import prune
-from kathpy.bir.queries import synchronises
+from kathpy.bir.queries import simple_combiner, synchronises
 from kathpy.bir.rewrite import Rewriter, without
 from kathpy.bir.rules import is_const
 from kathpy.bir.types import I64
@@ -37,10 +39,19 @@ def simplify(function: Function) -> Function:
 def _may_change(op: Value, indices: Indices) -> bool:
     if op.kind == "if":
         return _is_cheap_choice(op)
+    if op.kind == "reduce":
+        return _flattened(op) is not None
     is_wide = op.kind in NARROWABLE and op.args[-1].type.element is I64
     if op.type.shape and (is_wide or op.kind in ("sdiv", "srem") or outcome(indices, op) is not None):
         return True
     return op.kind in ("select", "add", "mul") and _extreme(op) is not None
+
+
+def _flattened(reduction: Value) -> Value | None:
+    """The tile that it reduces whole, in any order."""
+    tile = reduction.source
+    is_flattened = tile.kind == "reshape" and len(tile.type.shape) == 1 and bool(tile.source.type.shape)
+    return tile.source if is_flattened and simple_combiner(reduction) else None
 
 
 def _tests_nan(condition: Value, x: Value) -> bool:
@@ -106,6 +117,8 @@ class _Simplify(Rewriter):
             arms = [self.inline(arm) for arm in op.blocks]
             self.values.update((result, b.select(self.get(op.condition), x, y))
                                for result, x, y in zip(op.results, *arms))
+        elif op.kind == "reduce" and (tile := _flattened(op)) and (kind := simple_combiner(op)):
+            self.values[op.results[0]] = reduce_axes(b, self.get(tile), [0] * len(tile.type.shape), kind)
         elif op.kind in ("select", "add", "mul") and (found := _extreme(op)):
             self.values[op] = self.extreme(op, *found)
         elif op.type.shape and (cheaper := by_ranges(b, self.indices, op, [self.get(arg) for arg in op.args])):
