@@ -65,6 +65,8 @@ class Point:
         return sorted(values, key=lambda value: value.block.depth if value.block else 1 << 30)
 
     def number(self, atom: Atom) -> Value:
+        if atom.kind == "axis":  # it fits any type that it is cut to, so it need not be cut and widened again
+            return self.origin[min(atom.axes)]
         value = self._atom(atom)
         return self.b.cast("bitcast", value, I64) if value.type.is_pointer else value
 

@@ -69,16 +69,18 @@ def pointwise_blocks(lengths: dict[str, int], scores: dict[str, int]) -> dict[st
     contiguous = {"x", *_contiguous_axes(scores)} & lengths.keys()
     if len(contiguous) > 1:
         side = TRANSPOSED_SIDE if len(contiguous) == 2 else VECTOR
-        return _fill(dict.fromkeys(contiguous, side), lengths, PROGRAM_ELEMENTS)
+        # One block that covers an axis has a constant mask.
+        sides = {axis: 2 * side if lengths[axis] <= 2 * side else side for axis in contiguous}
+        return _fill(sides, lengths, PROGRAM_ELEMENTS)
     if len(lengths) == 1:
         return _fill({}, lengths, PROGRAM_ELEMENTS)
     blocks = {"x": PROGRAM_ELEMENTS // 4, "y": FEWEST_ROWS, "z": FEWEST_ROWS if scores.get("z") else 1}
     return _fill(blocks, lengths, 2 * PROGRAM_ELEMENTS)
 
 
-def reduction_blocks(lengths: dict[str, int], contiguous: list[str], is_whole: bool) -> dict[str, int]:
+def reduction_blocks(lengths: dict[str, int], scores: dict[str, int], is_whole: bool) -> dict[str, int]:
     """`is_whole` says that the reduced axis must be one tile."""
-    whole = next_power_of_2(max(lengths["r0_"], 1))
+    whole, contiguous = next_power_of_2(max(lengths["r0_"], 1)), _contiguous_axes(scores)
     columns = next((axis for axis in sorted(contiguous) if axis != "r0_"), None)
     if columns is None:
         return _fill({"r0_": whole if is_whole else PROGRAM_ELEMENTS // 4}, lengths, PROGRAM_ELEMENTS * is_whole)
@@ -88,8 +90,9 @@ def reduction_blocks(lengths: dict[str, int], contiguous: list[str], is_whole: b
     others = math.prod(length for axis, length in lengths.items() if axis not in (columns, "r0_"))
     most = TRANSPOSED_SIDE if "r0_" in contiguous else COLUMNS
     width = _block(lengths[columns] * others, min(most, next_power_of_2(max(lengths[columns], 1))), LEAST_COLUMNS)
-    blocks = {columns: width, "r0_": max(ROWS_AT_A_TIME, PROGRAM_ELEMENTS // width)}
-    return _fill(blocks, lengths, PROGRAM_ELEMENTS)
+    if columns == "x" and scores.get("y"):
+        return _fill({"x": width, "r0_": ROWS_AT_A_TIME}, lengths, COLUMNS * ROWS_AT_A_TIME)
+    return _fill({columns: width, "r0_": max(ROWS_AT_A_TIME, PROGRAM_ELEMENTS // width)}, lengths, PROGRAM_ELEMENTS)
 
 
 class Choices(InductorChoices):  # type: ignore[misc]
@@ -110,15 +113,15 @@ class Choices(InductorChoices):  # type: ignore[misc]
             blocks = pointwise_blocks({axis: length for axis, length in lengths.items() if not axis.startswith("r")},
                                       scores or dict.fromkeys(lengths, 1))
         elif "r1_" not in lengths:
-            contiguous = _contiguous_axes(scores) or [_guess_contiguous(features, lengths["x"])]
+            scores = scores if any(scores.values()) else {_guess_contiguous(features, lengths["x"]): 1}
             is_whole = kernel_kwargs.get("override_persistent_reduction")
             if is_whole is None:
-                longest = WHOLE_ROW if contiguous == ["r0_"] else 2 * VECTOR
+                longest = WHOLE_ROW if _contiguous_axes(scores) == ["r0_"] else 2 * VECTOR
                 is_short = sizes.statically_known_leq(features.reduction_numel, longest)
                 is_whole = bool(config.triton.persistent_reductions and is_short)
             if is_whole:
                 lengths["r0_"] = kernel_cls._get_persistent_RBLOCK(features.reduction_numel)
-            blocks = reduction_blocks(lengths, contiguous, is_whole)
+            blocks = reduction_blocks(lengths, scores, is_whole)
             if is_whole:
                 del blocks["r0_"]  # a constant in the kernel's text
             kernel_kwargs = {**kernel_kwargs, "override_persistent_reduction": is_whole}

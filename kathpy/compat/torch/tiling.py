@@ -63,11 +63,12 @@ def _major(accesses: list[Access]) -> list[Access]:
 
 
 def _next_dimensions(lengths: Sequence[int], accesses: list[Access]) -> list[int]:
-    """Those along which short rows follow each other in memory, as in a tensor whose heads and tokens trade places."""
-    if not lengths or lengths[-1] > FEW_LINES:
-        return []
-    return [place for each in accesses for place, step in enumerate(each.steps[:len(lengths) - 1])
-            if step == lengths[-1] and each.steps[len(lengths) - 1] == 1]
+    """Those along which short rows are nearest to each other, as in a tensor whose heads and tokens trade places."""
+    last, found = len(lengths) - 1, []
+    for each in accesses if lengths and lengths[last] <= FEW_LINES else ():
+        others = [(abs(step), place) for place, step in enumerate(each.steps) if step and place != last]
+        found += [min(others)[1]] if others and each.steps[last] == 1 and min(others)[1] < last else []
+    return found
 
 
 def _cuts(lengths: Sequence[int], accesses: list[Access], weights: Counter[int | None],
@@ -96,7 +97,7 @@ def _cuts(lengths: Sequence[int], accesses: list[Access], weights: Counter[int |
 @instead_of(SIMDScheduling, "compute_tiling_strategy")
 def _choose_tiling(usual: Function, nodes: Sequence[Any], outputs: sympy.Expr, reduced: sympy.Expr,
                    analysis: Any) -> object:
-    """An axis's score is its contiguous bytes, or 1 if whole rows follow each other along it."""
+    """An axis's score is its contiguous bytes, or 1 if short rows are near each other along it."""
     loops = [getattr(node.node, "data", None) for node in nodes if hasattr(node, "node")]
     if not _is_on_a_cpu() or any(isinstance(each, (ir.Scan, ir.Sort)) for each in loops):
         return usual(nodes, outputs, reduced, analysis)
@@ -115,7 +116,7 @@ def _choose_tiling(usual: Function, nodes: Sequence[Any], outputs: sympy.Expr, r
         if not count or SIMDScheduling.tiling_is_compatible(nodes, outputs, reduced, tiling):
             break
     runs = _next_dimensions(list(map(hint, lengths)), _major(accesses))
-    scores = [weights[stop - 1] or int(stop - 1 in runs) for _, stop in groups]
+    scores = [weights[stop - 1] or int(any(start <= place < stop for place in runs)) for start, stop in groups]
     along_rows = sum(weights[place] for place in range(len(lengths), len(hints)))
     return tiling, SIMDScheduling.create_tiling(scores, [along_rows])
 

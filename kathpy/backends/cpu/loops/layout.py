@@ -12,7 +12,7 @@ from kathpy.backends.cpu.plan.demand import Limit, Need
 from kathpy.bir.analysis.axes import NO_AXIS, inner_axis, long_axes, replaced
 from kathpy.bir.analysis.forms import lowest_bit
 from kathpy.bir.ir import Value
-from kathpy.bir.types import Shape
+from kathpy.bir.types import I64, Shape
 
 MOST_VECTORS = 4  # in one trip
 ALL_LANES = 1 << 20
@@ -45,12 +45,14 @@ class Layout:
 
         self.survey = Survey(context, tiles, stores, cutting if min(self.granule, most_lanes) > 1 else NEVER, across)
         self.cuts = list(self.survey.cuts)
-        is_constant = bool(stores) and limit is not None and not limit.scalars
-        width = context.count_within(limit, self.length).integer if limit and is_constant else self.length
-        self.lanes = self._choose_lanes(most_lanes, width)
+        # A sum along the rows takes in what lies up to the next granule, but no one else looks past a limit.
+        is_exact = bool(stores) or (only_maps and across != NO_AXIS and limit not in context.plan.demand.tails.values()
+                                    and limit not in context.dot_granules)
+        width = context.count_within(limit, self.length).integer if limit and is_exact and not limit.scalars else 0
+        self.lanes = self._choose_lanes(most_lanes, width or self.length)
         has_untested = self._choose_conditions(None if across == NO_AXIS else need[across])
-        if limit and stores:
-            self._stop_at(limit)
+        if width and self.has_edges and not self.cuts:
+            self.extents, self.granule = replaced(self.extents, self.axis, self.b.const(I64, width)), lowest_bit(width)
         if stores:
             self._skip_masked_rows(need)
 
@@ -90,13 +92,6 @@ class Layout:
         wanted = {**survey.conditions, **(survey.bounds if survey.conditions or is_long_and_light else {})}
         self.conditions, self.true = survey.testable(wanted if self.has_edges else (), last_row)
         return len(self.conditions) < len(wanted)
-
-    def _stop_at(self, limit: Limit) -> None:
-        """Stores want nothing past a constant limit, not even the rest of a vector."""
-        if self.has_edges and not self.cuts and not limit.scalars:
-            count = self.context.count_within(limit, self.length)
-            if count.integer > 0:
-                self.extents, self.granule = replaced(self.extents, self.axis, count), lowest_bit(count.integer)
 
     def _skip_masked_rows(self, need: Need) -> None:
         """Stores want no row past a limit, however it is rounded for other nests."""

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 
 from kathpy.backends.cpu import prefetch
-from kathpy.backends.cpu.access.reader import Stretch
+from kathpy.backends.cpu.access.reader import Reader, Stretch
 from kathpy.backends.cpu.access.survey import Along
 from kathpy.backends.cpu.loops.layout import Layout
 from kathpy.backends.cpu.plan.streams import Stream
@@ -73,9 +73,7 @@ class Segment:
         bounded = {nest.survey.along(*term) for term, span in zip(nest.conditions, spans) if span.stop}
         ragged = nest.reader(Stretch(self.start, self.length, nest.true - bounded, self.plain,
                                      is_ragged=self._divisor(self.length) % lanes > 0))
-        for op, axes in nest.survey.accesses:
-            if op.mask and not nest.context.plan.leaves(op.mask):
-                ragged.mask(op, follow(axes, self._at(whole), nest.context.zero), nest.survey.along(op, axes)[1])
+        self._hoist_masks(ragged, [whole])
         has_rest, end = b.slt(whole, count), b.and_(b.add(count, lanes - 1), -lanes)
 
         def last_vector(state: Sequence[Value]) -> Sequence[Value]:
@@ -114,16 +112,17 @@ class Segment:
         if nest.only_maps and length >= lanes:  # the last vector overlaps the one before
             offsets[-1] = length - lanes
         self._prefetch(self.start, length)
-        if nest.context.traits.has_free_masks:
-            self._hoist_masks(offsets)
+        trips: list[tuple[Reader, list[Value]]] = []
+        for group in _groups(offsets, stretch_at, nest.vectors, lanes):
+            stretches = [stretch_at(offset) for offset in group]
+            common = {along for along in known if all(along in each.true for each in stretches)}
+            trips.append((nest.reader(stretches[0]._replace(true=common)), [b.add(self.start, k) for k in group]))
+            self._hoist_masks(*trips[-1])
 
         def straight() -> Sequence[Value]:
             state, nest.is_unrolling = carried, True
-            for group in _groups(offsets, stretch_at, nest.vectors, lanes):
-                stretches = [stretch_at(offset) for offset in group]
-                common = {along for along in known if all(along in each.true for each in stretches)}
-                nest.elements = nest.reader(stretches[0]._replace(true=common))
-                state = self.trip([self._at(b.add(self.start, offset)) for offset in group], *state) or ()
+            for nest.elements, columns in trips:
+                state = self.trip(list(map(self._at, columns)), *state) or ()
             nest.is_unrolling = False
             return state
 
@@ -136,14 +135,18 @@ class Segment:
         applies = all_of(b, [applies, holds, *[span.holds for span in known.values()]])
         return b.branch(applies, straight, by_loops, "likely")
 
-    def _hoist_masks(self, offsets: list[int]) -> None:
+    def _hoist_masks(self, reader: Reader, columns: list[Value]) -> None:
         """Those that all rows share. Nothing that is first computed under an `if` can leave the loop around it."""
-        nest = self.nest
-        for tile, axes in nest.conditions if not nest.cuts else ():
-            if nest.context.plan.demand.limit_of(tile, axes) and not nest.context.plan.leaves(tile):
-                for offset in offsets:
-                    index = follow(axes, self._at(self.b.add(self.start, offset)), nest.context.zero)
-                    nest.elements.at(tile, index, nest.survey.along(tile, axes)[1])
+        survey, plan = self.nest.survey, self.nest.context.plan
+
+        def is_shared(term: Seen) -> bool:
+            is_plain = plan.indices.of(*term).axes <= {survey.axis} and not plan.leaves(term[0])
+            return is_plain or survey.along(*term) in reader.stretch.true
+
+        for op, axes in survey.accesses if not survey.cuts else ():
+            if op.mask and all(map(is_shared, plan.indices.conjuncts(op.mask, axes))):
+                for column in columns:
+                    reader.mask(op, follow(axes, self._at(column), self.nest.context.zero), survey.along(op, axes)[1])
 
     def _ends_every_row(self, term: Seen) -> bool:
         found = self.nest.context.plan.demand.limit_of(*term)

@@ -72,13 +72,39 @@ class _Extreme(_Accumulator):
         return (self.b.select(self.b.eq(best, self.worst), self.b.cast("bitcast", bits, best.type.element), best),)
 
 
+class _Poisoned(_Accumulator):
+    """A float max or min that gives any NaN. That is kept apart, so the next element waits for one instruction."""
+
+    def start(self, types: Sequence[Type]) -> State:
+        return [*self.combiner.start(types), self.b.const(types[0], 0)]
+
+    def add(self, state: State, elements: State, is_first: Value) -> State:
+        return self.merge(state, [*elements, *elements])
+
+    def merge(self, x: State, y: State) -> State:
+        pick = "greater" if self.combiner.kind == "maximum" else "lesser"
+        return self.b.binary(pick, y[0], x[0]), self._nan_or(y[1], x[1])
+
+    def finish(self, state: State) -> State:
+        return (self._nan_or(state[1], state[0]),)
+
+    def _nan_or(self, x: Value, otherwise: Value) -> Value:
+        return self.b.select(self.b.ne(x, x), x, otherwise)
+
+
+def _accumulator(context: Context, combiner: Combiner, type: Type) -> _Accumulator:
+    if context.traits.has_slow_fmax and combiner.kind in ("fmax", "fmin") and type.bits == 32:
+        return _Extreme(combiner)
+    is_propagating = combiner.kind in ("maximum", "minimum") and combiner.identity is not None
+    return (_Poisoned if context.traits.has_slow_fmax and is_propagating else _Accumulator)(combiner)
+
+
 class _Reduction:
     def __init__(self, context: Context, op: Value) -> None:
         self.context, self.op, self.axis = context, op, op.axis
         self.shape = op.source.type.shape
         self.combiner = Combiner(context, op)
-        is_extreme = self.combiner.kind in ("fmax", "fmin") and op.source.type.bits == 32
-        self.accumulator = (_Extreme if is_extreme and context.traits.has_slow_fmax else _Accumulator)(self.combiner)
+        self.accumulator = _accumulator(context, self.combiner, op.source.type)
         self.side_outputs = {tile: context.buffer(tile) for tile in context.plan.side_outputs.get(op, ())}
         self.outputs = [context.buffer(result) for result in op.results if result.type.shape]
         is_along_rows = self.axis == inner_axis(self.shape)

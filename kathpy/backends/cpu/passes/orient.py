@@ -20,7 +20,7 @@ from kathpy.target import Target
 
 # Instructions for each vector, or for each row
 _SHUFFLED, _TRANSPOSED, _ROW = 4, 6, 3
-_GATHERED = 3  # for each element
+_GATHERED, _SCATTERED = 1.5, 3  # for each element
 _TRIPS = 8  # a guess for any loop
 _MARGIN = 1.2  # by which another order must win
 
@@ -60,7 +60,7 @@ def _rows_and_vectors(shape: Shape, axis: int, lanes: int) -> tuple[int, int]:
     return math.prod(shape) // shape[axis], math.prod(shape) // min(lanes, shape[axis])
 
 
-def _access_cost(op: Value, axis: int, indices: Indices, lanes: int) -> int:
+def _access_cost(op: Value, axis: int, indices: Indices, lanes: int) -> float:
     form, shape, size = indices.of(op.pointer), op.pointer.type.shape, op.pointer.type.pointee.size
     slopes = {each: regular_slope(indices, form, each, SHORTEST_RUN) for each in long_axes(shape)}
     along, (rows, vectors) = slopes[axis], _rows_and_vectors(shape, axis, lanes)
@@ -68,11 +68,13 @@ def _access_cost(op: Value, axis: int, indices: Indices, lanes: int) -> int:
         return rows * _ROW + vectors
     for other, slope in slopes.items():
         if slope and slope.step.number == size and shape[other] >= SHORTEST_RUN:
-            return _access_cost(op, other, indices, lanes) + vectors * _TRANSPOSED
+            return _access_cost(op, other, indices, lanes) + vectors * _TRANSPOSED * max(size // 4, 1)
     if along and along.step.number is None and axis == inner_axis(shape):  # most likely 1
         return rows * _ROW + vectors
-    is_short = along is not None and along.step.number in (2 * size, 3 * size, 4 * size)
-    return rows * _ROW + (vectors * _SHUFFLED if is_short and op.kind == "load" else math.prod(shape) * _GATHERED)
+    if op.kind != "load":
+        return rows * _ROW + math.prod(shape) * _SCATTERED
+    is_short = along is not None and along.step.number in (-size, 2 * size, 3 * size, 4 * size)
+    return rows * _ROW + (vectors * _SHUFFLED if is_short else math.prod(shape) * _GATHERED)
 
 
 class _Orient(Relayout):

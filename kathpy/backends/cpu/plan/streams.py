@@ -150,6 +150,13 @@ def _has_predictable_rows(plan: Plan, pointer: Value) -> bool:
             and not any(atom.period or atom.kind in QUOTIENTS for atom in slope.breaks))
 
 
+def _has_rows_that_share_lines(plan: Plan, pointer: Value) -> bool:
+    """A prefetch for each would cost more than the row, and the hardware follows them anyway."""
+    axes = long_axes(pointer.type.shape)
+    step = plan.indices.step(pointer, axes[-2]) if len(axes) > 1 else None
+    return step is not None and 0 < step < _SHORTEST_PICKED
+
+
 def _picked_by(plan: Plan, access: Value, loads: list[Value]) -> Picked | None:
     """If every trip or program makes these loads, at addresses that are known beforehand."""
     block = loads[0].block
@@ -191,7 +198,8 @@ def find_streams(plan: Plan, target: Target) -> dict[Value, list[Stream]]:
         if access.kind not in ("load", "store"):
             continue
         pointer = access.pointer
-        if pointer.type.count * pointer.type.pointee.size >= _SMALLEST and _has_predictable_rows(plan, pointer):
+        if (pointer.type.count * pointer.type.pointee.size >= _SMALLEST and _has_predictable_rows(plan, pointer)
+                and not _has_rows_that_share_lines(plan, pointer)):
             host, stream = scout.place(access)
             if host and stream:
                 streams.setdefault(plan.store_groups.get(host, [host])[-1], []).append(stream)
