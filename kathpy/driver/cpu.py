@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from kathpy.backends.cpu.lower import lower
 from kathpy.backends.cpu.passes.prepare import prepare
 from kathpy.backends.cpu.passes.simplify import simplify
@@ -26,9 +28,9 @@ orient = lazy("backends.cpu.passes.orient:orient")
 privatise = lazy("backends.cpu.passes.privatise:privatise")
 regroup = lazy("backends.cpu.passes.regroup:regroup")
 widen = lazy("backends.cpu.passes.widen:widen")
-pack_lanes = lazy("bir.expand.packed:pack_lanes")
+pack_lanes: Callable[..., Function] = lazy("bir.expand.packed:pack_lanes")
 carry = lazy("bir.passes.carry:carry")
-fuse_sums = lazy("bir.passes.fuse:fuse_sums")
+fuse_sums: Callable[..., Function] = lazy("bir.passes.fuse:fuse_sums")
 
 
 def _is_on_a_plane(op: Value) -> bool:
@@ -108,11 +110,13 @@ PASSES = [
          lazy("backends.cpu.dot.packing:pack_operands"), needs=lambda op: op.has("product")),
     Pass("sink-stores", "move stores down past arithmetic, and next to each other",
          lambda function, *_: sink_stores(function), is_optional=True),
+    Pass("plan", "what the next pass will store, read in place, trim and prefetch",
+         show=lazy("backends.cpu.plan.report:print_plan")),
     Pass("lower", "turn tiles into vector loops", _lower, is_stage=True),
     Pass("pack-lanes", "keep integers of 8 and 16 bits side by side in words", _pack_lanes, is_optional=True),
     Pass("legalise", "rewrite what the target lacks as what it has", _legalise),
     Pass("interleave", "alternate the instructions of independent vectors", _interleave, is_optional=True),
-    Pass("expand", "what instruction selection takes", is_stage=True),
+    Pass("expand", "the legal code that instruction selection takes", is_stage=True),
 ]
 
 # Choices inside those passes that can be switched off too.

@@ -30,6 +30,7 @@ class Pass(NamedTuple):
     is_optional: bool = False  # KATHPY_DISABLE_PASSES may name it, and the results stay the same
     is_stage: bool = False  # listings show the function after it
     needs: Callable[[Value], object] | None = None  # true of some op wherever it has work; elsewhere it is not loaded
+    show: Callable[[Function, Target, Options], str] | None = None  # the dump of an analysis, which changes nothing
 
     def applies(self, function: Function, options: Options) -> bool:
         if self.is_optional and not options.enabled(self.name):
@@ -93,7 +94,8 @@ def run_passes(passes: Sequence[Pass], function: Function, target: Target, optio
                     after = row.run(function, target, options) if row.applies(function, options) else function
                 function = function if after is function else verified(after, options)
             if row.name in dumped:
-                sys.stderr.write(f"# {function.name} after {row.name}\n{print_function(function)}\n")
+                text = row.show(function, target, options) if row.show else print_function(function)
+                sys.stderr.write(f"# {function.name} after {row.name}\n{text}\n")
             if on_stage and row.is_stage:
                 on_stage(row.name, function)
     return function

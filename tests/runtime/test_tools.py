@@ -58,6 +58,13 @@ def test_dump_bypasses_both_caches(monkeypatch, capfd):
     assert "add after lower" in capfd.readouterr().err
 
 
+def test_the_plan_shows_what_is_read_in_place(monkeypatch, capfd):
+    monkeypatch.setenv("KATHPY_DUMP", "plan")
+    doubled(add, 5)
+    loads = [line for line in capfd.readouterr().err.splitlines() if " = load " in line]
+    assert len(loads) == 2 and all(line.endswith("# direct; trimmed on axis 0") for line in loads)
+
+
 def test_an_unknown_pass_is_refused(monkeypatch):
     monkeypatch.setenv("KATHPY_DISABLE_PASSES", "carry,speed")
     with pytest.raises(kathpy.UsageError, match="'speed'"):

@@ -13,15 +13,15 @@ from kathpy.backends.cpu.access.memory import describe, lower_load, lower_stores
 from kathpy.backends.cpu.context import Context
 from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.plan import Plan
-from kathpy.backends.cpu.plan.demand import Need
 from kathpy.backends.cpu.plan.streams import find_picked, find_streams
 from kathpy.backends.cpu.prefetch import fetch_picked
 from kathpy.backends.cpu.views import View, lane_type
-from kathpy.backends.cpu.writing import copy_tile, is_transposed_copy, write_tile, write_tiles
+from kathpy.backends.cpu.writing import write_tile
+from kathpy.backends.cpu.yields import write_yield
 from kathpy.backends.rt import launch, polls
 from kathpy.bir.expand.legal import Native
 from kathpy.bir.ir import CONTROL, Block, Function, Value
-from kathpy.bir.queries import synchronises
+from kathpy.bir.queries import is_volatile, synchronises
 from kathpy.bir.types import I1, I32, I64, VOID
 from kathpy.errors import CompileError
 from kathpy.lazy import lazy
@@ -103,7 +103,7 @@ class _Lowering:
             self.b.loc = op.loc
             if op.kind != "yield":
                 self.visit(op)
-        self.write_yield([(result, tile) for result, tile in zip(results, block.yielded) if tile.type.shape])
+        write_yield(context, [(result, tile) for result, tile in zip(results, block.yielded) if tile.type.shape])
         return [context.scalar(value) for value in _scalars(block.yielded)]
 
     def visit(self, op: Value) -> None:
@@ -115,30 +115,7 @@ class _Lowering:
         if op in self.picked:
             fetch_picked(context, self.picked[op])
         context.streams = self.streams.get(op, ())
-        lowered: View | Value | None = None
-        if self.products and op in self.products.memoised_loads:
-            return
-        if op in self.plan.direct:
-            describe(context, op)
-        elif op in self.plan.store_groups:
-            if op is self.plan.store_groups[op][-1]:
-                is_done = self.products.has_stored(op) if self.products else self.b.const(I1, 0)
-                self.b.branch(is_done, None, lambda: lower_stores(context, self.plan.store_groups[op]))
-        elif self.products and op.kind == "buffer" and op.attribute("layout") == "panels":
-            lowered = self.products.build_panels(op)
-        elif self.products and op.has("product"):
-            lowered = self.products.lower(op)
-        elif op.kind in _LOWERINGS:
-            lowered = _LOWERINGS[op.kind](context, op)
-        elif op.type.shape:
-            if self.plan.is_stored(op) and op not in self.plan.written_by:
-                lowered = context.buffer(op)
-                write_tile(context, op, self.plan.demand.of(op, len(op.type.shape)), lowered)
-        elif op.has("view") and op.source.type.shape:  # the last element left by a `split` or `reshape`
-            position = self.b.const(I64, op.attribute("half") if op.kind == "split" else 0)
-            lowered = Elements(context).at(op.source, (position,) * len(op.source.type.shape))
-        else:
-            lowered = context.apply(op, [context.scalar(arg) for arg in op.args])
+        lowered = self.lower_op(op)
         context.streams = ()
         self.fence_after(op)
         if isinstance(lowered, View):
@@ -146,10 +123,45 @@ class _Lowering:
         elif lowered is not None:
             context.scalars[op] = lowered
 
+    def lower_op(self, op: Value) -> View | Value | None:
+        """Gives nothing for a tile that its readers compute."""
+        context, plan, products = self.context, self.plan, self.products
+        if products and op in products.memoised_loads:
+            return None
+        if products and op.kind == "buffer" and op.attribute("layout") == "panels":
+            return products.build_panels(op)
+        if products and op.has("product"):
+            return products.lower(op)
+        if op in plan.direct:
+            describe(context, op)
+            return None
+        if op in plan.store_groups:
+            self.store(op)
+            return None
+        if op.kind in _LOWERINGS:
+            return _LOWERINGS[op.kind](context, op)
+        if op.type.shape:
+            return self.build(op) if plan.is_stored(op) and op not in plan.written_by else None
+        if op.has("view") and op.source.type.shape:  # the last element left by a `split` or `reshape`
+            position = self.b.const(I64, op.attribute("half") if op.kind == "split" else 0)
+            return Elements(context).at(op.source, (position,) * len(op.source.type.shape))
+        return context.apply(op, [context.scalar(arg) for arg in op.args])
+
+    def build(self, tile: Value) -> View:
+        view = self.context.buffer(tile)
+        write_tile(self.context, tile, self.plan.demand.of(tile, len(tile.type.shape)), view)
+        return view
+
+    def store(self, op: Value) -> None:
+        """The last of a group makes them all."""
+        stores = self.plan.store_groups[op]
+        if op is stores[-1]:
+            is_done = self.products.has_stored(op) if self.products else self.b.const(I1, 0)
+            self.b.branch(is_done, None, lambda: lower_stores(self.context, stores))
+
     def fence_after(self, op: Value) -> None:
         """A program is one thread, but where memory is weakly ordered, others may see its accesses out of order."""
-        is_volatile = op.kind == "load" and op.policy == "volatile"
-        if (is_volatile or op.kind == "barrier") and self.needs_fences:
+        if (is_volatile(op) or op.kind == "barrier") and self.needs_fences:
             self.b.emit("barrier", VOID)
 
     def scalar_access(self, op: Value) -> None:
@@ -176,7 +188,7 @@ class _Lowering:
                 for block in op.blocks if op.kind != "if" else ():
                     context.views[op.carried_by(block)[result.index]] = view
         moves = [pair for pair in zip(op.results, op.initial) if pair[0].type.shape]
-        self.write_yield(self.products.start_loop(moves) if self.products else moves)
+        write_yield(context, self.products.start_loop(moves) if self.products else moves)
         args = [context.scalar(arg) for arg in _scalars(op.args)]
 
         def body(block: Block) -> Callable[..., list[Value]]:
@@ -196,41 +208,6 @@ class _Lowering:
         else:
             results = b.repeat(args, lambda *params: body(op.blocks[0])(*params)[0], body(op.blocks[1]))
         context.scalars.update(zip(_scalars(op.results), results))
-
-    def write_yield(self, moves: list[tuple[Value, Value]]) -> None:
-        """Write each tile to its result's buffer, as if all at once: one that others still read waits for them."""
-        context, views = self.context, self.context.views
-        pending = {result: tile for result, tile in moves if views.get(tile) is not views[result]}
-
-        def reads(tile: Value, result: Value, elsewhere_only: bool) -> bool:
-            return any(views.get(leaf) is views[result] and not (aligned and elsewhere_only)
-                       for leaf, aligned in self.plan.leaves(tile).items())
-
-        def need_of(result: Value) -> Need:
-            return self.plan.demand.of(result, len(result.type.shape))
-
-        def may_join(result: Value, first: Value) -> bool:
-            is_alike = result.type.shape == first.type.shape and need_of(result) == need_of(first)
-            return is_alike and not is_transposed_copy(context, pending[result])
-
-        for first in list(pending) if context.options.enabled("fuse") else ():
-            group = [result for result in pending if may_join(result, first)]
-            if len(group) > 1 and not any(reads(tile, result, other in group)
-                                          for result in group for other, tile in pending.items()):
-                write_tiles(context, [(pending.pop(result), views[result]) for result in group], need_of(first))
-
-        parked = []
-        while pending:
-            ready = next((result for result in pending
-                          if not any(reads(tile, result, other is result) for other, tile in pending.items())), None)
-            result = ready or next(iter(pending))
-            need = need_of(result)
-            view = views[result] if ready else context.dense(result.type)
-            write_tile(context, pending.pop(result), need, view)
-            if not ready:
-                parked.append((result, need, view))
-        for result, need, view in parked:
-            copy_tile(context, result.type, need, view, views[result])
 
 
 def _leave(context: Context, op: Value) -> None:

@@ -81,7 +81,8 @@ class Nest(Layout):
         if self.axis == NO_AXIS:
             return trip([row], *initial) or ()
         if self.cuts:
-            return Periods(self, row, trip).run(initial)
+            carried: Sequence[Value] = Periods(self, row, trip).run(initial)
+            return carried
         extent = self.extents[self.axis]
         whole = Segment(self, row, self.context.zero, extent, trip)
         if extent.kind == "const" and self.is_short(extent.integer):

@@ -101,7 +101,8 @@ def write_tile(context: Context, tile: Value, need: Need, view: View, most_lanes
     """Compute `tile` into `view`."""
     source, shape = _unbuffered(context, tile), tile.type.shape
     if is_transposed_copy(context, tile):
-        return write_transposed(context, source, need, view)
+        write_transposed(context, source, need, view)
+        return
     stored = context.view(source)
     if stored is not None and _copies_as_words(context, tile.type, stored):
         return copy_tile(context, tile.type, need, stored, view)

@@ -116,7 +116,7 @@ class _Fields:
         return self.sure("select", self.op_ult(x, y), y, x)
 
 
-class _Form(NamedTuple):
+class _Packing(NamedTuple):
     """A long vector as words whose fields have `bits`, or with 32, as parts."""
 
     bits: int
@@ -130,7 +130,7 @@ class _Packer(Rewriter):
         super().__init__(old)
         self.native = native
         self.lanes = lanes
-        self.forms: dict[Value, _Form] = {}
+        self.packings: dict[Value, _Packing] = {}
         self.loaded_parts: dict[Value, Sequence[Value]] = {}  # a load is made in both forms, and one is pruned
 
     def is_long(self, value: Value) -> bool:
@@ -173,7 +173,7 @@ class _Packer(Rewriter):
         if value.kind == "splat":
             word = b.mul(as_word(self.get(value.source)), 1 if is_mask else _Fields(self.native, bits).each(1))
             return [b.splat(word, type.shape) for type in self.word_types(value.type, bits)]
-        own, registers = self.forms[value]
+        own, registers = self.packings[value]
         return self.resized([*map(as_word, registers)] if own == 32 else registers, own, bits, is_signed=True)
 
     def parts(self, value: Value) -> Sequence[Value]:
@@ -183,7 +183,7 @@ class _Packer(Rewriter):
         if value.kind in ("const", "splat"):
             scalar = b.const(type.element, value.number) if value.kind == "const" else self.get(value.source)
             return [b.splat(scalar, (self.lanes,))] * count
-        bits, registers = self.forms[value]
+        bits, registers = self.packings[value]
         if bits == 32 or value in self.loaded_parts:
             return self.loaded_parts.get(value, registers)
         words = self.resized(registers, bits, 32, is_signed=True)
@@ -193,8 +193,8 @@ class _Packer(Rewriter):
 
     def field_bits(self, values: Sequence[Value]) -> int:
         """Of the first that is packed, or 32 if none is."""
-        return next((self.forms[value].bits for value in values if value in self.forms and self.forms[value].bits < 32),
-                    32)
+        widths = (self.packings[value].bits for value in values if value in self.packings)
+        return next((bits for bits in widths if bits < 32), 32)
 
     # Ops
 
@@ -206,13 +206,13 @@ class _Packer(Rewriter):
         elif op.kind in _CONTIGUOUS:
             self.access(op)
         elif op.kind != "splat":
-            form = self.in_fields(op) or _Form(32, self.in_parts(op))
+            form = self.in_fields(op) or _Packing(32, self.in_parts(op))
             if self.is_long(op):
-                self.forms[op] = form
+                self.packings[op] = form
             else:
                 self.values[op] = form.registers[0]
 
-    def in_fields(self, op: Value) -> _Form | None:
+    def in_fields(self, op: Value) -> _Packing | None:
         bits = self.field_bits(op.args)
         if bits == 32 or not OPS[op.kind].meaning:
             return None
@@ -234,16 +234,16 @@ class _Packer(Rewriter):
             if result is None:
                 return None
             results.append(result.value)
-        return _Form(bits, results)
+        return _Packing(bits, results)
 
-    def cast(self, op: Value) -> _Form | None:
+    def cast(self, op: Value) -> _Packing | None:
         source, bits = op.source, op.type.bits
         if source.type.element is I1 and bits < 32:
             keep = _Fields(self.native, bits).each(1 if op.kind == "zext" else -1)
-            return _Form(bits, [self.b.and_(word, keep) for word in self.words(source, bits)])
+            return _Packing(bits, [self.b.and_(word, keep) for word in self.words(source, bits)])
         if I1 in (source.type.element, op.type.element) or (bits == 32 and source in self.loaded_parts):
             return None
-        return _Form(bits, self.resized(self.forms[source].registers, source.type.bits, bits, op.kind == "sext"))
+        return _Packing(bits, self.resized(self.packings[source].registers, source.type.bits, bits, op.kind == "sext"))
 
     def in_parts(self, op: Value) -> Sequence[Value]:
         b, type, lanes = self.b, self.part_type(op.type) if op.type.shape else op.type, self.lanes
@@ -288,14 +288,14 @@ class _Packer(Rewriter):
 
         bits, part_types = data.type.bits, [self.part_type(data.type)] * (data.type.count // self.lanes)
         is_packed = bits < 32 and op.mask is None
-        if is_store and is_packed and (data not in self.forms or self.forms[data].bits < 32):
+        if is_store and is_packed and (data not in self.packings or self.packings[data].bits < 32):
             piecewise(self.word_types(data.type, bits), [self.words(data, bits)])
             return
         parts = piecewise(part_types, [self.parts(arg) for arg in op.args[1:]])
         if not is_store:
-            self.loaded_parts[op], self.forms[op] = parts, _Form(32, parts)
+            self.loaded_parts[op], self.packings[op] = parts, _Packing(32, parts)
             if is_packed:
-                self.forms[op] = _Form(bits, piecewise(self.word_types(op.type, bits), []))
+                self.packings[op] = _Packing(bits, piecewise(self.word_types(op.type, bits), []))
 
     # Control flow carries a narrow vector as words, and any other as parts.
 
@@ -311,7 +311,7 @@ class _Packer(Rewriter):
         for value in values:
             if self.is_long(value):
                 bits = value.type.bits if value.type.bits > 1 else 32
-                self.forms[value] = _Form(bits, list(islice(rest, len(self.word_types(value.type, bits)))))
+                self.packings[value] = _Packing(bits, list(islice(rest, len(self.word_types(value.type, bits)))))
             else:
                 self.values[value] = next(rest)
 

@@ -28,13 +28,13 @@ def _touches_narrow(op: Value) -> bool:
 
 
 class Expander(Rewriter):
-    """`values` holds the bits of a narrow value that came through control flow, and `forms` all the others."""
+    """`values` holds the bits of a narrow value that came through control flow, and `narrows` all the others."""
 
     def __init__(self, old: Function, native: Native) -> None:
         types = [_widened(param.type) for param in old.params]
         super().__init__(old, Function(old.name, old.parameters, types, old.attrs, old.loc))
         self.b: LegalBuilder = LegalBuilder(self.new, native)
-        self.forms: dict[Value, Narrow] = {}
+        self.narrows: dict[Value, Narrow] = {}
         self._read_as_signed: set[Value] | None = None
 
     def get(self, value: Value) -> Value:
@@ -87,14 +87,14 @@ class Expander(Rewriter):
     def _narrow(self, value: Value) -> Narrow:
         if value.kind == "const":
             return Narrow.constant(self.b, value.type, value.number)
-        return self.forms.get(value) or Narrow(value.type.element, Number(self.b, self.values[value]))
+        return self.narrows.get(value) or Narrow(value.type.element, Number(self.b, self.values[value]))
 
     def _operands(self, op: Value) -> list[Any]:
         return [self._narrow(arg) if is_narrow(arg.type) else Number(self.b, self.get(arg)) for arg in op.args]
 
     def _record(self, op: Value, result: Number | Narrow) -> None:
         if isinstance(result, Narrow):
-            self.forms[op] = result
+            self.narrows[op] = result
         else:
             self.values[op] = result.value
 
@@ -105,7 +105,7 @@ class Expander(Rewriter):
         if masking:
             masking[1] = masking[1].signed() if is_signed else masking[1].unsigned()
         word = pointer.emit("load_narrow", op.type.of(I32), masking, (op.type.bits, is_signed))
-        self.forms[op] = Narrow(op.type.element, word, SIGNS if is_signed else ZEROS)
+        self.narrows[op] = Narrow(op.type.element, word, SIGNS if is_signed else ZEROS)
 
     def _access_by_lanes(self, op: Value) -> None:
         is_store, indices = op.type is VOID, op.optional_operand("indices")

@@ -24,6 +24,13 @@ def worked_shape(op: Value) -> Shape:
     return op.args[0].type.shape if op.kind in ("store", "reduce", "scan", "assert") else op.type.shape
 
 
+def _goes_by_elements(op: Value) -> bool:
+    """In any order of its axes. That of an atomic's elements can show."""
+    if op.has("access"):
+        return not op.has("atomic") or len(long_axes(op.type.shape)) < 2
+    return is_elementwise(op) or op.kind == "assert"
+
+
 class Dimensions(NamedTuple):
     names: dict[Value, Names]  # of each tile, and of what each op works through
     lengths: dict[int, int]
@@ -64,8 +71,7 @@ def find_dimensions(kernel: Function) -> Dimensions | None:
         elif op.kind in ("reduce", "scan"):
             meet(named(op), *op.args)
             meet(without_axis(named(op), op.axis) if op.kind == "reduce" else named(op), *op.results)
-        elif is_elementwise(op) or op.kind in ("load", "store", "assert") or (
-                op.kind == "atomic" and len(long_axes(op.type.shape)) < 2):  # whose elements keep their order
+        elif _goes_by_elements(op):
             meet(named(op), *op.args)
         elif op.kind not in (*_ANYWHERE, "yield") and any(value.type.shape for value in (op, *op.args)):
             return None

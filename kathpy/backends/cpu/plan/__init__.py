@@ -10,7 +10,7 @@ from typing import NamedTuple
 from kathpy.backends.cpu.passes.costs import own_cost
 from kathpy.backends.cpu.plan.demand import Demand
 from kathpy.backends.cpu.plan.order import Order
-from kathpy.backends.cpu.plan.storage import MOST_COST, Storage
+from kathpy.backends.cpu.plan.storage import MOST_COST, Storage, is_accumulator
 from kathpy.bir.analysis.axes import is_elementwise, is_regrouping, is_transpose, is_uniform
 from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.ir import LOOPS, Function, Value
@@ -126,7 +126,7 @@ class Plan:
                 self.first_read[leaf] = min(last, self.first_read.get(leaf, last))
                 self.last_read[leaf] = max(last, self.last_read.get(leaf, last))
                 self._readers.setdefault(leaf, []).append(
-                    (last, reader, same and (is_elementwise(op) or (op.has("product") and place == 2))))
+                    (last, reader, same and (is_elementwise(op) or is_accumulator(op, place))))
                 if leaf.kind == "load" and self.order.writes_between(
                         self.order.position[leaf], self._storage.quiet_through(reader, place, leaf)):
                     self.copied.add(leaf)

@@ -214,19 +214,19 @@ class Demand:
         def carried_needs() -> list[Need | None]:
             return [self.needs.get(result) for result in op.results]
 
-        def settle() -> None:
+        def visit_until_stable() -> None:
             before = None
             while before != (before := carried_needs()):
                 self._visit_trip(op)
 
         was_guessing, self._is_guessing = self._is_guessing, True
-        settle()
+        visit_until_stable()
         self._is_guessing = was_guessing
         if not was_guessing:
             for result in op.results:
                 if result not in self.needs:  # nobody reads it, but it is still written
                     self._ask(result)
-            settle()
+            visit_until_stable()
         for result, initial in zip(op.results, op.initial):
             if result in self.needs:
                 self._ask(initial, self.needs[result])

@@ -18,7 +18,8 @@ from kathpy.bir.analysis.axes import inner_axis, is_elementwise, is_regrouping, 
 from kathpy.bir.analysis.forms import QUOTIENTS
 from kathpy.bir.analysis.indices import DIVISIONS
 from kathpy.bir.ir import LOOPS, Value
-from kathpy.bir.queries import VIEWS, simple_combiner
+from kathpy.bir.ops import OPS
+from kathpy.bir.queries import VIEWS, is_volatile, simple_combiner
 from kathpy.bir.types import I1
 from kathpy.options import Options
 
@@ -36,6 +37,10 @@ _MOST_STORES = 6  # in one nest
 def takes_segments(reduction: Value) -> bool:
     """Whether its nest may have vectors with idle lanes, which takes an element that changes nothing."""
     return identity(simple_combiner(reduction), reduction.source.type.element) is not None
+
+
+def is_accumulator(op: Value, place: int) -> bool:
+    return op.has("product") and place == OPS[op.kind].operands["acc"]
 
 
 def _fills_short_rows(op: Value) -> bool:
@@ -153,7 +158,7 @@ class Storage:
 
     def _may_be_direct(self, load: Value) -> bool:
         here = self.order.position[load]
-        if (load in self.outside_nests or load.policy == "volatile" or not self.options.enabled("direct")
+        if (load in self.outside_nests or is_volatile(load) or not self.options.enabled("direct")
                 or self.under_loads.get(load, 0) >= _DEEPEST_LOADS
                 or self.order.writes_between(here, self.last_use.get(load, here))):
             return False
@@ -191,8 +196,8 @@ class Storage:
         depth = self.under_loads.get(reader, 0) + (reader.kind == "load") if is_lazy else 0
         self.under_loads[tile] = max(depth, self.under_loads.get(tile, 0))
 
-        is_plain = (is_elementwise(reader) and reader.kind != "buffer") or (
-            source_axes(reader) is not None and bool(reader.type.shape) and not is_transpose(reader))
+        keeps_order = source_axes(reader) is not None and bool(reader.type.shape) and not is_transpose(reader)
+        is_plain = keeps_order or (is_elementwise(reader) and reader.kind != "buffer")
         if not (is_plain or reader.kind in _READ_IN_NESTS) or (is_lazy and reader in self.outside_nests):
             self.outside_nests.add(tile)
         is_uncut = reader.kind in ("scan", "join") or (reader.kind == "reduce" and not takes_segments(reader))
@@ -211,7 +216,7 @@ class Storage:
                    or (is_blocked_dot and self.costs.get(tile, 0) > _WORTH_HOISTING))
         if rereads or (is_lazy and reader in self.repeated) or self.order.repeats(reader, tile):
             self.repeated.add(tile)
-        if reader.has("product") and place == 2:
+        if is_accumulator(reader, place):
             self.start_dots.add(tile)
         transposes_itself = (reader.kind == "buffer" or (reader.has("product") and place == 0)
                              or (reader.kind, place) == ("store", 1))
