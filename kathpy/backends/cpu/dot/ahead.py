@@ -39,7 +39,9 @@ class Ahead:
     def __init__(self, context: Context, dot: Value, kept: dict[Value, Kept], trips: int) -> None:
         self.context, self.b, self.dot, self.kept, self.trips = context, context.b, dot, kept, trips
         self.lanes = context.lanes(64)
-        streams = [stream for stream in context.streams if stream.pointer.type.count * stream.size >= _SMALLEST]
+        loaded = {op.pointer for op in context.plan.order.ops if op.kind == "load"}
+        streams = [stream for stream in context.streams if stream.pointer.type.count * stream.size >= _SMALLEST
+                   and not (stream.access.kind == "store" and stream.pointer in loaded)]  # the load has its own
         self.each_trip = [stream for stream in streams if stream.access.block is dot.block]
         self.at_end = [stream for stream in streams if stream.variable is None]  # the stores
         self.lines = max(trips * sum(map(self._lines, self.each_trip)), sum(map(self._lines, self.at_end)))

@@ -30,11 +30,8 @@ _FEWEST_LANES = 4
 def stream_dots(function: Function, target: Target, options: Options) -> Function:
     if target.lanes(32) < _FEWEST_LANES or not options.enabled("vectors"):
         return function
-    ops, indices = list(function.body.walk()), Indices(function)
-    cuts = {cut for op in ops if op.kind == "store" for cut in _cuts(op, indices)}
-    chosen = {op: axis for op in ops if (axis := _short_axis(op, indices, cuts)) is not None}
-    chosen.update((op, 0) for op in ops if _is_narrow_sum(op))
-    return prune(_Stream(function, indices, chosen, target, options).run()) if chosen else function
+    stream = _Stream(function, target, options)
+    return prune(stream.run()) if stream.short_axes or stream.sums else function
 
 
 def _cuts(store: Value, indices: Indices) -> list[tuple[int, int]]:
@@ -84,27 +81,29 @@ def _loads_of(weights: Value) -> list[Value]:
 
 
 class _Stream(Rewriter):
-    def __init__(self, old: Function, indices: Indices, chosen: dict[Value, int], target: Target,
-                 options: Options) -> None:
+    def __init__(self, old: Function, target: Target, options: Options) -> None:
         super().__init__(old)
-        self.indices, self.chosen = indices, chosen
+        ops, indices = list(old.body.walk()), Indices(old)
+        self.indices, self.cuts = indices, {cut for op in ops if op.kind == "store" for cut in _cuts(op, indices)}
+        self.short_axes = {op: axis for op in ops if (axis := _short_axis(op, indices, self.cuts)) is not None}
+        self.sums = set(filter(_is_narrow_sum, ops))
         self.widener = Widener(self.b, self.indices, target)
         self.lanes, self.may_fuse = target.lanes(32), options.fuse_multiply_add
         self._transposes: dict[Value, Value] = {}
 
     def visit(self, op: Value) -> None:
-        new = None if op not in self.chosen else self.dot(op) if op.kind == "dot" else self.sum(op)
+        new = self.dot(op, self.short_axes[op]) if op in self.short_axes else self.sum(op) if op in self.sums else None
         if new is None:
             super().visit(op)
         else:
             self.values[op.results[0] if op.results else op] = new
 
-    def dot(self, op: Value) -> Value | None:
+    def dot(self, op: Value, short_axis: int) -> Value | None:
         b, residues = self.b, Residues(self, self.indices, op)
-        if residues.fresh_loads.isdisjoint(_loads_of(op.left if self.chosen[op] else op.right)):
+        if residues.fresh_loads.isdisjoint(_loads_of(op.left if short_axis else op.right)):
             return None
         acc = b.cast("fcast", self.get(op.acc), F32) if op.type.is_float else self.get(op.acc)
-        if self.chosen[op]:
+        if short_axis:
             zeros = b.const(acc.type.shaped(acc.type.shape[::-1]), 0)
             product = self.streamed(residues, b.trans(self.get(op.right), (1, 0)), op.left, 1, zeros)
             product = product and b.add(acc, b.trans(product, (1, 0)))
@@ -141,10 +140,11 @@ class _Stream(Rewriter):
         contiguous = self.contiguous_axis(rights[0], {})[1]
         if contiguous == NO_AXIS or rights[0].type.shape[contiguous] < _FEWEST_LANES:
             return None
+        has_rows = rows > 1 and all(length != rows for _, length in self.cuts)
         is_by_columns = count > 1 and axis != depth_axis
         if contiguous != depth_axis:
             layout = "across, by columns" if is_by_columns else "across"
-        elif is_by_columns or (rows > 1 and depth < 4 * self.lanes):  # adding up lanes would be most of the work
+        elif is_by_columns or (has_rows and depth < 4 * self.lanes):  # adding up lanes would be most of the work
             return None
         else:
             layout = "along depth"

@@ -105,7 +105,7 @@ def test_prefetches_stand_among_the_multiply_adds():
 
 @pytest.mark.parametrize("M, N, tile, kind, packs", [
     (2, 70, (64, 64, 32), "dot", True), (2, 70, (16, 64, 64), "dot", False),
-    (1, 70, (64, 64, 32), "streamed_dot", False), (70, 1, (64, 32, 64), "streamed_dot", False)])
+    (1, 70, (64, 64, 32), "streamed_dot", False), (70, 1, (64, 32, 16), "streamed_dot", False)])
 def test_weights_are_packed_only_for_many_rows_and_columns(M, N, tile, kind, packs):
     ops = list(driver.lower(check(M, N, 70, tile).function, AVX2, Options(), last="pack-dots").body.walk())
     assert [op.kind for op in ops if op.has("product")] == [kind]
