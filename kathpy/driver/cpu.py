@@ -58,9 +58,10 @@ def _lower(function: Function, target: Target, options: Options) -> Function:
 
 
 def _pack_lanes(function: Function, target: Target, options: Options) -> Function:
-    if all(value.type.count <= target.lanes(32) for op in function.body.walk() for value in (op, *op.args)):
+    lanes = target.lanes(32)
+    if all(value.type.count <= lanes for op in function.body.walk() for value in (op, *op.args)):
         return function
-    return pack_lanes(function, cpu_back_end(target).native(target), target.lanes(32))
+    return pack_lanes(function, cpu_back_end(target).native(target), lanes)
 
 
 def _legalise(function: Function, target: Target, options: Options) -> Function:
