@@ -45,9 +45,8 @@ class Layout:
 
         self.survey = Survey(context, tiles, stores, cutting if min(self.granule, most_lanes) > 1 else NEVER, across)
         self.cuts = list(self.survey.cuts)
-        # A sum along the rows takes in what lies up to the next granule, but no one else looks past a limit.
-        is_exact = bool(stores) or (only_maps and across != NO_AXIS and limit not in context.plan.demand.tails.values()
-                                    and limit not in context.dot_granules)
+        is_read_past = limit in context.plan.demand.read_to_granule or limit in context.dot_granules
+        is_exact = bool(stores) or (only_maps and across != NO_AXIS and not is_read_past)
         width = context.count_within(limit, self.length).integer if limit and is_exact and not limit.scalars else 0
         self.lanes = self._choose_lanes(most_lanes, width or self.length)
         has_untested = self._choose_conditions(None if across == NO_AXIS else need[across])

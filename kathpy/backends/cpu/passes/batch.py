@@ -15,10 +15,11 @@ from kathpy.backends.cpu.passes.widen import Merge, mergeable
 from kathpy.bir.analysis.axes import inner_axis, source_axes
 from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.flow import inputs, owners_of
-from kathpy.bir.ir import CONTROL, Function, Value
+from kathpy.bir.ir import CONTROL, LOOPS, Function, Value
 from kathpy.bir.passes.prune import prune
 
 _TINY = 16  # elements in the largest tile
+_FAR = 2  # any step of more than one element
 _FEWEST, _MOST = 16, 256  # programs
 _LARGEST = 1 << 15  # elements in a new tile
 
@@ -26,7 +27,7 @@ _LARGEST = 1 << 15  # elements in a new tile
 def batch(kernel: Function) -> Function:
     accesses = [op for op in kernel.body.walk() if op.has("access")]
     largest = max([op.pointer.type.count for op in accesses], default=_LARGEST)
-    if largest > _LARGEST // _FEWEST or not (largest <= _TINY or _has_a_program_for_each_column(kernel, accesses)):
+    if largest > _LARGEST // _FEWEST or not _may_gain(kernel, accesses):
         return kernel
     dimensions = mergeable(kernel)
     moving = _moving(kernel) if dimensions else None
@@ -36,16 +37,29 @@ def batch(kernel: Function) -> Function:
     return prune(_Batch(kernel, dimensions, moving, most).run()) if most >= _FEWEST else kernel
 
 
-def _has_a_program_for_each_column(kernel: Function, accesses: list[Value]) -> bool:
-    """Whether the largest access moves by one element from program to program, and by more along its own axis."""
-    pointer = max(accesses, key=lambda op: op.pointer.type.count).pointer
-    steps = {op: int(op.kind == "program_id" and op.axis == 0) for op in kernel.body.walk()}
-    for op in steps:
-        is_plain = op.kind in ("add", "ptradd", "sext", "splat", "srem", "hint") or source_axes(op) is not None
-        steps[op] += sum(steps.get(arg, 0) for arg in op.args) * (1 if is_plain else 0 if op.kind == "sdiv" else 2)
-        steps[op] = min(steps[op], 2)
+def _may_gain(kernel: Function, accesses: list[Value]) -> bool:
+    """If its tiles are tiny, or the largest moves by one element from program to program and by more along its own
+    axis. Programs that each walk their own stretch of memory in a loop are quicker one at a time."""
+    pointer, steps = max(accesses, key=lambda op: op.pointer.type.count).pointer, _steps(kernel)
+    in_loops = [op for loop in kernel.body.walk() if loop.kind in LOOPS for op in loop.blocks[-1].walk()]
+    if any(op.has("access") and steps.get(op.pointer) == _FAR for op in in_loops):
+        return False
+    if pointer.type.count <= _TINY:
+        return True
     own = Indices(kernel).step(pointer, inner_axis(pointer.type.shape))
     return steps.get(pointer) == 1 and own not in (0, pointer.type.pointee.size)
+
+
+def _steps(kernel: Function) -> dict[Value, int]:
+    """How far each value moves from one program to the next: 0, 1 or _FAR."""
+    steps: dict[Value, int] = {}
+    for op in kernel.body.walk():
+        is_plain = op.kind in ("add", "ptradd", "sext", "splat", "srem", "hint") or source_axes(op) is not None
+        step = sum(steps.get(arg, 0) for arg in op.args) * (1 if is_plain else 0 if op.kind == "sdiv" else _FAR)
+        steps[op] = 1 if op.kind == "program_id" and op.axis == 0 else min(step, _FAR)
+        for block in op.blocks if op.kind in LOOPS else ():
+            steps.update(zip(op.carried_by(block), [steps.get(value, 0) for value in op.initial]))
+    return steps
 
 
 def _moving(kernel: Function) -> set[Value] | None:

@@ -38,13 +38,11 @@ def _distance(kernel: Function, ops: list[Value], axis: int) -> float:
     steps: dict[Value, float] = {}
 
     def size(value: Value) -> float:
-        if value.kind == "const":
-            return abs(value.number)
-        if value.kind == "mul":
-            return size(value.left) * size(value.right)
-        return size(value.source) if value.kind in ("splat", "sext") else sizes.get(value, _UNKNOWN)
+        return float(abs(value.number)) if value.kind == "const" else sizes.get(value, _UNKNOWN)
 
     for op in ops:
+        if op.kind in ("mul", "splat", "sext"):
+            sizes[op] = math.prod(map(size, op.args))
         step = sum(steps.get(arg, 0) for arg in op.args)
         if op.kind == "program_id":
             step = op.axis == axis

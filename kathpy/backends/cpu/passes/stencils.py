@@ -8,6 +8,7 @@ A carried tile is loaded and stored in every trip. Without the loop, each vector
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from kathpy.backends.cpu.passes.costs import own_cost
 from kathpy.bir.analysis.axes import is_elementwise
@@ -15,18 +16,29 @@ from kathpy.bir.ir import Function, Value
 from kathpy.bir.passes.unroll import trips_of, unroll
 
 _MOST_COST = 130  # instructions for each vector
+_MOST_OPS = 1000  # that the compiler is given
 _LOAD = 5  # with its address and mask
 
 
 def unroll_stencils(kernel: Function) -> Function:
-    return unroll(kernel, lambda loop: any(result.type.shape for result in loop.results) and _cost(loop) <= _MOST_COST)
+    return unroll(kernel, _is_stencil)
+
+
+def _is_stencil(loop: Value) -> bool:
+    carries_tiles = any(result.type.shape for result in loop.results)
+    return carries_tiles and _total(loop, _cost) <= _MOST_COST and _total(loop, lambda op: 1) <= _MOST_OPS
+
+
+def _total(op: Value, price: Callable[[Value], float]) -> float:
+    """Over all its trips."""
+    if op.kind != "for":
+        return price(op)
+    trips = trips_of(op.start, op.stop, op.step)
+    return len(trips) * sum(_total(inner, price) for inner in op.blocks[0].ops[:-1]) if trips else math.inf
 
 
 def _cost(op: Value) -> float:
-    """Of all its trips. It is infinite for what would not join one nest."""
-    if op.kind == "for":
-        trips = trips_of(op.start, op.stop, op.step)
-        return len(trips) * sum(map(_cost, op.blocks[0].ops[:-1])) if trips else math.inf
+    """It is infinite for what would not join one nest. Integers are taken for addresses and masks."""
     if op.kind == "load":
         return _LOAD
     is_plain = is_elementwise(op) or op.has("view") or op.kind in ("splat", "iota")

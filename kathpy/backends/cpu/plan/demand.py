@@ -18,6 +18,7 @@ from kathpy.bir.analysis.axes import (
     follow,
     inner_axis,
     is_elementwise,
+    is_rematerialisable,
     is_transpose,
     is_uniform,
     long_axes,
@@ -91,6 +92,7 @@ class Demand:
         self.needs: dict[Value, Need] = {}  # of tiles, and for a store or reduction of its operands
         self.tails: dict[Value, Limit] = {}  # of reductions
         self.tail_reads: dict[Value, list[Value]] = {}  # the tiles in memory that each of those is made from
+        self.read_to_granule: set[Limit] = set()  # what lies just past these goes into a sum or an address
         self.on_products: list[tuple[Limit, Value, int]] = []  # with the product, and the axis of its result; K is last
         self._limits: dict[Form | tuple[Limit, Limit], Limit] = {}
         self._masks: dict[Value, list[tuple[int, Limit]]] = {}
@@ -261,6 +263,8 @@ class Demand:
             return [tuple(need[-1 if axis is None else axis] for axis in axes) for axes in operand_axes(op)]
         if op.kind == "words":
             return [replaced(need, op.axis, None)]
+        if op.kind == "load" and not all(map(is_rematerialisable, op.args[:2])):
+            self.read_to_granule.update(filter(None, need))
         if is_elementwise(op) or op.kind in ("load", "scan"):
             return [need] * len(op.args)
         for limit in filter(None, need if is_transpose(op) else ()):  # it moves square blocks
@@ -285,6 +289,7 @@ class Demand:
                 row_values = [found for each in known if (found := row_value(each, axis))]
                 if not row_values or axis == inner_axis(tile.type.shape):
                     self.tails[op], self.tail_reads[op] = limit, row_values
+                    self.read_to_granule.add(limit)
         self._record(op, (*kept[:axis], self.tails.get(op), *kept[axis:]), tile.type.shape)
         return self.needs[op]
 
