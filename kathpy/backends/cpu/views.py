@@ -127,6 +127,10 @@ class View:
     def write_masked(self, b: Builder, index: Index, data: Value, mask: Value) -> None:
         if self.is_consecutive(0) or not data.type.shape:
             self.write(b, index, data, mask)
+        elif self._short_stride(0) == -1:
+            lanes, size = data.type.count, self.element.size
+            data, mask = (x if x.kind == "const" else b.permute(x, x, range(lanes)[::-1]) for x in (data, mask))
+            View(self.element, b.ptradd(self.address(b, index), (1 - lanes) * size), ()).write(b, (), data, mask)
         else:
             b.emit("store_indexed", VOID, (self.address(b, index), self._offsets(b, mask), data, mask))
 

@@ -11,7 +11,8 @@ from __future__ import annotations
 import math
 
 from kathpy.backends.cpu.passes.dimensions import Dimensions, Laid, Names, worked_shape
-from kathpy.backends.cpu.passes.widen import Merge, mergeable
+from kathpy.backends.cpu.passes.merging import Merge
+from kathpy.backends.cpu.passes.widen import mergeable
 from kathpy.bir.analysis.axes import inner_axis, source_axes
 from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.flow import inputs, owners_of

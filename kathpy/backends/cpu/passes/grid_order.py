@@ -16,7 +16,7 @@ from kathpy.bir.ir import Function, Value
 from kathpy.bir.rewrite import Rewriter
 
 _UNKNOWN = 64.0  # a guess at a size or a stride
-_FAR = 2.0**20  # elements; all longer steps are as bad
+_PICKED = 256.0  # at how far a loaded index moves
 _MARGIN = 1.5
 
 
@@ -49,7 +49,7 @@ def _distance(kernel: Function, ops: list[Value], axis: int) -> float:
         elif op.kind == "mul" and step:
             step = steps.get(op.left, 0) * size(op.right) + steps.get(op.right, 0) * size(op.left)
         elif not is_computed(op) and step:
-            step = _FAR
+            step = _PICKED
         steps[op] = step
     weights = {op: op.pointer.type.count for op in ops if op.has("access")}
     return 2 ** (sum(math.log2(1 + steps.get(op.pointer, 0)) * weight for op, weight in weights.items())
