@@ -209,9 +209,10 @@ class _Reduction:
         """Take in the elements that the loop stopped short of, which are all the same."""
         b, tail = self.context.b, self.tail(self.op.source, self.axis, limit, row, {})
         count = b.sub(self.shape[self.axis], self.nest.extents[self.axis])
-        if self.combiner.kind == "add":
+        if self.combiner.kind == "add" and not is_const(tail, 0):
             tail = _times(b, tail, count)
-        return b.select(b.eq(count, 0), head, self.combiner([head], [b.splat(tail, head.type.shape)])[0])
+        tail = b.select(b.eq(count, 0), self.combiner.start([tail.type])[0], tail)
+        return self.combiner([head], [b.splat(tail, head.type.shape)])[0]
 
     def tail(self, tile: Value, axis: int, limit: Limit, row: Index, known: dict[Value, Value]) -> Value:
         b = self.context.b
