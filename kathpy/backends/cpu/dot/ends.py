@@ -16,12 +16,13 @@ from kathpy.backends.cpu.access.blocks import Block, find_block, in_place_or, is
 from kathpy.backends.cpu.access.overlap import may_write_at_once
 from kathpy.backends.cpu.context import Context
 from kathpy.backends.cpu.dot.kernels import kernel_of
+from kathpy.backends.cpu.nests import for_each
 from kathpy.backends.cpu.views import View
 from kathpy.bir.analysis.axes import is_computed
 from kathpy.bir.analysis.boxes import all_of
 from kathpy.bir.ir import Value
 from kathpy.bir.rules import is_const
-from kathpy.bir.types import I1, I32
+from kathpy.bir.types import I1, I32, I64
 
 
 class Loop(NamedTuple):
@@ -104,12 +105,21 @@ class Ends:
         reads_tiles = plan.leaves(store.pointer) or (store.mask and plan.leaves(store.mask))
         return store if is_alone and not reads_tiles else None
 
+    def skip(self, carried: Sum) -> None:
+        """For a loop without trips. That is rare, so it takes the least code."""
+        context, shape = self.context, carried.result.type.shape
+        view, element = context.views[carried.result], context.scalar(carried.initial)
+        for_each(context, [context.b.const(I64, length) for length in shape], [1] * len(shape),
+                 lambda index: view.write(context.b, index, element))
+        if self.store:
+            self._set_stored(context.b.const(I1, 0))
+
     def is_stored(self) -> Value:
         """Whether the dot has made its store."""
         b = self.context.b
         return b.ne(b.load(I32, b.ptradd(self.context.scratch, self._flag)), 0)
 
-    def set_stored(self, is_stored: Value) -> None:
+    def _set_stored(self, is_stored: Value) -> None:
         b = self.context.b
         b.store(b.ptradd(self.context.scratch, self._flag), b.cast("zext", is_stored, I32))
 
@@ -135,5 +145,5 @@ class Ends:
 
         is_last = self.sum.loop.is_last_trip() if self.sum else b.const(I1, 1)
         is_stored, base, *strides = b.branch(is_last, in_memory, in_buffer)
-        self.set_stored(is_stored)
+        self._set_stored(is_stored)
         return View(buffer.element, base, [*strides, buffer.strides[-1]])

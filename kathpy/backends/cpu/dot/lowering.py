@@ -16,7 +16,6 @@ from kathpy.backends.cpu.dot.queue import find_queues
 from kathpy.backends.cpu.dot.squares import SquareDot
 from kathpy.backends.cpu.dot.streamed import lower_streamed_dot
 from kathpy.backends.cpu.views import View
-from kathpy.backends.cpu.writing import write_tile
 from kathpy.bir.ir import Function, Value, count_uses
 from kathpy.bir.types import I1
 
@@ -43,16 +42,10 @@ class Products:
 
     def start_loop(self, moves: list[tuple[Value, Value]]) -> list[tuple[Value, Value]]:
         """Of each carried tile and its initial value, those that no dot starts by itself."""
-        def skip(ends: Ends, result: Value, initial: Value) -> None:
-            write_tile(context, initial, context.plan.demand.of(result, len(result.type.shape)), context.views[result])
-            if ends.store:
-                ends.set_stored(context.b.const(I1, 0))
-
-        context, left = self.context, dict(moves)
+        left = dict(moves)
         for ends in self.ends.values():
-            if ends.sum and ends.sum.result in left:
-                if_empty = partial(skip, ends, ends.sum.result, left.pop(ends.sum.result))
-                context.b.branch(ends.sum.loop.has_trips(), None, if_empty, "likely")
+            if ends.sum and left.pop(ends.sum.result, None):
+                self.context.b.branch(ends.sum.loop.has_trips(), None, partial(ends.skip, ends.sum), "likely")
         return list(left.items())
 
     def has_stored(self, store: Value) -> Value:
