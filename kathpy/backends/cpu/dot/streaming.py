@@ -34,12 +34,16 @@ def stream_dots(function: Function, target: Target, options: Options) -> Functio
     return prune(stream.run()) if stream.short_axes or stream.sums else function
 
 
+def _is_low_bound(op: Value) -> bool:
+    return op.kind == "slt" and op.right.kind == "const" and op.right.integer <= _KNOWN_ROWS
+
+
 def _cuts(store: Value, indices: Indices) -> list[tuple[int, int]]:
     """Each axis, with its length, of which its mask leaves few by a constant. An argument that is 1 is a constant."""
     if store.mask is None or len(store.mask.type.shape) != 2:
         return []
     bounds = [indices.of(term, axes).axes for term, axes in indices.conjuncts(store.mask, (0, 1))
-              if term.kind == "slt" and term.right.kind == "const" and term.right.integer <= _KNOWN_ROWS]
+              if _is_low_bound(term)]
     return [(axis, length) for axis, length in enumerate(store.mask.type.shape) if {axis} in bounds]
 
 
@@ -50,11 +54,12 @@ def _short_axis(op: Value, indices: Indices, cuts: set[tuple[int, int]]) -> int 
     if op.left.type.element is not I8 and not (op.type.is_float and op.type.bits <= 32):
         return None
     height, width = op.type.shape
-    # Register blocks can read rows of f32 in place too, and are quicker unless a single row is alive.
-    is_singles = op.right.kind == "load" and op.right.type.element is F32
-    is_by_rows = is_singles and indices.step(op.right.pointer, 1) == F32.size
-    if (0, height) in cuts or height <= (_KNOWN_ROWS if is_by_rows else _MOST_ROWS):
+    if (0, height) in cuts or height <= _KNOWN_ROWS:
         return 0
+    if height <= _MOST_ROWS:  # register blocks read rows of f32 in place too, and are quicker for several rows
+        is_singles = op.right.kind == "load" and op.right.type.element is F32
+        if not is_singles or indices.step(op.right.pointer, 1) != F32.size:
+            return 0
     return 1 if (1, width) in cuts or width <= _KNOWN_ROWS else None
 
 
@@ -84,7 +89,8 @@ class _Stream(Rewriter):
     def __init__(self, old: Function, target: Target, options: Options) -> None:
         super().__init__(old)
         ops, indices = list(old.body.walk()), Indices(old)
-        self.indices, self.cuts = indices, {cut for op in ops if op.kind == "store" for cut in _cuts(op, indices)}
+        stores = [op for op in ops if op.kind == "store"] if any(map(_is_low_bound, ops)) else []
+        self.indices, self.cuts = indices, {cut for store in stores for cut in _cuts(store, indices)}
         self.short_axes = {op: axis for op in ops if (axis := _short_axis(op, indices, self.cuts)) is not None}
         self.sums = set(filter(_is_narrow_sum, ops))
         self.widener = Widener(self.b, self.indices, target)
