@@ -2,7 +2,8 @@
 
     statements                            picks a theme and writes a kernel, into a `draft` that becomes a `case`
     idioms, inductor, matmul, quantised,  write what lowerings have special code for
-      descriptors, hazards
+      descriptors, hazards, shuffles
+    programs                              writes grids of many small programs
     sweeps                                try a whole family of ops in one kernel
     values, tiles, library, addresses     write its expressions
     reference                             interprets it, and rejects it if its result is not defined

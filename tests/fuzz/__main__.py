@@ -25,6 +25,8 @@ def random_setting(rng, arch):
     setting = Setting(arch, tuple(sorted(rng.sample(list(optimisations()), count))), fast=rng.choice((0, 1, 1)))
     if find_target(arch).is_gpu:
         return setting._replace(warps=rng.choice((1, 1, 2, 4, 4, 8)), stages=rng.randint(1, 4))
+    if arch in ("native", *host_archs()):
+        setting = setting._replace(ranges=rng.choice((0, 0, 3, 20, 200)))
     return setting._replace(vlen=rng.choice((128, 256, 512, 1024))) if arch == "rv64gcv" else setting
 
 

@@ -2,10 +2,14 @@
 
 import ctypes
 import functools
+import itertools
 import mmap
+import random
+import struct
 from typing import NamedTuple
 from unittest import mock
 
+from kathpy.backends.rt import launch
 from kathpy.bir.interpret import decode
 from kathpy.bir.rewrite import Rewriter
 from kathpy.bir.rules import RULES
@@ -26,6 +30,7 @@ class Setting(NamedTuple):
     vlen: int = 0
     warps: int = 0
     stages: int = 0
+    ranges: int = 0  # on this CPU, run the programs in ranges of up to this many, as threads may claim them
     fast: int = 0  # skip the verifier and the allocator's checker, which take a quarter of the time
 
     def __str__(self):
@@ -95,6 +100,29 @@ class _AddBarriers(Rewriter):
             self.b.emit("barrier", VOID)
 
 
+def run_in_ranges(runner, grid, values, most):
+    """In place of the pool, which keeps a small launch on one thread. The ranges start anywhere, in any order."""
+    job = ctypes.create_string_buffer(runner.pack_any(runner.header, *grid, 0, *values))
+    address, size, *_, inner, _ = struct.unpack_from("<7Q", job)
+    program = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 2, *[ctypes.c_int32] * 4)(address)
+    scratch = mmap.mmap(-1, size)
+    scratch[launch.SCRATCH_ZEROED:] = _FILLER * (size - launch.SCRATCH_ZEROED)
+    run = functools.partial(program, ctypes.addressof(job) + launch.LAUNCH,
+                            ctypes.addressof(ctypes.c_char.from_buffer(scratch)))
+    lengths, rng, ranges = list(grid), random.Random(most), []
+    lengths[0], lengths[inner] = lengths[inner], lengths[0]
+    for y, z in itertools.product(*map(range, lengths[1:])):
+        x = 0
+        while x < lengths[0]:
+            ranges.append((x, y, z, min(rng.randint(1, most), lengths[0] - x)))
+            x += ranges[-1][-1]
+    for each in rng.sample(ranges, len(ranges)):
+        run(*each)
+    if scratch[launch.UNFLUSHED]:
+        run(launch.FLUSH, 0, 0, 1)
+    assert not any(job[launch.LAUNCH + launch.STATUS:][:launch.SLOT]), "an assert failed"
+
+
 def difference(case, setting):
     """What is wrong, in words, or "" if nothing is. Raises Undefined, and whatever the compiler raises."""
     reference, target = reference_of(case), find_target(setting.arch)
@@ -112,7 +140,10 @@ def difference(case, setting):
     pages = [_Pages(data, storage.guard_after) for data, storage in zip(reference.before, case.storages)]
     origins = [page.start + page.padding - low for page, (low, _) in zip(pages, reference.extents)]
     values = [origins[number] + offset[0] if offset else number for _, number, *offset in arguments]
-    kernel.runner(case.grid, values, [pages[number] if offset else number for _, number, *offset in arguments])
+    if setting.ranges and isinstance(executor, NativeExecutor):
+        run_in_ranges(executor.load(kernel), case.grid, values, setting.ranges)
+    else:
+        kernel.runner(case.grid, values, [pages[number] if offset else number for _, number, *offset in arguments])
 
     for index, (page, after) in enumerate(zip(pages, reference.after)):
         found = _first_difference(element_of(case.storages[index].dtype), page.area[PAGE:-PAGE], page.padded(after))

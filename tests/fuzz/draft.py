@@ -16,6 +16,8 @@ HELPERS = {
     "compose": "def compose(a0, b0, a1, b1):\n    return a0 * a1, b0 * a1 + b1",
     "sum_and_or": "def sum_and_or(a0, b0, a1, b1):\n    return a0 + a1, b0 | b1",
     "larger": "def larger(a, b):\n    if a > b:\n        return a\n    return b",
+    "nan_or_larger": "def nan_or_larger(a, b):\n    return tl.where((a > b) | (a != a), a, b)",
+    "least_and_most": "def least_and_most(a0, b0, a1, b1):\n    return tl.minimum(a0, a1), tl.maximum(b0, b1)",
     "last_nonzero": "def last_nonzero(a, b):\n    return tl.where(b != 0, b, a)",
 }
 

@@ -1,6 +1,6 @@
 """Whole kernels: stores, atomics, and the control flow that carries tiles and pointers."""
 
-from tests.fuzz import addresses, descriptors, idioms, inductor, library, quantised, sweeps
+from tests.fuzz import addresses, descriptors, idioms, inductor, library, programs, quantised, shuffles, sweeps
 from tests.fuzz.addresses import Pointer, masked
 from tests.fuzz.draft import EXACT, FLOATS, FP8, INTS, Var
 from tests.fuzz.hazards import carry_recurrence, overlap, rows_in_place
@@ -58,6 +58,10 @@ THEMES = {
     "narrow-rows": (_idiom(idioms.narrow_rows), 2), "lookup": (_idiom(idioms.lookup), 2),
     "pairs": (_idiom(idioms.pairs), 3), "gathered-rows": (_idiom(idioms.gathered_rows), 3),
     "rows-in-place": (_idiom(rows_in_place), 3),
+    "woven": (_idiom(shuffles.woven), 3), "points": (_idiom(shuffles.points), 2),
+    "patterns": (_idiom(shuffles.patterns), 3), "windows": (_idiom(shuffles.windows), 2),
+    "blocks": (programs.blocks, 5), "tiny-programs": (programs.tiny, 3), "columns": (programs.columns, 2),
+    "planes": (programs.planes, 3),
     "integers": (sweeps.integers, 5), "floats": (sweeps.floats, 3), "scalars": (sweeps.scalars, 3),
     "across-elements": (sweeps.across_elements, 3), "partly-needed": (sweeps.partly_needed, 2),
     "accumulators": (sweeps.accumulators, 3), "rotating-registers": (sweeps.rotating_registers, 2),
