@@ -18,7 +18,7 @@ from functools import partial
 
 from kathpy.backends.cpu.context import CACHE_LINE, Context
 from kathpy.backends.cpu.dot.ends import loop_around
-from kathpy.backends.cpu.dot.panel_cache import Kept
+from kathpy.backends.cpu.dot.panels import Kept
 from kathpy.backends.cpu.plan.streams import Stream
 from kathpy.backends.cpu.prefetch import corner
 from kathpy.backends.cpu.views import spread

@@ -9,10 +9,8 @@ from kathpy.backends.cpu.context import Context
 from kathpy.backends.cpu.dot.blocks import Dot, narrowest_block
 from kathpy.backends.cpu.dot.ends import Ends
 from kathpy.backends.cpu.dot.kernels import kernel_of
-from kathpy.backends.cpu.dot.matrix_unit import QueuedDot, UnitDot, release
-from kathpy.backends.cpu.dot.panel_cache import Kept, find_memos
-from kathpy.backends.cpu.dot.panels import panels_for, write_panels
-from kathpy.backends.cpu.dot.queue import find_queues
+from kathpy.backends.cpu.dot.matrix_unit import QueuedDot, UnitDot, find_queues, release
+from kathpy.backends.cpu.dot.panels import Kept, find_memos, panels_for, write_panels
 from kathpy.backends.cpu.dot.squares import SquareDot
 from kathpy.backends.cpu.dot.streamed import lower_streamed_dot
 from kathpy.backends.cpu.views import View

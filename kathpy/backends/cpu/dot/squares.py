@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from kathpy.backends.cpu.context import Context
 from kathpy.backends.cpu.dot.blocks import Dot
 from kathpy.backends.cpu.dot.ends import Ends
-from kathpy.backends.cpu.dot.panel_cache import Kept
+from kathpy.backends.cpu.dot.panels import Kept
 from kathpy.backends.cpu.elements import Elements
 from kathpy.backends.cpu.views import Index, View
 from kathpy.bir.ir import Value

@@ -12,7 +12,7 @@ import pytest
 
 import kathpy
 import kathpy.language as tl
-from kathpy.backends.cpu.dot import matrix_unit, panel_cache
+from kathpy.backends.cpu.dot import matrix_unit, panels
 from kathpy.backends.x86.amx import matrix_form
 from kathpy.bir.types import I1, I64, PTR, VOID
 from kathpy.runtime.executors.native import NativeExecutor
@@ -217,7 +217,7 @@ def test_waiting_operands_outlive_a_full_panel_cache(model, monkeypatch):
             acc = tl.dot(picks, tl.load(tile + k[:, None] * 32 + i[None, :]), acc)
         tl.store(out + (tl.program_id(0) * 32 + i[:, None]) * 32 + i[None, :], acc)
 
-    monkeypatch.setattr(panel_cache, "CAPACITY", 8 * 4096)
+    monkeypatch.setattr(panels, "CAPACITY", 8 * 4096)
     numbers, out = [2.0**-130 if tile == 20 else tile for tile in range(32)], array("f", [0]) * (64 * 1024)
     kernel[(64,)](operand([number for number in numbers for _ in range(2048)], "bf16"), out)
     assert out.tolist() == [2.0**100 * number for number in numbers for _ in range(2048)]
