@@ -8,8 +8,8 @@ from kathpy.backends.gpu.passes.barriers import place_barriers
 from kathpy.backends.gpu.passes.dots import fit_dots
 from kathpy.backends.gpu.passes.indices import simplify_indices
 from kathpy.backends.gpu.passes.unroll import unroll_shuffles
+from kathpy.backends.gpu.roles.overlap import take_turns
 from kathpy.backends.gpu.roles.specialise import specialise
-from kathpy.backends.gpu.roles.turns import take_turns
 from kathpy.bir.expand import expand
 from kathpy.bir.ir import Function
 from kathpy.bir.passes.carry import carry

@@ -14,8 +14,7 @@ from collections.abc import Sequence
 
 from kathpy.backends.amdgpu import elf
 from kathpy.backends.amdgpu.compile import compile_unit
-from kathpy.backends.amdgpu.isa.generations import generation_of
-from kathpy.backends.amdgpu.isa.matrices import MATRIX_INSTRUCTIONS
+from kathpy.backends.amdgpu.isa.generations import MATRIX_INSTRUCTIONS, generation_of
 from kathpy.backends.amdgpu.select.selector import Native
 from kathpy.backends.amdgpu.text import assembly_text
 from kathpy.backends.gpu.hardware import Hardware

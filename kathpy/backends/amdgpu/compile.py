@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kathpy.backends.amdgpu.converge import converge
+from kathpy.backends.amdgpu.converge import converge, varying_values
 from kathpy.backends.amdgpu.finish.emit import Emitter
 from kathpy.backends.amdgpu.finish.hazards import pad_hazards
 from kathpy.backends.amdgpu.finish.schedule import schedule
@@ -15,7 +15,6 @@ from kathpy.backends.amdgpu.kernel import Kernel, Unit
 from kathpy.backends.amdgpu.select import floats, integers, lanes, memory  # noqa: F401  (they register handlers)
 from kathpy.backends.amdgpu.select.selector import Selector
 from kathpy.backends.amdgpu.services import provide_services
-from kathpy.backends.amdgpu.uniformity import varying_values
 from kathpy.backends.machine.allocate import allocate
 from kathpy.backends.machine.check import check
 from kathpy.backends.machine.layout import flatten

@@ -12,9 +12,8 @@ from kathpy.backends.gpu.hardware import Hardware
 from kathpy.backends.gpu.layout import log2
 from kathpy.backends.gpu.ops.context import Note
 from kathpy.backends.gpu.plan.layouts import Plan
-from kathpy.backends.gpu.roles.budget import GROUP, TEAM
 from kathpy.backends.gpu.roles.program import lower_roles, share_registers
-from kathpy.backends.gpu.roles.split import consumer_of, producer_of, without_queues
+from kathpy.backends.gpu.roles.specialise import GROUP, TEAM, consumer_of, producer_of, without_queues
 from kathpy.backends.gpu.shared.buffers import place_buffers
 from kathpy.backends.gpu.threads import Threads, lowered
 from kathpy.backends.gpu.walk import Walk

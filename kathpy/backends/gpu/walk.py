@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 from kathpy.backends.gpu.layout import source_offset
 from kathpy.backends.gpu.loops.pipeline import Pipeline
-from kathpy.backends.gpu.ops import dot, gather, inline_assembly, memory, reduce, report, scan
+from kathpy.backends.gpu.ops import combiners, dot, gather, inline_assembly, memory, report
 from kathpy.backends.gpu.ops.context import Context, Schedule
 from kathpy.backends.gpu.plan.layouts import Plan
 from kathpy.backends.gpu.registers.elementwise import elementwise
@@ -96,7 +96,7 @@ class Walk(Context):
 _LOWERINGS: dict[str, Callable[[Walk, Value], None]] = {
     "if": lambda walk, op: walk.lower_if(op), "for": Walk.lower_for, "while": Walk.lower_while,
     "load": memory.lower_load, "store": memory.lower_store, "atomic": memory.lower_atomic, "cas": memory.lower_atomic,
-    "reduce": reduce.lower_reduce, "scan": scan.lower_scan, "gather": gather.lower_gather,
+    "reduce": combiners.lower_reduce, "scan": combiners.lower_scan, "gather": gather.lower_gather,
     "histogram": gather.lower_histogram, "dot": dot.lower_dot,
     "print": report.lower_print, "assert": report.lower_assert, "asm": inline_assembly.lower_asm,
 }

@@ -1,6 +1,6 @@
 """The NVIDIA back end: per-thread BIR to PTX. The driver allocates registers and schedules, so this only prints.
 
-`module` writes a file and `printer` a kernel, into a `text`, from the tables in `forms` and `instructions`.
+`module` writes a file and its kernels, into a `text`, from the tables in `forms` and `instructions`.
 """
 
 from __future__ import annotations

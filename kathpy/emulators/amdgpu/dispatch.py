@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
+import re
 import struct
+import sys
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
 
-from kathpy.emulators.amdgpu import printf
 from kathpy.emulators.amdgpu.code_object import Kernel
 from kathpy.emulators.amdgpu.faults import Fault
 from kathpy.emulators.amdgpu.instructions.access import SCRATCH_DESCRIPTOR, SCRATCH_WAVE_OFFSET
@@ -26,8 +27,12 @@ _BRANCHES_IN_A_TURN = 8  # so that a wave that spins on a lock lets its holder r
 _TURNS_IN_A_ROUND = 512  # of one batch; after that it may be waiting for a later one
 
 
+def _to_streams(is_error: bool, line: str) -> None:
+    print(line, end="", file=sys.stderr if is_error else sys.stdout, flush=True)
+
+
 def launch(kernel: Kernel, grid: Grid, threads: int, arguments: bytes, memory: Memory, dynamic_lds: int = 0,
-           output: Callable[[bool, str], object] = printf.to_streams) -> Counter[str]:
+           output: Callable[[bool, str], object] = _to_streams) -> Counter[str]:
     """`grid` counts workgroups. `arguments` are the explicit ones, laid out as the metadata says.
 
     When the kernel ends, however it does, `output` gets each line that it printed, and whether it was an error.
@@ -43,12 +48,12 @@ def launch(kernel: Kernel, grid: Grid, threads: int, arguments: bytes, memory: M
             struct.pack_into("<Q" if argument[".size"] == 8 else "<I", segment, argument[".offset"],
                              hidden[argument[".value_kind"]])
     formats = kernel.image.metadata.get("amdhsa.printf", ())
-    printed = printf.new_buffer(bool(formats))
+    printed = _printf_buffer(bool(formats))
     memory = Memory([*memory.buffers, (_ARGUMENTS_ADDRESS, bytes(segment)), (_PRINTF_ADDRESS, printed)], memory.find)
     try:
         return _run_grid(kernel, grid, threads, memory, dynamic_lds)
     finally:
-        for is_error, line in printf.lines(printed, formats):
+        for is_error, line in _printed_lines(printed, formats):
             output(is_error, line)
 
 
@@ -159,3 +164,41 @@ def _take_turn(kernel: Kernel, bundle: Bundle) -> object:
     except Fault as fault:
         text = kernel.image.instructions.get(pc, ("",))[0]
         raise type(fault)(f"{kernel.name}+{pc - kernel.entry:#x} `{text}`: {fault.message}", fault.hint) from None
+
+
+# The HIP runtime's side of buffered printf: an empty buffer before a launch, and its lines afterwards.
+
+_BUFFER_BYTES = 4 << 20
+_CONVERSION = re.compile(r"%(\d*)(l*)([%dfux])")
+_CODES = {"f": "dd", "d": "iq", "u": "IQ", "x": "IQ"}  # for `struct`, without and with an `l`
+
+
+def _printf_buffer(is_needed: bool) -> bytearray:
+    """It starts with the bytes used and the bytes available."""
+    available = _BUFFER_BYTES * is_needed
+    return bytearray(struct.pack("<II", 0, available) + bytes(available))
+
+
+def _printed_lines(buffer: bytearray, formats: Sequence[str]) -> Iterator[tuple[bool, str]]:
+    """`formats` are the metadata's, each "0:0:KEY,FORMAT". Each line comes after whether it is for standard error."""
+    by_key = {int(key, 16): text for key, text in (entry[4:].split(",", 1) for entry in formats)}
+    position, end = 8, 8 + struct.unpack_from("<I", buffer)[0]
+    while position < end:
+        control, key = struct.unpack_from("<IQ", buffer, position)
+        if key not in by_key:  # a trap stopped the thread that was writing it
+            return
+        yield bool(control & 1), _formatted(by_key[key], buffer[position + 12:position + (control >> 2)])
+        position += control >> 2
+
+
+def _formatted(format: str, data: bytearray) -> str:
+    offsets = iter(range(0, len(data), 8))
+
+    def convert(match: re.Match[str]) -> str:
+        width, is_long, letter = match.groups()
+        if letter == "%":
+            return "%"
+        code = _CODES[letter][bool(is_long)]
+        return f"%{width}{letter}" % struct.unpack_from("<" + code, data, next(offsets))
+
+    return _CONVERSION.sub(convert, format)

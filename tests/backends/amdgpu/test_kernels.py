@@ -184,7 +184,7 @@ def test_print_and_assert(arch, capfd):
 
 def test_lines_that_do_not_fit_the_printf_buffer_are_dropped(monkeypatch, capfd):
     monkeypatch.setenv("KATHPY_TARGET", "gfx1100")
-    monkeypatch.setattr("kathpy.emulators.amdgpu.printf._BUFFER_BYTES", 200)
+    monkeypatch.setattr("kathpy.emulators.amdgpu.dispatch._BUFFER_BYTES", 200)
     report[(3,)](np.array([1.5, 7], "f4"), 8.0)
     lines = capfd.readouterr().out.splitlines()
     assert len(lines) == 3 and all(line.endswith(("1.500000", "7.000000")) for line in lines)

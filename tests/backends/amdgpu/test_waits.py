@@ -8,7 +8,7 @@ import pytest
 from kathpy.backends.amdgpu.finish.waits import insert_waits
 from kathpy.backends.amdgpu.isa.generations import generation_of
 from kathpy.backends.amdgpu.isa.lines import VECTORS, Line, Register
-from kathpy.emulators.amdgpu.chips import CHIPS
+from kathpy.emulators.amdgpu.code_object import CHIPS
 from kathpy.target import find_target
 
 QUEUES = {"global_load_b32": "loads", "ds_load_b32": "lds", "s_load_b32": "scalar"}

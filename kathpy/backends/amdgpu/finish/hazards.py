@@ -1,6 +1,6 @@
 """Pad the pairs of instructions between which the hardware does not stall by itself.
 
-Each hazard is a step for `flow.insert`, and a generation names those that it has. Only the hazards that
+Each hazard is a step for `insert`, and a generation names those that it has. Only the hazards that
 our instructions can meet are here: none of them writes `exec` from a vector instruction, for one. The emulator
 holds the code to the rules in AMD's manuals, and a test checks that LLVM's own hazard passes find nothing to add.
 """
@@ -10,10 +10,48 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from functools import partial
+from typing import TypeVar
 
-from kathpy.backends.amdgpu.finish.flow import State, insert
 from kathpy.backends.amdgpu.isa.generations import Generation
 from kathpy.backends.amdgpu.isa.lines import SCALAR_BITS, VCC, VECTOR_ALU, VECTOR_MEMORY, Line, register_set
+
+# The walk that waits and hazards share: follow a state along every path, and insert lines where it calls for them.
+
+State = TypeVar("State")
+
+_NO_FALL_THROUGH = frozenset(("s_branch", "s_setpc_b64", "s_endpgm"))
+
+
+def insert(code: list[Line], start: State, step: Callable[[State, Line, list[Line]], State],
+           merge: Callable[[State, State], State]) -> list[Line]:
+    """`step` appends what stands for a line, usually itself, and gives the state after it.
+
+    States are immutable. The one at a label only grows, so the walk is repeated until no back edge adds to any.
+    """
+    at_label: dict[int, State] = {}
+    while True:
+        result: list[Line] = []
+        passed: set[int] = set()
+        state, is_reached, is_stable = start, True, True
+        for line in code:
+            if line.name == "label":
+                result.append(line)
+            else:
+                state = step(state, line, result)
+            if line.target:
+                known = at_label.get(line.target)
+                merged = state if known is None else merge(known, state) if is_reached else known
+                at_label[line.target] = merged
+                if line.name == "label":
+                    passed.add(line.target)
+                    state, is_reached = merged, True
+                elif merged != known and line.target in passed:
+                    is_stable = False
+            if line.name in _NO_FALL_THROUGH:
+                state, is_reached = start, False
+        if is_stable:
+            return result
+
 
 _TRANSCENDENTAL = ("v_exp_", "v_log_", "v_rcp_", "v_rsq_", "v_sqrt_")
 _VCC_BITS = 3 << VCC

@@ -9,7 +9,7 @@ loads finish in any order, so those are all waited for at once.
 
 from __future__ import annotations
 
-from kathpy.backends.amdgpu.finish.flow import insert
+from kathpy.backends.amdgpu.finish.hazards import insert
 from kathpy.backends.amdgpu.isa.generations import Generation
 from kathpy.backends.amdgpu.isa.lines import NULL, VECTOR_MEMORY, Line, Register
 

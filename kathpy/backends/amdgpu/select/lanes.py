@@ -87,7 +87,7 @@ def exchange(s: Selector, op: Value) -> Word:
 
 @selects("mma")
 def matrix_product(s: Selector, op: Value) -> Register:
-    """The operands change places: see `matrices`."""
+    """The operands change places: see `isa.generations`."""
     a, b = (s.group(s.words(arg), s.vectors) for arg in (op.left, op.right))
     total, out = s.words(op.acc), s.new(s.vectors, op.type.count)
     old = s.temporary(total, s.vectors) if any(total) else None

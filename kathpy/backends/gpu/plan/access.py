@@ -6,7 +6,7 @@ thread keeps those in its registers, and the lanes take the bits that move least
     1024 aligned f32 on 128 threads     run (1, 2), lanes 4 to 64, warps 128 and 256; two vectors each, 512 apart
 
 Through `x % n`, a run may rest on `x` not being negative. An access that gains by that is masked by a test of those
-*dividends*, and `fallback` does it again, one element at a time, in a program where the test fails.
+*dividends*, and is done again, one element at a time, in a program where the test fails.
 """
 
 from __future__ import annotations

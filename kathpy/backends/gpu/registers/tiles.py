@@ -20,11 +20,9 @@ from kathpy.backends.gpu.layout import (
     source_offset,
     union,
 )
-from kathpy.backends.gpu.registers.elementwise import elementwise
-from kathpy.backends.gpu.registers.indices import share
+from kathpy.backends.gpu.registers.elementwise import elementwise, share
 from kathpy.backends.gpu.shared.buffers import BEFORE_READ, mark
-from kathpy.backends.gpu.shared.convert import convert
-from kathpy.backends.gpu.shared.tile import SharedTile
+from kathpy.backends.gpu.shared.tile import SharedTile, convert
 from kathpy.backends.gpu.threads import Elements, Threads, lowered
 from kathpy.bir.analysis.bits import BitIndices
 from kathpy.bir.ir import Block, Value

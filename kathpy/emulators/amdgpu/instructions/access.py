@@ -9,10 +9,9 @@ import numpy as np
 
 from kathpy.emulators.amdgpu.code_object import Instruction, Kernel
 from kathpy.emulators.amdgpu.faults import Fault
-from kathpy.emulators.amdgpu.instructions.operands import Reader, read_words, reader, registers, write_words
 from kathpy.emulators.amdgpu.pseudocode.numerics import Array
 from kathpy.emulators.amdgpu.pseudocode.translate import translate
-from kathpy.emulators.amdgpu.waves import Bundle, Step
+from kathpy.emulators.amdgpu.waves import Bundle, Reader, Step, read_words, reader, registers, write_words
 
 # What the loader of RDNA 2 or CDNA 2 puts in the scratch descriptor, and what each wave must add to its address.
 SCRATCH_DESCRIPTOR = (0x5000, 0x80000000, 0xFFFFFFFF, 0x31E04000)

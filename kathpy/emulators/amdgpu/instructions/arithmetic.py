@@ -11,8 +11,13 @@ import numpy as np
 from kathpy.emulators.amdgpu.code_object import Instruction, Kernel
 from kathpy.emulators.amdgpu.faults import Fault
 from kathpy.emulators.amdgpu.instructions.lanes import data_parallel
-from kathpy.emulators.amdgpu.instructions.operands import (
+from kathpy.emulators.amdgpu.pseudocode.numerics import Array
+from kathpy.emulators.amdgpu.pseudocode.syntax import pseudocode
+from kathpy.emulators.amdgpu.pseudocode.translate import translate
+from kathpy.emulators.amdgpu.waves import (
+    Bundle,
     Reader,
+    Step,
     Writer,
     mask_reader,
     mask_writer,
@@ -20,10 +25,6 @@ from kathpy.emulators.amdgpu.instructions.operands import (
     registers,
     writer,
 )
-from kathpy.emulators.amdgpu.pseudocode.manuals import pseudocode
-from kathpy.emulators.amdgpu.pseudocode.numerics import Array
-from kathpy.emulators.amdgpu.pseudocode.translate import translate
-from kathpy.emulators.amdgpu.waves import Bundle, Step
 
 _SELECTIONS = {"DWORD": (0, 32), "WORD_0": (0, 16), "WORD_1": (16, 16), **{f"BYTE_{i}": (8 * i, 8) for i in range(4)}}
 

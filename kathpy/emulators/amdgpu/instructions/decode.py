@@ -14,8 +14,19 @@ from kathpy.emulators.amdgpu.faults import Fault, Trap
 from kathpy.emulators.amdgpu.instructions import access, lanes
 from kathpy.emulators.amdgpu.instructions.arithmetic import arithmetic
 from kathpy.emulators.amdgpu.instructions.hazards import Check, hazard_checks
-from kathpy.emulators.amdgpu.instructions.operands import Reader, operand_bits, reader, register_bits, registers
-from kathpy.emulators.amdgpu.waves import ACCUMULATORS, REGISTERS, VCC, VECTORS, Bundle, Step
+from kathpy.emulators.amdgpu.waves import (
+    ACCUMULATORS,
+    REGISTERS,
+    VCC,
+    VECTORS,
+    Bundle,
+    Reader,
+    Step,
+    operand_bits,
+    reader,
+    register_bits,
+    registers,
+)
 
 # What a step may return, besides None and a `Branch`.
 BARRIER, END = "barrier", "end"

@@ -14,8 +14,7 @@ from collections.abc import Callable, Sequence
 
 from kathpy.emulators.amdgpu.code_object import Instruction
 from kathpy.emulators.amdgpu.faults import Fault
-from kathpy.emulators.amdgpu.instructions.operands import operand_bits
-from kathpy.emulators.amdgpu.waves import TRAP_REGISTERS, VCC, Bundle
+from kathpy.emulators.amdgpu.waves import TRAP_REGISTERS, VCC, Bundle, operand_bits
 
 Check = Callable[[Bundle], None]
 

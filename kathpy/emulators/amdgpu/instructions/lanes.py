@@ -9,8 +9,11 @@ import numpy as np
 
 from kathpy.emulators.amdgpu.code_object import Instruction, Kernel
 from kathpy.emulators.amdgpu.faults import Fault
-from kathpy.emulators.amdgpu.instructions.operands import (
+from kathpy.emulators.amdgpu.pseudocode.numerics import Array
+from kathpy.emulators.amdgpu.waves import (
+    Bundle,
     Reader,
+    Step,
     Writer,
     constant,
     read_words,
@@ -19,8 +22,6 @@ from kathpy.emulators.amdgpu.instructions.operands import (
     write_words,
     writer,
 )
-from kathpy.emulators.amdgpu.pseudocode.numerics import Array
-from kathpy.emulators.amdgpu.waves import Bundle, Step
 
 # For each DPP control: from a lane and the control's argument, the lane that it reads, or -1.
 _CONTROLS: dict[str, Callable[[int, str], int]] = {

@@ -1,1 +1,1 @@
-"""The pseudo-code of AMD's manuals as NumPy functions: `manuals` finds it, `syntax` parses it, `translate` runs it."""
+"""The pseudo-code of AMD's manuals as NumPy functions: `syntax` finds and parses it, and `translate` runs it."""

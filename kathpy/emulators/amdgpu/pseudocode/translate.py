@@ -13,8 +13,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from kathpy.emulators.amdgpu.faults import Fault
-from kathpy.emulators.amdgpu.pseudocode.manuals import pseudocode
-from kathpy.emulators.amdgpu.pseudocode.syntax import Node, parse
+from kathpy.emulators.amdgpu.pseudocode.syntax import Node, parse, pseudocode
 from kathpy.emulators.amdgpu.pseudocode.terms import Program, Term
 
 _FLOATS = {"INF": math.inf, "NAN": math.nan, "UNDERFLOW_F32": 0.0, "UNDERFLOW_F64": 0.0, "OVERFLOW_F32": math.inf,
