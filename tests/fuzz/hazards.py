@@ -67,6 +67,21 @@ def rows_in_place(k):
     k.line(f"tl.store({target} + {offsets}, tl.load({source} + {offsets}, mask={mask}) + 1, mask={mask})")
 
 
+def nested_loops(k):
+    """An inner loop whose tile becomes the outer loop's, while the old one may still be read."""
+    shape = k.pick((16,), (64,), (256,), (8, 8), (4, 32), (16, 16))
+    outer, other = (Var(k.let("c", f"{k.value('int32', shape)}"), "int32", shape) for _ in range(2))
+    mirrored = [f"tl.flip({outer.name}, 0)", *[f"tl.trans({outer.name})"] * (shape == shape[::-1] and len(shape) == 2)]
+    with k.block(f"for {k.name('j')} in range({k.argument(k.between(1, 3))}):"):
+        inner = k.let("c", k.pick(outer.name, outer.name, other.name, f"{outer.name} + 1", *mirrored))
+        twin = k.let("c", k.pick(outer.name, other.name))
+        with k.block(f"for {k.name('j')} in range({k.argument(k.between(0, 3))}):"):
+            step = k.pick(other.name, twin, outer.name, f"{k.value('int32', shape)}")
+            k.line(f"{inner}, {twin} = {inner} * 3 + {step}, {k.pick(twin, inner, f'{twin} + 1')}")
+        k.line(f"{outer.name}, {other.name} = {inner}, {k.pick(other.name, twin, outer.name, inner)}")
+    k.scope += outer, other
+
+
 def carry_recurrence(k, store):
     """Declares a carried tile whose next value is costly enough to be built in memory, and returns its update."""
     size = k.pick(4, 8, 16, 32)

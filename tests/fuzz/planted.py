@@ -18,18 +18,27 @@ SEEDS = 300
 BUGS = [  # the target, the file under kathpy/, the right text and the wrong one
     (CPU, "backends/cpu/passes/privatise", "in (op.pointer, *_masks(op)))", "in [op.pointer])"),
     (CPU, "backends/cpu/passes/sink", "effect == PURE", "effect <= PURE + 1 and not op.blocks"),
-    (CPU, "backends/cpu/passes/simplify", 'margin = comparison.kind == "slt"', 'margin = comparison.kind == "sle"'),
-    (CPU, "backends/cpu/passes/simplify", " and self.is_natural(op.right)", ""),
+    (CPU, "bir/analysis/narrowing", 'margin = op.kind == "slt"', 'margin = op.kind == "sle"'),
+    (CPU, "bir/analysis/narrowing", ".is_natural for arg in op.args)", ".is_natural for arg in op.args[:1])"),
     (CPU, "backends/cpu/passes/simplify", '"minimum" if order.left is x', '"minimum" if order.right is x'),
     (CPU, "backends/cpu/passes/accumulators", "identity(each.kind, addend.type.element) or 0", "0"),
+    (CPU, "backends/cpu/passes/merging", 'if op.has("access") and any(', 'if op.kind == "store" and any('),
+    (CPU, "backends/cpu/passes/columns", "self.column(op.mask, number), 0)", "self.column(op.mask, -1), 0)"),
+    (CPU, "backends/cpu/shuffles", "min(start, high + 1 - width)", "start"),
+    (CPU, "backends/cpu/shuffles", "data if len(set(places)) == lanes else b.select(mask, data, other)", "data"),
+    (CPU, "backends/cpu/access/reader", "[] if form.is_exact else [", "[] if form else ["),
+    (CPU, "backends/cpu/loops/segments", "b.slt(done, self.stop)", "b.eq(done, self.start)"),
+    (CPU, "backends/cpu/plan/__init__", "(is_inner_loop and last == here)", "is_inner_loop"),
+    (CPU, "backends/cpu/ops/reduce", "self._nan_or(y[1], x[1])", "y[1]"),
+    (CPU, "backends/cpu/lower", "b.smax(start, first) if together > 1 else start", "start"),
     (CPU, "backends/cpu/access/overlap", ", b.sle(span, stride)", ","),
     (CPU, "backends/cpu/access/overlap", "is_aligned and loads.get(leaf, True)", "True"),
-    (CPU, "backends/cpu/plan/demand", " and (before is None or before[axis] is limit)", ""),
+    (CPU, "backends/cpu/plan/demand", "return x if x is y else None", "return x"),
     (CPU, "backends/cpu/plan/demand", "self.needs[op] = (None,) * len(shape)", "pass"),
     (CPU, "backends/cpu/quotients", "_LARGEST_DIVISOR = 2.0**40", "_LARGEST_DIVISOR = 2.0**100"),
     (CPU, "backends/cpu/ops/scan", "[0 if self.backward else lanes - 1]", "[lanes - 1]"),
     (CPU, "backends/cpu/dot/dequantise", "largest <= 2 << FORMATS", "largest <= 512 << FORMATS"),
-    (CPU, "backends/cpu/dot/panel_cache", "for scalar in limit.scalars if", "for scalar in () if"),
+    (CPU, "backends/cpu/dot/panels", "for scalar in limit.scalars if", "for scalar in () if"),
     (CPU, "bir/analysis/boxes", "b.slt(high, period)", "b.sle(high, period)"),
     (CPU, "bir/analysis/boxes", "tests.append(b.slt(high, least + (1 << bits)))", "pass"),
     (CPU, "bir/passes/carry", " if step > 0 else self.b.sub(start, counter)", ""),
@@ -45,7 +54,7 @@ BUGS = [  # the target, the file under kathpy/, the right text and the wrong one
     ("rv64gcv", "backends/riscv/vectors", '("vmslt", "vmsgt")', '("vmslt", "vmslt")'),
     (GPU, "backends/gpu/passes/barriers", "for _ in range(2):", "for _ in range(1):"),
     (GPU, "backends/gpu/loops/pipeline", "(), self.lead - 1)", "(), self.lead)"),
-    (GPU, "backends/gpu/ops/scan", "(bits[0], 0) if self.is_reversed else (0, bits[0])", "0, bits[0]"),
+    (GPU, "backends/gpu/ops/combiners", "(bits[0], 0) if self.is_reversed else (0, bits[0])", "0, bits[0]"),
     ("gfx1100", "backends/amdgpu/finish/waits", "min(later, counts.get(counter, later))", "counts.get(counter, later)"),
 ]
 
@@ -93,7 +102,8 @@ def main():
     asked, by_target = [int(word) for word in sys.argv[1:]] or range(len(BUGS)), {}
     for number in asked:
         arch, module, right, _ = BUGS[number]
-        if (ROOT / "kathpy" / f"{module}.py").read_text().count(right) != 1:
+        path = ROOT / "kathpy" / f"{module}.py"
+        if not path.exists() or path.read_text().count(right) != 1:
             sys.exit(f"bug {number} no longer applies to {module}")
         by_target.setdefault(arch, []).append(number)
     with tempfile.TemporaryDirectory() as folder:

@@ -83,15 +83,16 @@ def patterns(k):
         place = k.let("i", _wander(k, place, shape[1]))
     start = f"{rows}[:, None] * {k.number(k.pick(shape[1], shape[1] + 3, -shape[1]))}"
     offsets = k.pick([start, place], [f"({start} + {place})"], [f"({start} + {place}.to(tl.int64))"])
-    if k.odd(0.25):  # a narrow sum that wraps within the row
-        offsets = [start, f"({place} + {k.number(k.between(100, 127))}).to(tl.int8)"]
+    if k.chance(0.2):  # a narrow sum that wraps within the row
+        offsets = [start, f"({place}.to(tl.int8) + {k.argument(k.between(100, 127), 'int8')})"]
     elif k.odd(0.15):
         offsets = [start, f"({place} + {k.argument(INT_MAX - 4000)})", k.argument(-INT_MAX)]
-    own = k.pick(mask, mask, None, k.let("m", f"{place} {k.pick('<', '>=', '!=')} {k.number(k.between(0, shape[1]))}"))
+    test = f"{k.pick(place, r)} {k.pick('<', '>=', '!=', '% 3 !=')} {k.number(k.between(0, shape[1]))}"
+    own = k.pick(mask, None, k.let("m", test))
     x = load_at(k, dtype, shape, offsets, own)
-    if k.chance(0.25):
-        axis = k.between(0, 1)
-        x = k.define(f"({x} - tl.max({x}, {axis}, keep_dims=True)).to(tl.{dtype})", dtype, shape)
+    if k.chance(0.35):
+        how = k.pick("tl.max({}, {}, keep_dims=True)", "tl.reduce({}, {}, nan_or_larger, keep_dims=True)")
+        x = k.define(f"({x} - {how.format(x, k.between(0, 1))}).to(tl.{dtype})", dtype, shape)
     store_at(k, x, parts, mask)
 
 

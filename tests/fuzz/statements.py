@@ -3,7 +3,7 @@
 from tests.fuzz import addresses, descriptors, idioms, inductor, library, programs, quantised, shuffles, sweeps
 from tests.fuzz.addresses import Pointer, masked
 from tests.fuzz.draft import EXACT, FLOATS, FP8, INTS, Var
-from tests.fuzz.hazards import carry_recurrence, overlap, rows_in_place
+from tests.fuzz.hazards import carry_recurrence, nested_loops, overlap, rows_in_place
 from tests.fuzz.matmul import matmul, shared_operand
 from tests.fuzz.tiles import DOT_OPERANDS, dot_text
 from tests.fuzz.values import Generator, cast, input_buffer, load_from
@@ -57,7 +57,7 @@ THEMES = {
     "flat-index": (_idiom(idioms.flat_index), 5), "division": (_idiom(idioms.division), 2),
     "narrow-rows": (_idiom(idioms.narrow_rows), 2), "lookup": (_idiom(idioms.lookup), 2),
     "pairs": (_idiom(idioms.pairs), 3), "gathered-rows": (_idiom(idioms.gathered_rows), 3),
-    "rows-in-place": (_idiom(rows_in_place), 3),
+    "rows-in-place": (_idiom(rows_in_place), 3), "nested-loops": (_idiom(nested_loops), 1.5),
     "woven": (_idiom(shuffles.woven), 3), "points": (_idiom(shuffles.points), 2),
     "patterns": (_idiom(shuffles.patterns), 3), "windows": (_idiom(shuffles.windows), 2),
     "blocks": (programs.blocks, 5), "tiny-programs": (programs.tiny, 3), "columns": (programs.columns, 2),

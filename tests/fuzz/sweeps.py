@@ -157,6 +157,12 @@ def partly_needed(k):
     shared = k.let("t", k.pick(f"{x} // 7 % 1001 * 3", f"tl.cumsum({x}, 0)", f"{x} * {x} - tl.max({x})"))
     for _ in range(k.between(2, 3)):
         _keep(k, f"{shared} + {k.between(0, 3)}", "int32", offsets, mask())
+    if len(shape) == 2:  # nothing masks the look-up, so even the indices that nobody wants must be sound
+        axis = k.between(0, 1)
+        ramp = f"tl.arange(0, {shape[1 - axis]})"
+        found, limit = _loaded(k, "int32", f"tl.max({x} & 7, {axis})"), k.number(k.between(1, shape[1 - axis]))
+        for number in range(2):
+            _keep(k, f"{found} + {_loaded(k, 'int32', ramp) if number else 0}", "int32", ramp, f"{ramp} < {limit}")
 
 
 def accumulators(k):

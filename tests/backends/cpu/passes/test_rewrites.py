@@ -1,5 +1,7 @@
 """The passes before CPU lowering, as text in and text out."""
 
+import pytest
+
 from kathpy.backends.cpu.passes.accumulators import reduce_early
 from kathpy.backends.cpu.passes.orient import orient
 from kathpy.backends.cpu.passes.prepare import prepare
@@ -10,7 +12,7 @@ from kathpy.backends.cpu.passes.widen import widen
 from kathpy.bir.parse import parse_function
 from kathpy.bir.text import print_function
 from kathpy.options import Options
-from tests.backends.cpu.support import AVX2
+from tests.backends.cpu.support import AVX2, kinds
 from tests.support.passes import check
 
 
@@ -80,6 +82,38 @@ def test_a_short_if_becomes_a_select():
           %y = select %all, %x, %more
           yield %y
         }""")
+
+
+def test_a_flattened_tile_is_reduced_by_its_own_axes():
+    check(simplify, before="""
+        func @f(%x: f32[4, 8]) {
+          %flat = reshape %x : f32[32]
+          %most = reduce[0] %flat : (f32) with(%a: f32, %b: f32) {
+            %c = fmax %a, %b
+            yield %c
+          }
+          yield %most
+        }""", after="""
+        func @f(%x: f32[4, 8]) {
+          %row = reduce[0] %x : (f32[8]) with(%a: f32, %b: f32) {
+            %c = fmax %a, %b
+            yield %c
+          }
+          %most = reduce[0] %row : (f32) with(%d: f32, %e: f32) {
+            %f = fmax %d, %e
+            yield %f
+          }
+          yield %most
+        }""")
+
+
+@pytest.mark.parametrize("access, stays", [
+    ("store %p, i32(1)", False),
+    ("%x = load[volatile] %p : i32\n store %p, %x", True),
+    ("%x = atomic[add, relaxed, gpu] %p, i32(1) : i32", True),
+])
+def test_a_barrier_stays_only_where_programs_can_see_each_other(access, stays):
+    assert ("barrier" in kinds(check(simplify, before=f"func @f(%p: ptr<i32>) {{\n barrier\n {access}\n }}"))) == stays
 
 
 def test_a_store_passes_arithmetic_but_no_load():
