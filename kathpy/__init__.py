@@ -21,8 +21,7 @@ if TYPE_CHECKING:
     from kathpy.runtime.launching.kernel import CompiledKernel
     from kathpy.runtime.sizes import cdiv, next_power_of_2
     from kathpy.runtime.tuning.autotune import autotune
-    from kathpy.runtime.tuning.config import Config
-    from kathpy.runtime.tuning.decorated import heuristics
+    from kathpy.runtime.tuning.decorated import Config, heuristics
 
 __version__ = "0.1.0"
 

@@ -37,7 +37,7 @@ LAYERS = [
     ["backends.cpu", "backends.gpu", "backends.machine"],
     ["backends"],
     ["bir"],
-    ["recursion"],
+    ["limits"],
     ["options", "target", "limits"],
     ["emulators"],  # AMD's is independent of the compiler that it judges
     ["errors", "lazy"],

@@ -15,8 +15,7 @@ from kathpy.aot.export import Entry, Export
 from kathpy.backends.rt import failures, report
 from kathpy.backends.rt.failures import Failure
 from kathpy.backends.rt.routine import Routine, define
-from kathpy.bir.ir import Function, Value
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Function, Module, Value
 from kathpy.bir.types import F32, F64, I1, I32, I64, PTR, Type
 from kathpy.target import Target
 

@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 from kathpy.aot.entry import Launcher, entry_points
 from kathpy.aot.export import Export
-from kathpy.aot.launchers import features
+from kathpy.aot.launchers import cpu
 from kathpy.aot.launchers.cpu import FreestandingLauncher, PoolLauncher, without_reports
 from kathpy.aot.programs import LIBRARY_PART, Job, Program, Progress, compile_all
 from kathpy.aot.threads import limit_threads
 from kathpy.backends.rt.routine import Field, Routine, join
-from kathpy.bir.ir import Function, Value
-from kathpy.bir.module import Module, Variable, binding_of
+from kathpy.bir.ir import Function, Module, Value, Variable, binding_of
 from kathpy.bir.types import I32
 from kathpy.driver import assemble, expand_host_code
 from kathpy.lazy import lazy, resolve
@@ -82,8 +81,8 @@ class Object:
         entries = [function for export in exports
                    for function in entry_points(export, export.entries(is_gpu), launcher, self._best_form)]
         self._programs = [] if is_gpu else list(dict.fromkeys(one for each in programs.values() for one in each))
-        needs_tests = platform.levels[1:] or (not is_gpu and features.is_tested(platform.host, options.freestanding))
-        tests = [features.features_module(platform.host, options.freestanding)] if needs_tests else []
+        needs_tests = platform.levels[1:] or (not is_gpu and cpu.is_tested(platform.host, options.freestanding))
+        tests = [cpu.features_module(platform.host, options.freestanding)] if needs_tests else []
         kept = [Variable(_BEST_FORM_NAME, 4, alignment=4)] if platform.levels[1:] else []
         self._own = join(Module(entries, kept), launcher.support(), *tests)
         _set_visibility(self._own, {function.name for function in entries}, visibility)
@@ -94,7 +93,7 @@ class Object:
         def find() -> Value:
             best = b.i32(1)
             for number, target in enumerate(forms[1:], 2):
-                best = b.select(features.has_features(b, target), b.i32(number), best)
+                best = b.select(cpu.has_features(b, target), b.i32(number), best)
             b.write(_BEST_FORM, best)
             return best
 

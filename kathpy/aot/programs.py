@@ -13,8 +13,7 @@ from typing import NamedTuple
 from kathpy import driver
 from kathpy.aot.launchers.cpu import without_reports
 from kathpy.backends.rt import launch
-from kathpy.bir.ir import Function
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Function, Module
 from kathpy.bir.text import print_function
 from kathpy.lazy import lazy
 from kathpy.options import Options

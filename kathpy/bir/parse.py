@@ -10,15 +10,14 @@ from collections.abc import Callable, Sequence
 
 from kathpy import limits
 from kathpy.bir.emitter import Emitter
-from kathpy.bir.ir import Block, Function, Parameter, Value
-from kathpy.bir.module import LINKAGES, Module, Variable
+from kathpy.bir.ir import LINKAGES, Block, Function, Module, Parameter, Value, Variable
 from kathpy.bir.ops import OPS
 from kathpy.bir.text import VERSION, implied_constant, implied_result
 from kathpy.bir.tokens import Token, Tokens
 from kathpy.bir.types import I1, VOID, Type
 from kathpy.bir.verify import InvalidBIR, verify_kernel, verify_structure
 from kathpy.errors import Location
-from kathpy.recursion import deep_stack
+from kathpy.limits import deep_stack
 
 Operand = Value | Token  # a token is a bare constant, which waits for its type
 Defined = Sequence[Value]

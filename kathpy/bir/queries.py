@@ -1,8 +1,8 @@
-"""Small questions about tile ops, which the passes of every target ask."""
+"""Small questions about tile ops and what their values depend on, which the passes of every target ask."""
 
 from __future__ import annotations
 
-from kathpy.bir.ir import Value
+from kathpy.bir.ir import CONTROL, Block, Function, Value
 from kathpy.bir.ops import OPS
 
 
@@ -29,3 +29,35 @@ def simple_combiner(op: Value) -> str | None:
     step = combiner.ops[0]
     is_simple = len(combiner.ops) == 2 and combiner.yielded == (step,) and set(step.args) == set(combiner.params)
     return step.kind if is_simple and len(step.args) == 2 else None
+
+
+# What a value depends on, through the blocks of `if`, `for` and `while` too.
+#
+# A carried value is one thing under three names: a loop's operand, its block's parameter and its result.
+# Here the parameter depends on the result, and the result on what may flow into it. So the other values
+# that a loop carries are not dragged in.
+
+def owners_of(function: Function) -> dict[Block | None, Value]:
+    """The op that each block belongs to. The function's body has none."""
+    return {block: op for op in function.body.walk() for block in op.blocks}
+
+
+def inputs(value: Value, owner: Value | None) -> tuple[Value, ...]:
+    """What `value` is made from, apart from `owner`, the op whose block holds it."""
+    if value.blocks:
+        return _needed_to_run(value)
+    if value.kind == "result":
+        op = value.owner
+        return (op, *op.flows_into(value.index)) if op.kind in CONTROL else (op,)
+    if value.kind == "param" and owner is not None and value.block is not None:
+        carried = owner.carried_by(value.block)
+        return (owner.results[carried.index(value)],) if value in carried else ()
+    return value.args
+
+
+def _needed_to_run(op: Value) -> tuple[Value, ...]:
+    if op.kind == "if":
+        return op.args
+    if op.kind == "for":
+        return op.start, op.stop, op.step
+    return op.blocks[0].yielded if op.kind == "while" else op.args + op.blocks[0].yielded

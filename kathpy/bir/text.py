@@ -11,8 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from kathpy.bir.ir import Block, Function, Value
-from kathpy.bir.module import Module, Variable
+from kathpy.bir.ir import Block, Function, Module, Value, Variable
 from kathpy.bir.numbers import to_bits
 from kathpy.bir.ops import OPS
 from kathpy.bir.types import F64, I1, I64, VOID, Type

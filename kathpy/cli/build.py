@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from kathpy import driver, toolchain
 from kathpy.aot import header
 from kathpy.aot.export import Export, check_symbols
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Module
 from kathpy.cli import kernels, saved_bir, stages
 from kathpy.cli.flags import Request
 from kathpy.cli.settings import options_for

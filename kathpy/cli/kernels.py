@@ -19,9 +19,9 @@ from kathpy.cli.flags import Request
 from kathpy.cli.settings import options_for
 from kathpy.compat.names import TRITON_VERSION
 from kathpy.errors import CompileError, KathpyError, Location, UsageError
-from kathpy.frontend.arguments import Descriptor, Known, Runtime
 from kathpy.frontend.dtypes import float32, pointer_type
 from kathpy.frontend.kernel import build_kernel
+from kathpy.frontend.parameters import Descriptor, Known, Runtime
 from kathpy.frontend.syntax import closest
 from kathpy.runtime.sizes import cdiv, next_power_of_2
 

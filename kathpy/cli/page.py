@@ -11,7 +11,7 @@ from html import escape
 
 from kathpy import limits
 from kathpy.aot.export import Export
-from kathpy.aot.source.text import read_text
+from kathpy.aot.source.files import read_text
 from kathpy.cli.flags import Request
 from kathpy.cli.stages import SLOW, listings, notes_of
 

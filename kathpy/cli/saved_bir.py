@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from kathpy import limits
 from kathpy.aot.export import Export, Naming, Variant, spelling_of
-from kathpy.aot.source.text import read_text
+from kathpy.aot.source.files import read_text
 from kathpy.bir.ir import Function, Parameter
 from kathpy.bir.types import I8, Type
 from kathpy.cli.flags import Request

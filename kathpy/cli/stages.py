@@ -8,8 +8,7 @@ from kathpy import driver
 from kathpy.aot.export import Export, describe_values
 from kathpy.aot.threads import limit_threads
 from kathpy.backends.machine.assembly import source_comment
-from kathpy.bir.ir import Function
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Function, Module
 from kathpy.bir.text import Printer, print_function, print_module
 from kathpy.cli.flags import Request
 from kathpy.cli.saved_bir import annotate

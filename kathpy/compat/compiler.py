@@ -11,9 +11,9 @@ from types import SimpleNamespace
 
 from kathpy.compat.driver import IMAGINARY_GPU
 from kathpy.errors import UsageError
-from kathpy.frontend.arguments import Descriptor, Runtime
 from kathpy.frontend.constants import same_kind
 from kathpy.frontend.dtypes import str_to_ty
+from kathpy.frontend.parameters import Descriptor, Runtime
 from kathpy.runtime import cache, settings
 from kathpy.runtime.args.arguments import specialise
 from kathpy.runtime.args.calls import launch_options

@@ -106,7 +106,7 @@ def leave_launches_untraced(trace_rules: ModuleType) -> None:
     if hasattr(frames, "_FrameExecStrategy"):
         with_all_that_it_calls = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
         for may_compile in (resolve("runtime.launching.function:JITFunction")._launch,
-                            resolve("runtime.executors.native.library:Library").pool):
+                            resolve("runtime.executors.native:Library").pool):
             frames.set_code_exec_strategy(may_compile.__code__, with_all_that_it_calls)
 
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 
@@ -15,7 +16,6 @@ from kathpy.bir.ir import Function, Parameter
 from kathpy.bir.rewrite import without
 from kathpy.diff.conditioning import Conditioning
 from kathpy.diff.report import Comparison, Output, Report, Row, measure
-from kathpy.diff.targets import usual_targets
 from kathpy.diff.tolerance import Dataflow
 from kathpy.emulators import executors as emulated
 from kathpy.emulators.executors.storage import Region, invents_addresses, regions_of
@@ -24,7 +24,26 @@ from kathpy.runtime.args.memory import describe, protocol_of
 from kathpy.runtime.executors.executor import Executable, Executor
 from kathpy.runtime.executors.native import NativeExecutor
 from kathpy.runtime.launching.launch import Launch, add_launch_hook
-from kathpy.target import find_target, host_archs
+from kathpy.target import TARGETS, find_target, host_archs
+
+# Which targets differ enough to be worth a run each.
+
+_GENERATION = re.compile(r"sm_\d+(?=\d)|gfx\d+(?=\w\w)")  # a chip's name without its minor version
+_MOST_USED = ("sm_75", "sm_80", "sm_90a", "gfx942")
+
+
+def generations() -> dict[str, list[str]]:
+    """The targets, with the chips of one GPU generation together: "sm_8" has sm_80 and sm_86. A CPU stands alone."""
+    groups: dict[str, list[str]] = {}
+    for arch in TARGETS:
+        found = _GENERATION.match(arch)
+        groups.setdefault(found[0] if found else arch, []).append(arch)
+    return groups
+
+
+def usual_targets() -> list[str]:
+    """Every CPU level, and one chip of each GPU generation."""
+    return [min(group, key=lambda arch: arch not in _MOST_USED) for group in generations().values()]
 
 
 def compare(work: Callable[[], object], targets: Iterable[str] | None = None, *, slack: float = 1.0,

@@ -10,9 +10,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from kathpy.bir.flow import inputs, owners_of
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.ops.maths import FUNCTIONS
+from kathpy.bir.queries import inputs, owners_of
 from kathpy.bir.types import BF16, F16, F32, F64, Type
 from kathpy.runtime.args.effects import parameters_behind
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from kathpy.bir.ir import Function
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Function, Module
 from kathpy.driver.back_ends import cpu_back_end, gpu_back_end
 from kathpy.driver.passes import Pass, StageHook, asked_dumps, compiling, run_passes, timed, verified
 from kathpy.lazy import lazy, resolve

@@ -6,8 +6,7 @@ from collections.abc import Callable
 
 from kathpy.backends.cpu.lower import lower
 from kathpy.backends.cpu.passes.prepare import prepare
-from kathpy.backends.cpu.passes.simplify import simplify
-from kathpy.backends.cpu.passes.sink import sink_stores
+from kathpy.backends.cpu.passes.simplify import simplify, sink_stores
 from kathpy.bir.expand import expand
 from kathpy.bir.expand.interleave import interleave
 from kathpy.bir.ir import CONTROL, Function, Value
@@ -27,7 +26,7 @@ order_grid = lazy("backends.cpu.passes.grid_order:order_grid")
 orient = lazy("backends.cpu.passes.orient:orient")
 privatise = lazy("backends.cpu.passes.privatise:privatise")
 regroup = lazy("backends.cpu.passes.regroup:regroup")
-widen = lazy("backends.cpu.passes.widen:widen")
+widen = lazy("backends.cpu.passes.batch:widen")
 pack_lanes: Callable[..., Function] = lazy("bir.expand.packed:pack_lanes")
 carry = lazy("bir.passes.carry:carry")
 fuse_sums: Callable[..., Function] = lazy("bir.passes.fuse:fuse_sums")

@@ -14,8 +14,8 @@ from kathpy.bir.ir import Function, Value
 from kathpy.bir.text import print_function
 from kathpy.errors import UsageError
 from kathpy.lazy import lazy
+from kathpy.limits import deep_stack
 from kathpy.options import Options
-from kathpy.recursion import deep_stack
 from kathpy.target import Target
 
 _verify = lazy("bir.verify:verify")

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from kathpy.backends.rt import launch, polls, submit
-from kathpy.bir.ir import Function
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Function, Module
 from kathpy.driver import StageHook, compiling, expand_host_code, lower
 from kathpy.lazy import lazy
 from kathpy.options import Options

@@ -10,7 +10,6 @@ from kathpy.bir.ir import Block, Function, Parameter, Value
 from kathpy.bir.passes.prune import prune
 from kathpy.bir.types import Type
 from kathpy.errors import CompileError
-from kathpy.frontend.arguments import Descriptor, Known, Runtime
 from kathpy.frontend.body.expressions import OnAttribute
 from kathpy.frontend.body.statements import Frame
 from kathpy.frontend.budget import UNROLL_LESS
@@ -19,10 +18,10 @@ from kathpy.frontend.constants import constexpr, same_kind
 from kathpy.frontend.context import Build, Inline, error
 from kathpy.frontend.dtypes import pointer_type
 from kathpy.frontend.function import Source
-from kathpy.frontend.parameters import bind
+from kathpy.frontend.parameters import Descriptor, Known, Runtime, bind
 from kathpy.frontend.tensor import static, tensor
+from kathpy.limits import deep_stack
 from kathpy.options import Options
-from kathpy.recursion import deep_stack
 from kathpy.target import Target
 
 NewFrame = Callable[[Source, dict[str, object], OnAttribute | None], Frame]

@@ -8,7 +8,7 @@ from array import array
 import pytest
 
 from kathpy.bir.interpret import AssertionFailed, Buffers, Fault, Interpreter, decode, encode, run_kernel
-from kathpy.bir.interpret.elementwise import _by_meaning, _shortcut
+from kathpy.bir.interpret.pure import _by_meaning, _shortcut
 from kathpy.bir.numbers import from_bits, to_bits
 from kathpy.bir.ops import OPS
 from kathpy.bir.parse import parse_function

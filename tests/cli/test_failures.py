@@ -146,7 +146,7 @@ PAST_A_LIMIT = {
     "long sum": kernel_with(f"tl.store(x, 1{' + 1' * 200_000})"),
     "attributes": kernel_with(f"tl.store(x, x{'.T' * 100_000})"),
     "power": "N = tl.constexpr(10**10**10)\n" + kernel_with("tl.store(x, N)"),
-    "recursion": kernel_with("k(x + 1)"),
+    "limits": kernel_with("k(x + 1)"),
     "plain recursion": "def f():\n    return f()\nN = tl.constexpr(f())\n" + kernel_with("tl.store(x, N)"),
     "tile": kernel_with("tl.store(x + tl.arange(0, 2**30), 1)"),
     "product": "import itertools\nN = itertools.product(range(99), repeat=9)\n" + kernel_with("tl.store(x, len(N))"),

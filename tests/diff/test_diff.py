@@ -9,7 +9,7 @@ import pytest
 import kathpy
 import kathpy.language as tl
 from kathpy.diff import compare
-from kathpy.diff.targets import usual_targets
+from kathpy.diff.replay import usual_targets
 from kathpy.errors import OutOfResources
 from kathpy.target import host_archs
 from tests.support import faults

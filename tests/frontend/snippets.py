@@ -11,11 +11,11 @@ from kathpy.bir.interpret import Buffers, decode, encode, run_kernel
 from kathpy.bir.numbers import normalise
 from kathpy.bir.verify import verify_kernel
 from kathpy.errors import CompileError
-from kathpy.frontend.arguments import Runtime
 from kathpy.frontend.builtins.memory import stored_type
 from kathpy.frontend.context import builtin
 from kathpy.frontend.function import Source
 from kathpy.frontend.kernel import build_kernel
+from kathpy.frontend.parameters import Runtime
 from kathpy.frontend.syntax import Origin
 from kathpy.options import Options
 from kathpy.target import find_target

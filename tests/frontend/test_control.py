@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kathpy.language as tl
-from kathpy.frontend.arguments import Descriptor, Known, Runtime
+from kathpy.frontend.parameters import Descriptor, Known, Runtime
 from kathpy.options import Options
 from tests.frontend.snippets import as_kernel, build, failure, kinds, values
 

@@ -3,7 +3,7 @@
 import sys
 import threading
 
-from kathpy.recursion import deep_stack
+from kathpy.limits import deep_stack
 from tests.support.stand_in import python, write
 
 

@@ -9,7 +9,7 @@ import random
 import sys
 import time
 
-from kathpy.diff.targets import generations
+from kathpy.diff.replay import generations
 from kathpy.driver import optimisations
 from kathpy.target import find_target, host_archs
 from tests.fuzz.case import Case

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import kathpy.language as tl
-from kathpy.frontend.arguments import Known, Runtime
 from kathpy.frontend.dtypes import pointer_type
 from kathpy.frontend.function import Source
 from kathpy.frontend.kernel import build_kernel
+from kathpy.frontend.parameters import Known, Runtime
 from kathpy.frontend.syntax import Origin
 
 _IMPORTS = "import kathpy as triton\nimport kathpy.language as tl\n\n\n"

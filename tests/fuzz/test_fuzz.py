@@ -7,7 +7,7 @@ import random
 
 import pytest
 
-from kathpy.diff.targets import generations
+from kathpy.diff.replay import generations
 from kathpy.target import TARGETS, host_archs
 from tests.fuzz.__main__ import random_setting, saved_setting
 from tests.fuzz.case import Case, Storage

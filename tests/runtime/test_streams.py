@@ -8,8 +8,7 @@ import pytest
 import kathpy
 from kathpy.compat.compiler import ASTSource
 from kathpy.runtime.args import memory
-from kathpy.runtime.executors.executor import Executor
-from kathpy.runtime.executors.streams import current_stream
+from kathpy.runtime.executors.executor import Executor, current_stream
 from kathpy.runtime.launching import devices
 from kathpy.target import find_target
 from tests.runtime import kernels
@@ -35,7 +34,7 @@ def notes(monkeypatch):
     for ordinal in (0, 1):
         monkeypatch.setitem(devices._executors, f"cuda:{ordinal}", Notes(ordinal, taken))
     monkeypatch.setattr(memory, "gpu_holding", lambda address: f"cuda:{address >> 20}")
-    monkeypatch.setattr("kathpy.runtime.executors.streams._ask_torch", lambda ordinal: 0)
+    monkeypatch.setattr("kathpy.runtime.executors.executor._ask_torch", lambda ordinal: 0)
     return taken
 
 

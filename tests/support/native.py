@@ -14,8 +14,7 @@ import pathlib
 import tempfile
 
 from kathpy import driver, toolchain
-from kathpy.bir.ir import Function
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Function, Module
 from kathpy.emulators.cpu.machines import machine_for
 from kathpy.emulators.cpu.program import PAGE, from_elf
 from kathpy.emulators.executors.guest import link

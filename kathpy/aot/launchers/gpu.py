@@ -14,8 +14,7 @@ from kathpy.aot.export import Export
 from kathpy.backends.rt.failures import Failure, fail
 from kathpy.backends.rt.routine import Field, Routine, define, text
 from kathpy.backends.rt.systems import SERVICES
-from kathpy.bir.ir import Function, Value
-from kathpy.bir.module import Module, Variable
+from kathpy.bir.ir import Function, Module, Value, Variable
 from kathpy.bir.types import I1, I8, I32, I64, PTR
 from kathpy.options import Options
 from kathpy.target import WINDOWS, Target

@@ -11,8 +11,8 @@ from kathpy.aot.export import Dispatch, Export, Naming, Variant, c_parameters, p
 from kathpy.aot.formulas import Formula, Number, apply, evaluate
 from kathpy.aot.script.recording import Recording, Tuning
 from kathpy.aot.script.tracing import Untraceable
-from kathpy.frontend.arguments import Descriptor, Runtime
-from kathpy.runtime.tuning.config import Config
+from kathpy.frontend.parameters import Descriptor, Runtime
+from kathpy.runtime.tuning.decorated import Config
 
 _NO_VARIANT = -1
 _LONGEST_SUFFIX = 60

@@ -22,9 +22,9 @@ from kathpy.aot.script.sites import Site, launching_frame, with_traceable_int
 from kathpy.aot.script.tracing import FAILS, Symbol, Tracer, Untraceable, formula_of
 from kathpy.bir.text import print_function
 from kathpy.errors import CompileError, KathpyError
-from kathpy.frontend.arguments import Descriptor, Known, Runtime
 from kathpy.frontend.constants import unwrap
 from kathpy.frontend.kernel import build_kernel
+from kathpy.frontend.parameters import Descriptor, Known, Runtime
 from kathpy.options import Options
 from kathpy.runtime import settings
 from kathpy.runtime.args.arguments import freeze, specialise, without_numpy
@@ -32,8 +32,7 @@ from kathpy.runtime.args.calls import launch_options
 from kathpy.runtime.launching.function import JITFunction
 from kathpy.runtime.launching.launch import Call, Launch
 from kathpy.runtime.tuning.autotune import Autotuner
-from kathpy.runtime.tuning.config import Config
-from kathpy.runtime.tuning.decorated import Heuristics
+from kathpy.runtime.tuning.decorated import Config, Heuristics
 from kathpy.target import Target
 
 Named = dict[str, object]

@@ -9,9 +9,9 @@ from kathpy import limits
 from kathpy.aot.signature.flow import Terms, Uses
 from kathpy.aot.signature.uses import find_uses
 from kathpy.errors import CompileError, UsageError
-from kathpy.frontend.arguments import Descriptor, Known, Runtime
 from kathpy.frontend.dtypes import dtype, float32, int32, int64, pointer_type, str_to_ty, tensor_descriptor_type, uint64
 from kathpy.frontend.function import Source
+from kathpy.frontend.parameters import Descriptor, Known, Runtime
 from kathpy.frontend.semantics import is_in_range
 
 Argument = Runtime | Known | Descriptor | None

@@ -19,9 +19,9 @@ from kathpy.aot.source.python import FileOrigin, Python
 from kathpy.aot.source.variables import Globals, with_flags
 from kathpy.errors import CompileError, UsageError
 from kathpy.frontend import dtypes
-from kathpy.frontend.arguments import Known
 from kathpy.frontend.constants import unwrap
 from kathpy.frontend.context import error
+from kathpy.frontend.parameters import Known
 
 ONE_OPEN_SIZE = [1 << power for power in range(13)]
 SEVERAL_OPEN_SIZES = [16, 32, 64]

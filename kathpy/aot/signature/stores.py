@@ -11,8 +11,8 @@ from collections.abc import Collection, Mapping
 
 from kathpy.aot.export import spelling_of
 from kathpy.bir.analysis.axes import is_elementwise
-from kathpy.bir.flow import inputs, owners_of
 from kathpy.bir.ir import Block, Function, Value
+from kathpy.bir.queries import inputs, owners_of
 from kathpy.bir.types import F32, F64, I1, I32
 from kathpy.errors import CompileError
 from kathpy.runtime.args.effects import parameters_behind

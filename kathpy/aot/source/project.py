@@ -22,10 +22,9 @@ from types import ModuleType
 
 from kathpy import limits
 from kathpy.aot.source import modules
-from kathpy.aot.source.files import SourceFile
+from kathpy.aot.source.files import SourceFile, read_text
 from kathpy.aot.source.library import Environment, known_modules
 from kathpy.aot.source.modules import TRITON_PACKAGES, Class, Foreign, MissingModule, Namespace, is_code, jit, unchanged
-from kathpy.aot.source.text import read_text
 from kathpy.aot.source.unread import Unread, imports_in
 from kathpy.aot.source.variables import Knowledge, Variables, mutables
 from kathpy.errors import CompileError, KathpyError, Location

@@ -1,6 +1,6 @@
 """AArch64 with NEON, by Arm's calling convention or Apple's.
 
-`forms` has the regular instructions, and `scalars`, `vectors`, `shuffles`, `memory`, `narrow` and `atomics` the ops
+`forms` has the regular instructions, and `scalars`, `vectors`, `shuffles`, `memory` and `atomics` the ops
 that take a choice or a sequence. `calls` is the calling convention, and `writer` lays out the frame. `syntax` prints
 the records, and `encoder` turns them into words by the table in `encodings`.
 """
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 
-from kathpy.backends.arm64 import atomics, memory, narrow, scalars, shuffles, vectors  # noqa: F401  (handlers)
+from kathpy.backends.arm64 import atomics, memory, scalars, shuffles, vectors  # noqa: F401  (handlers)
 from kathpy.backends.arm64.calls import Arm64Calls
 from kathpy.backends.arm64.encoder import Arm64Encoder
 from kathpy.backends.arm64.forms import Level

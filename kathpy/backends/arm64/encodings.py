@@ -14,8 +14,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from kathpy.backends.arm64.immediates import bit_pattern, is_addend, is_offset, is_pair_offset, is_scaled_offset
-from kathpy.backends.arm64.operands import Keyword, Lane, Memory, Shift, Table
+from kathpy.backends.arm64.operands import (
+    Keyword,
+    Lane,
+    Memory,
+    Shift,
+    Table,
+    bit_pattern,
+    is_addend,
+    is_offset,
+    is_pair_offset,
+    is_scaled_offset,
+)
 from kathpy.backends.machine.records import Register
 
 Field = Callable[..., int]  # of the operand, and the bits of an element of the variant's first kind

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from kathpy.backends.arm64.forms import LETTERS, form, handles, view
-from kathpy.backends.arm64.immediates import is_offset, is_scaled_offset
-from kathpy.backends.arm64.pairs import accessed_bytes
+from kathpy.backends.arm64.operands import is_offset, is_scaled_offset
 from kathpy.backends.arm64.scalars import scaled_index
-from kathpy.backends.arm64.selector import PACKINGS, Arm64Selector
+from kathpy.backends.arm64.selector import PACKINGS, Arm64Selector, accessed_bytes
 from kathpy.backends.machine.code import Temp
 from kathpy.backends.machine.select import split_offset
 from kathpy.bir.ir import Value

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kathpy.backends.arm64.forms import LOGIC, handles
-from kathpy.backends.arm64.immediates import bit_pattern, is_addend
+from kathpy.backends.arm64.operands import bit_pattern, is_addend
 from kathpy.backends.arm64.selector import COMPARISONS, Arm64Selector, bank_of
 from kathpy.backends.machine.code import Temp
 from kathpy.backends.machine.select import split_offset, without_negations

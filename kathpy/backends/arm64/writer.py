@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from kathpy.backends.arm64.calls import FRAME_RECORD
-from kathpy.backends.arm64.immediates import bit_pattern, is_addend, is_offset
 from kathpy.backends.arm64.operands import (
     FRAME,
     GENERAL,
@@ -27,6 +26,9 @@ from kathpy.backends.arm64.operands import (
     Part,
     Shift,
     Table,
+    bit_pattern,
+    is_addend,
+    is_offset,
     register,
 )
 from kathpy.backends.arm64.selector import OnStack, opposite

@@ -4,9 +4,9 @@
     calls       the part of selection that follows a calling convention
     allocate    gives each operand a place and inserts moves; `check` proves the result right
     layout      turns branches and loops into labels and jumps
-    writer      adds the frame, and turns it all into `records`, which a `unit` collects
+    writer      adds the frame, and turns it all into `records`, which a `Unit` collects
     assembly    prints a unit as the text of an ELF, COFF or Mach-O object
-    image       encodes a unit as bytes that a loader maps, with the tables of `unwind`
+    image       encodes a unit as bytes that a loader maps, with their unwind tables
 
 `back_end` runs these in order. Nothing here knows an instruction, and nothing reorders them.
 """

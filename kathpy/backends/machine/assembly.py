@@ -7,10 +7,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from kathpy.backends.machine.records import Align, Label, Operand, Operation, Record, Register, Symbol, Unwind
-from kathpy.backends.machine.unit import PRIVATE, Unit
-from kathpy.bir.ir import Function
-from kathpy.bir.module import Binding, Variable
+from kathpy.backends.machine.records import (
+    PRIVATE,
+    Align,
+    Label,
+    Operand,
+    Operation,
+    Record,
+    Register,
+    Symbol,
+    Unit,
+    Unwind,
+)
+from kathpy.bir.ir import Binding, Function, Variable
 from kathpy.errors import Location
 
 

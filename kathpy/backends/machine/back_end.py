@@ -9,17 +9,16 @@ from kathpy.backends.machine.allocate import allocate
 from kathpy.backends.machine.assembly import Syntax
 from kathpy.backends.machine.image import Encoder, Image, link
 from kathpy.backends.machine.layout import flatten
+from kathpy.backends.machine.records import Unit
 from kathpy.backends.machine.select import InstructionSet, Selector
-from kathpy.backends.machine.unit import Unit
 from kathpy.backends.machine.writer import Writer
-from kathpy.bir.ir import Function
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Function, Module
 from kathpy.lazy import lazy
 from kathpy.options import Options
 from kathpy.target import TARGETS, Target
 
 Observer = Callable[[str, str], None]  # "select" or "allocate", and one function's listing after that stage
-_listing, _check = lazy("backends.machine.listing:listing"), lazy("backends.machine.check:check")
+_listing, _check = lazy("backends.machine.code:listing"), lazy("backends.machine.check:check")
 
 
 def target_of(function: Function, target: Target) -> Target:

@@ -13,7 +13,7 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 from kathpy.backends.machine.code import COLD_ARM, Bank, Block, Branch, Form, Instruction, Loop, Node, Temp, constant
-from kathpy.backends.machine.unit import Unit
+from kathpy.backends.machine.records import Unit
 from kathpy.bir import ir
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.ops import OPS, WRITES

@@ -11,7 +11,7 @@ from kathpy.backends.machine.back_end import BackEnd, target_of
 from kathpy.backends.machine.records import Operand, Operation, Symbol
 from kathpy.backends.riscv import scalars, vectors
 from kathpy.backends.riscv.calls import RiscvCalls
-from kathpy.backends.riscv.registers import Memory
+from kathpy.backends.riscv.selector import Memory
 from kathpy.backends.riscv.writer import RiscvWriter
 from kathpy.target import Target
 

@@ -5,8 +5,19 @@ from __future__ import annotations
 from kathpy.backends.machine.calls import CallingSelector, Convention, Stacked, add_handlers
 from kathpy.backends.machine.code import Form, Temp, mask_of
 from kathpy.backends.machine.records import Symbol
-from kathpy.backends.riscv.registers import A0, CALLEE_SAVED, CALLER_SAVED, FA0, GENERAL, REGISTERS, T1
-from kathpy.backends.riscv.selector import RiscvSelector, fits, form, handles
+from kathpy.backends.riscv.selector import (
+    A0,
+    CALLEE_SAVED,
+    CALLER_SAVED,
+    FA0,
+    GENERAL,
+    REGISTERS,
+    T1,
+    RiscvSelector,
+    fits,
+    form,
+    handles,
+)
 from kathpy.bir.types import Type
 
 SAVE_AREA = 208  # bytes below s0 that are kept for ra, s0 and the other registers that a callee saves

@@ -6,8 +6,17 @@ from functools import cache
 
 from kathpy.backends.machine.code import Form, Temp
 from kathpy.backends.machine.select import InstructionSet, without_negations
-from kathpy.backends.riscv.registers import FLOATS, GENERAL, VECTORS
-from kathpy.backends.riscv.selector import RiscvSelector, fits, form, handles, is_zero, opposite
+from kathpy.backends.riscv.selector import (
+    FLOATS,
+    GENERAL,
+    VECTORS,
+    RiscvSelector,
+    fits,
+    form,
+    handles,
+    is_zero,
+    opposite,
+)
 from kathpy.bir.ir import Value
 from kathpy.bir.types import F32, F64, I1, I32, I64, Type
 

@@ -10,9 +10,8 @@ from functools import cache
 
 from kathpy.backends.machine.code import Form, Temp
 from kathpy.backends.machine.select import is_negation, split_offset, without_negations
-from kathpy.backends.riscv.registers import VECTORS
 from kathpy.backends.riscv.scalars import Scalars, store_scalar
-from kathpy.backends.riscv.selector import Mode, RiscvSelector, fits, form, handles
+from kathpy.backends.riscv.selector import VECTORS, Mode, RiscvSelector, fits, form, handles
 from kathpy.bir.ir import Value
 from kathpy.bir.types import I1, I64, Type
 

@@ -16,8 +16,19 @@ from kathpy.backends.machine.layout import Jump, Line
 from kathpy.backends.machine.records import Label, Operand, Operation, Symbol
 from kathpy.backends.machine.writer import FieldReader, Writer
 from kathpy.backends.riscv.calls import SAVE_AREA, at_offset, sum_of
-from kathpy.backends.riscv.registers import CALLEE_SAVED, FLOATS, GENERAL, NAMES, REGISTERS, VECTORS, Memory
-from kathpy.backends.riscv.selector import OPPOSITES, Mode, fits, form
+from kathpy.backends.riscv.selector import (
+    CALLEE_SAVED,
+    FLOATS,
+    GENERAL,
+    NAMES,
+    OPPOSITES,
+    REGISTERS,
+    VECTORS,
+    Memory,
+    Mode,
+    fits,
+    form,
+)
 
 _PAGE = 4096
 _NEAR_LINES = 1 << 15  # `j` reaches 1 MiB, and no line comes to more than 32 bytes on average

@@ -13,8 +13,7 @@ from kathpy.backends.rt import launch
 from kathpy.backends.rt.process import system
 from kathpy.backends.rt.routine import Field, Routine, define
 from kathpy.backends.rt.team import TEAM_BYTES
-from kathpy.bir.ir import Value
-from kathpy.bir.module import Module, Variable
+from kathpy.bir.ir import Module, Value, Variable
 from kathpy.bir.types import I64, PTR
 from kathpy.target import Target
 

@@ -8,8 +8,7 @@ from kathpy.backends.rt.launch import MESSAGE_BYTES
 from kathpy.backends.rt.routine import Argument, Field, Routine, define
 from kathpy.backends.rt.systems import SERVICES
 from kathpy.backends.rt.systems.services import STANDARD_ERROR
-from kathpy.bir.ir import Value
-from kathpy.bir.module import Module, Variable
+from kathpy.bir.ir import Module, Value, Variable
 from kathpy.bir.types import I32, PTR
 from kathpy.target import Target
 

@@ -12,8 +12,7 @@ from kathpy.backends.rt import arena, failures, pool, process, workers
 from kathpy.backends.rt.routine import Field, Routine, define, join
 from kathpy.backends.rt.systems import SERVICES
 from kathpy.backends.rt.team import Team
-from kathpy.bir.ir import Value
-from kathpy.bir.module import Module, Variable
+from kathpy.bir.ir import Module, Value, Variable
 from kathpy.bir.types import I32, I64, PTR, Type
 from kathpy.target import Target
 

@@ -11,8 +11,7 @@ from __future__ import annotations
 from kathpy.backends.rt import names, pool, process
 from kathpy.backends.rt.routine import Field, Routine, define, join, text
 from kathpy.backends.rt.team import Team
-from kathpy.bir.ir import Value
-from kathpy.bir.module import Module, Variable
+from kathpy.bir.ir import Module, Value, Variable
 from kathpy.bir.types import I32, I64, PTR
 from kathpy.target import Target
 

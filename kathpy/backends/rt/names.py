@@ -8,7 +8,7 @@ SUBMIT, POOL = "kathpy.submit", "kathpy.pool"
 NEEDS_POOL = 5  # a status, beside those of `launch`
 STATIC_SCRATCH = 1 << 17
 
-# Functions of `from_python` and `faults`, which take nothing.
+# Functions of `from_python` and `submit`, which take nothing.
 THREAD_COUNT, RESIDENT_PROGRAMS, WATCH_FAULTS = "kathpy.thread_count", "kathpy.resident_programs", "kathpy.watch_faults"
 
 # The first node of a list. A node is the next one's address, the start and size of some code, and its name.

@@ -20,8 +20,7 @@ from functools import partial
 from kathpy.backends.rt import arena, claims, launch, polls, process, programs, waits, workers
 from kathpy.backends.rt.routine import Field, Routine, define, join
 from kathpy.backends.rt.team import BORROWED, NOBODY, UNDECIDED, WILL_BORROW, WORKERS, Team, Thread
-from kathpy.bir.ir import Value
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Module, Value
 from kathpy.bir.types import I1, I32, I64, PTR
 from kathpy.target import Target
 

@@ -8,8 +8,7 @@ from kathpy.backends.rt import launch
 from kathpy.backends.rt.routine import Field, Routine, define
 from kathpy.backends.rt.systems import SERVICES
 from kathpy.backends.rt.systems.services import Services
-from kathpy.bir.ir import Value
-from kathpy.bir.module import Module, Variable
+from kathpy.bir.ir import Module, Value, Variable
 from kathpy.bir.types import I32, I64, PTR
 from kathpy.target import Target
 

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from kathpy.backends.rt.launch import MESSAGE_BYTES
 from kathpy.bir.builder import Builder
-from kathpy.bir.ir import Function, Parameter, Value
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Function, Module, Parameter, Value
 from kathpy.bir.types import I1, I32, I64, PTR, VOID, Type
 from kathpy.target import FAMILIES, Target
 

@@ -13,8 +13,7 @@ from kathpy.backends.rt import process
 from kathpy.backends.rt.process import SPIN, system
 from kathpy.backends.rt.routine import Field, Routine, define
 from kathpy.backends.rt.team import Team
-from kathpy.bir.ir import Value
-from kathpy.bir.module import Module, Variable
+from kathpy.bir.ir import Module, Value, Variable
 from kathpy.bir.types import I1, I32, I64, PTR, Type
 from kathpy.target import Target
 

@@ -207,7 +207,7 @@ def _half_to_single(s: X86Selector, op: Value) -> Temp:
 
 @handles("e5m2_to_single", "e4m3_to_single", where=lambda level, result, operand: level.v and result.shape)
 def _byte_to_single(s: X86Selector, op: Value) -> Temp:
-    """As `expand.formats` does it through f16, but in lanes of 16 bits."""
+    """As `expand.narrow` does it through f16, but in lanes of 16 bits."""
     size = max(16, 2 * op.type.count)
     codes = (_extending(s, "pmovzxbw", size, op.source.pointer, op.type.count) if _is_fresh_load(s, op.source, 8)
              else _as_halves(s, op.source))

@@ -31,8 +31,8 @@ from kathpy.bir.analysis.forms import (
     lowest_bit,
     sum_facts,
 )
-from kathpy.bir.flow import owners_of
 from kathpy.bir.ir import Function, Value
+from kathpy.bir.queries import owners_of
 from kathpy.bir.types import I32, I64, Type
 
 Seen = tuple[Value, Axes]  # a tile, with the axis that each of its own follows

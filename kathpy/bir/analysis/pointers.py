@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from kathpy.bir.analysis.graph import reachable
-from kathpy.bir.flow import inputs
 from kathpy.bir.ir import CONTROL, Block, Value
+from kathpy.bir.queries import inputs
 
 
 def origins(pointers: Iterable[Value], owners: Mapping[Block | None, Value]) -> set[Value]:

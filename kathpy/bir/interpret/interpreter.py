@@ -13,9 +13,8 @@ from functools import partial
 from itertools import compress, product
 from typing import Any
 
-from kathpy.bir.interpret.elementwise import over_lists
 from kathpy.bir.interpret.memory import Elements, Fault, Memory, encode
-from kathpy.bir.interpret.shapes import SHAPE_OPS, along, pick
+from kathpy.bir.interpret.pure import SHAPE_OPS, along, over_lists, pick
 from kathpy.bir.ir import Block, Function, Value
 from kathpy.bir.numbers import normalise, to_bits, unsigned, wrap
 from kathpy.bir.ops import OPS

@@ -17,9 +17,7 @@ _MODULES = {
     "exponential": "exp exp2 exp10 expm1 sinh cosh tanh",
     "logarithm": "log log2 log10 log1p asinh acosh atanh pow rsqrt",
     "trigonometry": "sin cos tan sinpi cospi asin acos atan atan2",
-    "error_function": "erf erfc erfcx erfinv erfcinv",
-    "gamma": "lgamma tgamma",
-    "bessel": "j0 j1 y0 y1 i0 i1",
+    "special": "erf erfc erfcx erfinv erfcinv lgamma tgamma j0 j1 y0 y1 i0 i1",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()}
 

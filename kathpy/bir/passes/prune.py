@@ -6,9 +6,9 @@ may be waiting for another program.
 
 from __future__ import annotations
 
-from kathpy.bir.flow import inputs
 from kathpy.bir.ir import CONTROL, LOOPS, Block, Function, Value
 from kathpy.bir.ops import OPS, WRITES
+from kathpy.bir.queries import inputs
 
 
 def prune(function: Function) -> Function:

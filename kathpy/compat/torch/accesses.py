@@ -16,9 +16,9 @@ import torch
 from kathpy import driver
 from kathpy.bir.ir import Function
 from kathpy.errors import StaticAssertionError
-from kathpy.frontend.arguments import Descriptor, Runtime
 from kathpy.frontend.dtypes import float32, int1, int32, pointer_type, str_to_ty
 from kathpy.frontend.kernel import build_kernel
+from kathpy.frontend.parameters import Descriptor, Runtime
 from kathpy.runtime import settings
 from kathpy.runtime.args.arguments import freeze, specialise
 from kathpy.runtime.args.calls import launch_options

@@ -26,14 +26,13 @@ import kathpy.language as tl
 from kathpy.compat import compiler, names
 from kathpy.errors import StaticAssertionError
 from kathpy.runtime import settings
-from kathpy.runtime.args.contents import contents_restorer, fill_with_zeros
 from kathpy.runtime.launching.devices import GPUTarget
 from kathpy.runtime.launching.fast_path import Namespace, run_statement
 from kathpy.runtime.launching.function import JITFunction
 from kathpy.runtime.launching.kernel import CompiledKernel
 from kathpy.runtime.launching.launch import can_be_timed, launch_hooks
-from kathpy.runtime.tuning.config import Config
-from kathpy.runtime.tuning.trials import NEVER, Trials
+from kathpy.runtime.tuning.decorated import Config
+from kathpy.runtime.tuning.trials import NEVER, Trials, contents_restorer, fill_with_zeros
 
 __all__ = ["AttrsDescriptor", "AutotuneHint", "DeviceProperties", "ReductionHint", "TileHint", "libdevice", "tl",
            "tl_math", "triton", "triton_helpers", "triton_heuristics"]

@@ -5,5 +5,4 @@
     shadows      those facts, as shadow values: its argument, its unwrapped value, its undefined lanes
     races        shadow memory, and the order that atomics give to programs
     record       how a program tells the host what it found
-    lanes        folding and numbering the lanes of a tile
 """

@@ -20,9 +20,8 @@ from kathpy.bir.rules import uniform_scalar
 from kathpy.bir.types import I1, I64, pointer_to
 from kathpy.debug.check import record
 from kathpy.debug.check.flow import ShadowRewriter
-from kathpy.debug.check.lanes import fold
 from kathpy.debug.check.races import Protocol, Races, ShadowLayout
-from kathpy.debug.check.record import Recorder, Site, find_sites
+from kathpy.debug.check.record import Recorder, Site, find_sites, fold
 from kathpy.debug.check.shadows import Origins, Undefined, Unwrapped, argument_sets
 
 EXTRAS = {"record": pointer_to(I64), "orders": pointer_to(I64), "base": I64}

@@ -21,8 +21,7 @@ from kathpy.bir.ir import Value
 from kathpy.bir.queries import synchronises
 from kathpy.bir.types import I1, I64, INTS, VOID, pointer_to
 from kathpy.debug.check import record
-from kathpy.debug.check.lanes import fold
-from kathpy.debug.check.record import Recorder, Site
+from kathpy.debug.check.record import Recorder, Site, fold
 from kathpy.debug.check.shadows import Origins
 
 # The table of orders is `i64` slots: a set for each hashed address, then each program's set and count of releases.

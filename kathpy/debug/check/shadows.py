@@ -9,7 +9,7 @@ from kathpy.bir.ops import OPS
 from kathpy.bir.rewrite import Rewriter
 from kathpy.bir.types import I32, I64
 from kathpy.debug.check.flow import REARRANGING, ShadowValues, spread
-from kathpy.debug.check.lanes import combiner, fold
+from kathpy.debug.check.record import combiner, fold
 
 _WRAPPING = ("add", "sub", "mul", "neg", "shl")
 _DEEPEST_ADDRESS = 48  # ops; bounds the recursion

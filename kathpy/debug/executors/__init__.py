@@ -8,18 +8,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from kathpy.bir.interpret import Fault
 from kathpy.bir.ir import Function
 from kathpy.debug.executors.checked import Checked
 from kathpy.debug.executors.copying import through_copies
-from kathpy.debug.executors.extents import Run, extent_of
-from kathpy.debug.executors.interpreted import interpreted
+from kathpy.debug.executors.extents import Extent, Run, extent_of
+from kathpy.debug.step.frames import users_frames
 from kathpy.debug.step.marks import Script, without_marks
+from kathpy.debug.step.stepper import run_marked
+from kathpy.emulators.executors.simulated import MappedMemory, launch_error
+from kathpy.emulators.executors.storage import Region
 from kathpy.errors import ToolchainError, UsageError
 from kathpy.frontend.body.expressions import OnAttribute
 from kathpy.frontend.function import Source
 from kathpy.frontend.kernel import build_kernel
 from kathpy.options import Options
-from kathpy.runtime.executors.executor import Executable, Executor, Runner
+from kathpy.runtime.executors.executor import Executable, Executor, Grid, Numbers, Runner
 from kathpy.runtime.executors.native import NativeExecutor
 from kathpy.runtime.settings import Settings
 from kathpy.target import Target, find_target, host_archs
@@ -101,3 +105,21 @@ class _DebugExecutor(Executor):
             run = through_copies(self.memory, self.ordinal, function, run)
         pointers = [position for position, param in enumerate(function.params) if param.type.is_pointer]
         return lambda grid, values, arguments: run(grid, values, {at: extent_of(arguments[at]) for at in pointers})
+
+
+# Runs a launch in Python, under the frames that `print` and debuggers need.
+
+def interpreted(function: Function, script: Script | None, target: Target, options: Options) -> Run:
+    def run(grid: Grid, values: Numbers, extents: Mapping[int, Extent]) -> None:
+        regions = [Region(extent.storage.start, extent.storage.stop, extent.writable)
+                   for extent in extents.values() if extent.storage]
+        arguments = {function.parameters[at].name: range(values[at], extent.view.stop if extent.view else values[at])
+                     for at, extent in extents.items()}
+        try:
+            return run_marked(function, script or Script(), values, grid, MappedMemory(regions, are_all=False),
+                              target, options, arguments)
+        except Fault as fault:
+            error = launch_error(function.name, fault).with_traceback(users_frames(fault.__traceback__))
+        raise error
+
+    return run

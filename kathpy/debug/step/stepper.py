@@ -15,11 +15,10 @@ from types import CodeType
 
 from kathpy.bir.interpret import Fault, Interpreter, Memory
 from kathpy.bir.ir import CONTROL, Block, Function, Value
-from kathpy.debug.step.frames import STEPPER, frame_code
+from kathpy.debug.step.frames import STEPPER, LiveBuild, frame_code
 from kathpy.debug.step.marks import ENTER, LEAVE, Mark, Routine, Script
-from kathpy.debug.step.tiles import LiveBuild
+from kathpy.limits import deep_stack
 from kathpy.options import Options
-from kathpy.recursion import deep_stack
 from kathpy.target import Target
 
 Elements = list[float]

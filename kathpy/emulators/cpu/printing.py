@@ -11,8 +11,7 @@ import struct
 import sys
 
 from kathpy.backends.rt.report import is_report
-from kathpy.bir.ir import Function, Value
-from kathpy.bir.module import Variable
+from kathpy.bir.ir import Function, Value, Variable
 from kathpy.bir.passes.prune import prune
 from kathpy.bir.rewrite import Rewriter
 from kathpy.bir.types import I32, I64, PTR

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kathpy import driver, toolchain
 from kathpy.backends.machine.image import Image
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Module
 from kathpy.options import Options
 from kathpy.target import Target
 

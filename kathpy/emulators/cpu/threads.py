@@ -13,8 +13,7 @@ from collections.abc import Sequence
 
 from kathpy.backends.rt import launch, polls, programs
 from kathpy.backends.rt.routine import Field, Routine, define
-from kathpy.bir.ir import Value
-from kathpy.bir.module import Module, Variable
+from kathpy.bir.ir import Module, Value, Variable
 from kathpy.bir.types import I64, PTR
 from kathpy.emulators.cpu.machine import Machine
 from kathpy.target import Target

@@ -15,8 +15,7 @@ from kathpy import driver
 from kathpy.backends.rt import launch, programs
 from kathpy.backends.rt.routine import define
 from kathpy.bir.interpret import Fault
-from kathpy.bir.ir import Function
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Function, Module
 from kathpy.bir.types import PTR
 from kathpy.emulators.cpu import printing, threads
 from kathpy.emulators.cpu.machine import Machine

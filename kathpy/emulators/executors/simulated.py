@@ -10,7 +10,7 @@ from kathpy import driver
 from kathpy.bir.interpret import AssertionFailed, Fault, Memory, run_kernel
 from kathpy.emulators.executors.storage import Region, invents_addresses, process_mappings, regions_of
 from kathpy.errors import ToolchainError
-from kathpy.recursion import deep_stack
+from kathpy.limits import deep_stack
 from kathpy.runtime.errors import LaunchError
 from kathpy.runtime.executors.executor import Executable, Executor, Grid, Numbers, Runner
 from kathpy.target import Target

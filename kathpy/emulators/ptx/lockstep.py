@@ -11,7 +11,7 @@ from itertools import compress
 from typing import Any
 
 from kathpy.bir.interpret import AssertionFailed, Fault, Interpreter, Memory, decode, encode
-from kathpy.bir.interpret.elementwise import over_lists
+from kathpy.bir.interpret.pure import over_lists
 from kathpy.bir.ir import Block, Function, Value
 from kathpy.bir.numbers import normalise, to_bits, unsigned
 from kathpy.bir.types import ELEMENTS, I32, Type, named

@@ -12,7 +12,7 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
-from kathpy.bir.mathlib import directed, integers
+from kathpy.bir.mathlib import directed, exact
 from kathpy.bir.mathlib.exact import INF, NAN, is_finite
 from kathpy.bir.mathlib.number import Number, copysign, where
 from kathpy.bir.types import F32
@@ -114,7 +114,7 @@ def _saturating(kind: str) -> Formula:
 def _product(instruction: Instruction, x: Number, y: Number) -> Number:
     is_signed, bits = _is_signed(instruction), x.type.bits
     if bits == 64:
-        return integers.high_product(is_signed, x, y) if "hi" in instruction.modifiers else x * y
+        return exact.high_product(is_signed, x, y) if "hi" in instruction.modifiers else x * y
     if not instruction.choice("hi wide"):
         return x * y
     wide = resized(x, 2 * bits, is_signed) * resized(y, 2 * bits, is_signed)
@@ -143,8 +143,8 @@ for _kind in ("min", "max", "div", "rem"):
     _row(_kind, f"{_INTS} u16x2 s16x2", "T T T", _by_sign(_kind))
 _row("mul", _INTS, "W T T", _product, "lo hi wide")
 _row("mad", _INTS, "W T T W", lambda instruction, x, y, z: _product(instruction, x, y) + z, "lo hi wide")
-_row("mul24", "u32 s32", "T T T", _with_sign(integers.product_of_24_bits), "lo")
-_row("sad", _INTS, "T T T T", _with_sign(integers.add_distance))
+_row("mul24", "u32 s32", "T T T", _with_sign(exact.product_of_24_bits), "lo")
+_row("sad", _INTS, "T T T T", _with_sign(exact.add_distance))
 _row("dp4a", "u32 s32, u32 s32", "T T S T", _dot)
 _row("dp2a", "u32 s32, u32 s32", "T T S T", _dot, "lo hi")
 _row("cvt", "u16 s16, s32", "b32 S S", _pack_saturated, "pack sat")
@@ -175,7 +175,7 @@ def _funnel_shift(instruction: Instruction, low: Number, high: Number, count: Nu
 def _extract(is_signed: bool, x: Number, position: Number, length: Number) -> Number:
     if x.type.bits == 32:  # at 64 bits, GPUs read more than the lowest byte of these
         position, length = position & 255, length & 255
-    return integers.low_bits(is_signed, integers.shift_down(is_signed, x, _count(x, position)), _count(x, length))
+    return exact.low_bits(is_signed, exact.shift_down(is_signed, x, _count(x, position)), _count(x, length))
 
 
 def _insert(instruction: Instruction, field: Number, x: Number, position: Number, length: Number) -> Number:
@@ -210,7 +210,7 @@ def _permute(instruction: Instruction, x: Number, y: Number, selector: Number) -
         choice, selector = selector & 3, x.like(0)
         for index, pattern in enumerate(_BYTE_MODES[mode]):
             selector = where(choice == index, pattern, selector)
-    return integers.pick_bytes(x, y, selector)
+    return exact.pick_bytes(x, y, selector)
 
 
 for _kind in ("and", "or", "xor"):
@@ -220,17 +220,17 @@ _row("cnot", _BITS, "T T", lambda instruction, x: resized(x == 0, x.type.bits))
 _row("lop3", "b32", "T T T T T", _look_up)
 _row("shl", _BITS, "T T u32", lambda instruction, x, count: x << _count(x, count))
 _row("shr", f"{_BITS} {_INTS}", "T T u32",
-     _with_sign(lambda is_signed, x, count: integers.shift_down(is_signed, x, _count(x, count))))
+     _with_sign(lambda is_signed, x, count: exact.shift_down(is_signed, x, _count(x, count))))
 _row("shf", "b32", "T T T u32", _funnel_shift, "l r clamp wrap")
 _row("popc", "b32 b64", "u32 T", lambda instruction, x: resized(x.op("popcount"), 32))
 _row("clz", "b32 b64", "u32 T", lambda instruction, x: resized(x.op("clz"), 32))
-_row("brev", "b32 b64", "T T", lambda instruction, x: integers.reverse_bits(x))
+_row("brev", "b32 b64", "T T", lambda instruction, x: exact.reverse_bits(x))
 _row("bfind", "u32 u64 s32 s64", "u32 T", _find_top_bit, "shiftamt")
 _row("bfe", "u32 u64 s32 s64", "T T u32 u32", _with_sign(_extract))
 _row("bfi", "b32 b64", "T T T u32 u32", _insert)
 _row("bmsk", "b32", "T u32 u32", lambda instruction, position, length: _ones(
     _clamp_or_wrap(instruction, length), _clamp_or_wrap(instruction, position)), "clamp wrap")
-_row("szext", "u32 s32", "T T u32", lambda instruction, x, length: integers.low_bits(
+_row("szext", "u32 s32", "T T u32", lambda instruction, x, length: exact.low_bits(
     _is_signed(instruction), x, _clamp_or_wrap(instruction, length)), "clamp wrap")
 _row("prmt", "b32", "T T T T", _permute, " ".join(_BYTE_MODES))
 

@@ -14,10 +14,10 @@ from operator import index
 from typing import Any
 
 from kathpy.bir.ir import Function
-from kathpy.frontend.arguments import Descriptor, Known, Runtime
 from kathpy.frontend.constants import constexpr, same_kind
 from kathpy.frontend.dtypes import dtype, pointer_type, str_to_ty
 from kathpy.frontend.function import Source
+from kathpy.frontend.parameters import Descriptor, Known, Runtime
 from kathpy.lazy import lazy
 from kathpy.runtime.args.memory import Memory, address_of, describe, is_instance, protocol_of, tensor_address
 from kathpy.runtime.args.wrappers import TensorDescriptor

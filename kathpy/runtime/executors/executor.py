@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import os
 import struct
-from collections.abc import Callable, Mapping, Sequence
-from threading import RLock
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from threading import RLock, get_ident
 from time import perf_counter
 from types import SimpleNamespace
 from typing import Any, Protocol
@@ -175,3 +177,31 @@ def pack_slots(function: Function, leading: int = 0) -> Packer:
             return pack_any(*values)
 
     return pack
+
+
+# Which stream a launch on a GPU goes to: the one that the launch chose, else torch's current one, else the default.
+
+_chosen: dict[int, int] = {}  # by thread; empty unless a launch that chose one is under way
+_ask_torch: Callable[[int], int] | None = None
+
+
+def current_stream(ordinal: int) -> int:
+    """The handle of the stream for this thread's next launch on a GPU."""
+    global _ask_torch
+    if _chosen and get_ident() in _chosen:
+        return _chosen[get_ident()]
+    if _ask_torch is None:
+        torch = sys.modules.get("torch")
+        if torch is None or not torch.cuda.is_initialized():
+            return 0
+        _ask_torch = torch._C._cuda_getCurrentRawStream  # ROCm's torch has the same name
+    return _ask_torch(ordinal)
+
+
+@contextmanager
+def on_stream(handle: int) -> Iterator[None]:
+    _chosen[get_ident()] = handle
+    try:
+        yield
+    finally:
+        _chosen.pop(get_ident(), None)

@@ -9,8 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from kathpy import driver
-from kathpy.bir.ir import Function
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Function, Module
 from kathpy.bir.text import print_module
 from kathpy.options import Options
 from kathpy.runtime.cache import digest, folder_name

@@ -25,9 +25,8 @@ from kathpy.runtime.args.calls import IGNORED_OPTIONS, CallForm
 from kathpy.runtime.args.memory import HIGH_ADDRESS, is_instance, tensor_address
 from kathpy.runtime.executors.executor import OUT_OF_RANGE, Numbers, Runner
 from kathpy.runtime.launching.dependencies import Binding
-from kathpy.runtime.launching.grid import checked_grid
 from kathpy.runtime.launching.kernel import CompiledKernel
-from kathpy.runtime.launching.launch import launch_hooks
+from kathpy.runtime.launching.launch import checked_grid, launch_hooks
 
 FastPath = Callable[..., CompiledKernel]  # takes the grid, then the launch's arguments
 General = Callable[[object, Sequence[object], dict[str, object]], CompiledKernel]

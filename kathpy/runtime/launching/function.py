@@ -28,10 +28,9 @@ from kathpy.runtime.errors import ArgumentError
 from kathpy.runtime.executors.executor import Executor, Numbers, compile_lock
 from kathpy.runtime.launching import dependencies, devices
 from kathpy.runtime.launching.fast_path import FastPath, Sample, write_fast_path
-from kathpy.runtime.launching.grid import checked_grid
 from kathpy.runtime.launching.introspection import Introspected, as_triton_describes
 from kathpy.runtime.launching.kernel import CompiledKernel, Signature, dispatch
-from kathpy.runtime.launching.launch import Call, launch_hooks
+from kathpy.runtime.launching.launch import Call, checked_grid, launch_hooks
 from kathpy.runtime.settings import Settings
 
 _keep_stages = lazy("runtime.launching.dump:keep_stages")

@@ -6,9 +6,8 @@ import ast
 from collections.abc import Callable, Hashable
 from types import SimpleNamespace
 
-from kathpy.frontend.arguments import Known, Runtime
 from kathpy.frontend.function import LiveSource
-from kathpy.frontend.parameters import NO_DEFAULT, Param
+from kathpy.frontend.parameters import NO_DEFAULT, Known, Param, Runtime
 from kathpy.runtime.args.arguments import specialise, without_numpy
 from kathpy.runtime.cache import digest
 from kathpy.runtime.executors.executor import Executor

@@ -16,8 +16,7 @@ from kathpy.runtime.args.calls import stream_handle
 from kathpy.runtime.errors import ArgumentError
 from kathpy.runtime.executors.executor import Executable, Executor, Grid, Numbers, compile_lock
 from kathpy.runtime.launching import devices
-from kathpy.runtime.launching.grid import checked_grid
-from kathpy.runtime.launching.launch import Call, Launch, launch_hooks
+from kathpy.runtime.launching.launch import Call, Launch, checked_grid, launch_hooks
 
 _parse_function = lazy("bir.parse:parse_function")
 _time_launch = lazy("runtime.launching.profile:time_launch")

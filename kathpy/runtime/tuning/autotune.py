@@ -18,19 +18,16 @@ from kathpy.errors import OutOfResources, StaticAssertionError
 from kathpy.runtime import cache, settings
 from kathpy.runtime.args.arguments import freeze, leaves
 from kathpy.runtime.args.calls import GPU_OPTIONS
-from kathpy.runtime.args.contents import contents_restorer, fill_with_zeros
 from kathpy.runtime.args.memory import is_instance, protocol_of
 from kathpy.runtime.errors import ArgumentError, AutotunerError
 from kathpy.runtime.launching import devices
 from kathpy.runtime.launching.fast_path import FastPath, write_fast_path
 from kathpy.runtime.launching.function import JITFunction, KernelInterface
-from kathpy.runtime.launching.grid import checked_grid
 from kathpy.runtime.launching.kernel import CompiledKernel
-from kathpy.runtime.launching.launch import can_be_timed, is_tuning, launch_hooks
+from kathpy.runtime.launching.launch import can_be_timed, checked_grid, is_tuning, launch_hooks
 from kathpy.runtime.launching.pickling import Reduction, reduce_kernel
-from kathpy.runtime.tuning.config import Config
-from kathpy.runtime.tuning.decorated import Decorated, Kernel, Named, arg_names_of
-from kathpy.runtime.tuning.trials import NEVER, QUANTILES, Trials
+from kathpy.runtime.tuning.decorated import Config, Decorated, Kernel, Named, arg_names_of
+from kathpy.runtime.tuning.trials import NEVER, QUANTILES, Trials, contents_restorer, fill_with_zeros
 
 Benchmarker = Callable[..., Any]
 Result = TypeVar("Result")

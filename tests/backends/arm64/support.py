@@ -3,7 +3,7 @@
 import re
 
 from kathpy import driver
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Module
 from kathpy.bir.types import PTR
 from kathpy.options import Options
 from kathpy.target import LINUX, TARGETS, arm64

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from kathpy import toolchain
-from kathpy.bir.module import Module, Variable
+from kathpy.bir.ir import Module, Variable
 from kathpy.bir.types import F32, F64, I32, I64, PTR, VOID
 from kathpy.emulators.cpu.machines import machine_for
 from kathpy.emulators.cpu.program import Program, from_elf

@@ -8,12 +8,10 @@ import pytest
 from kathpy import driver
 from kathpy.backends.arm64 import encodings
 from kathpy.backends.arm64.encoder import Arm64Encoder, word
-from kathpy.backends.arm64.immediates import bit_pattern
-from kathpy.backends.arm64.operands import SP, Keyword, Lane, Memory, Shift, Table, register
+from kathpy.backends.arm64.operands import SP, Keyword, Lane, Memory, Shift, Table, bit_pattern, register
 from kathpy.backends.arm64.syntax import Arm64Syntax
-from kathpy.backends.machine.records import Label, Operation
-from kathpy.backends.machine.unit import Unit
-from kathpy.bir.module import Module
+from kathpy.backends.machine.records import Label, Operation, Unit
+from kathpy.bir.ir import Module
 from kathpy.emulators.cpu.program import from_elf
 from kathpy.options import Options
 from kathpy.target import LINUX, TARGETS

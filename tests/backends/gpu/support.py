@@ -7,7 +7,7 @@ import kathpy
 import kathpy.language as tl
 from kathpy import driver
 from kathpy.bir.interpret import decode, encode
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Module
 from kathpy.bir.types import named
 from kathpy.runtime.executors import cuda
 from tests.support.tools import need

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from kathpy import driver, toolchain
-from kathpy.bir.module import Module, Variable
+from kathpy.bir.ir import Module, Variable
 from kathpy.bir.types import F32, I32, PTR, VOID
 from kathpy.options import Options
 from kathpy.target import LINUX, MACOS, TARGETS, WINDOWS

@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from kathpy import driver, toolchain
-from kathpy.bir.module import Module, Variable
+from kathpy.bir.ir import Module, Variable
 from kathpy.bir.types import F32, F64, I32, I64, PTR, VOID
 from kathpy.errors import CompileError, Location
 from kathpy.options import Options

@@ -9,7 +9,7 @@ from kathpy import driver
 from kathpy.bir.expand.legal import packed_lanes
 from kathpy.bir.expand.packed import pack_lanes
 from kathpy.bir.interpret import Buffers, Interpreter
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Module
 from kathpy.bir.types import BF16, F8E4NV, F8E5, F32, I1, I8, I16, I32, VOID
 from kathpy.bir.verify import verify
 from kathpy.options import Options

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from kathpy import driver, toolchain
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Module
 from kathpy.bir.types import F32, F64, I32, I64, PTR, VOID
 from kathpy.options import Options
 from kathpy.target import TARGETS, WINDOWS, host_archs

@@ -11,12 +11,16 @@ Indices also get the cheaper ops that their ranges allow (see `bir.analysis.narr
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from itertools import pairwise
+
 from kathpy.backends.cpu.passes.combining import reduce_axes
 from kathpy.bir.analysis.axes import is_elementwise, source_axes
 from kathpy.bir.analysis.boxes import NEGATED
 from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.analysis.narrowing import NARROWABLE, by_ranges, fit_in_32_bits, narrowed, outcome
-from kathpy.bir.ir import Function, Value
+from kathpy.bir.ir import Block, Function, Value
+from kathpy.bir.ops import OPS, PURE
 from kathpy.bir.ops.maths import FUNCTIONS
 from kathpy.bir.passes.prune import prune
 from kathpy.bir.queries import simple_combiner, synchronises
@@ -131,3 +135,41 @@ class _Simplify(Rewriter):
         if kind[0] == "s" and op.type.shape and op.type.element is I64 and fit_in_32_bits(self.indices, (x, y)):
             return b.resize(b.binary(kind, *[narrowed(b, side) for side in sides]), I64)
         return b.binary(kind, *sides)
+
+
+# Move stores down past the arithmetic that follows them.
+#
+#     store p, f(x);  y = sum(g(x));  store q, y * x      ->      y = sum(g(x));  store p, f(x);  store q, y * x
+#
+# Until a store has run, the load of `x` can be read in place, and stores that are neighbours share one loop. They keep
+# their order, and pass nothing that touches memory. Nor do they pass a dot, whose operands would then live longer.
+
+def sink_stores(function: Function) -> Function:
+    ops = list(function.body.walk())
+    can_move = any(op.kind == "store" and _only_computes(following) for op, following in pairwise(ops))
+    return _Sink(function).run() if can_move else function
+
+
+def _only_computes(op: Value) -> bool:
+    if op.kind in ("reduce", "scan"):
+        return all(map(_only_computes, op.blocks[0].ops[:-1]))
+    return OPS[op.kind].effect == PURE and not op.has("product")
+
+
+class _Sink(Rewriter):
+    def inline(self, block: Block, arguments: Sequence[Value] = ()) -> list[Value]:
+        self.values.update(zip(block.params, arguments))
+        ordered: list[Value] = []
+        stores: list[Value] = []
+        for op in block.ops:
+            if op.kind == "store":
+                stores.append(op)
+            elif _only_computes(op):
+                ordered.append(op)
+            else:
+                ordered += *stores, op
+                stores = []
+        for op in ordered[:-1]:
+            self.b.loc = op.loc
+            self.visit(op)
+        return [self.get(value) for value in block.yielded]

@@ -5,8 +5,7 @@ from __future__ import annotations
 from kathpy.backends.rt.names import OPENMP_PLACES
 from kathpy.backends.rt.routine import Argument, Field, Routine
 from kathpy.backends.rt.systems.posix import Posix
-from kathpy.bir.ir import Value
-from kathpy.bir.module import Variable
+from kathpy.bir.ir import Value, Variable
 from kathpy.bir.types import I8, I32, I64, PTR
 from kathpy.target import FAMILIES
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from kathpy.backends.rt.routine import Argument, Field, Routine, call, define, text
 from kathpy.backends.rt.systems.services import FAULT_HANDLER, STANDARD_OUTPUT, FaultReport, Services
 from kathpy.bir.builder import Builder
-from kathpy.bir.ir import Value
-from kathpy.bir.module import Module, Variable
+from kathpy.bir.ir import Module, Value, Variable
 from kathpy.bir.types import I32, I64, PTR
 from kathpy.target import Target, port_of
 

@@ -7,8 +7,7 @@ from collections.abc import Callable
 
 from kathpy.backends.rt.routine import Argument, Field, Routine
 from kathpy.bir.builder import Builder
-from kathpy.bir.ir import Value
-from kathpy.bir.module import Module, Variable
+from kathpy.bir.ir import Module, Value, Variable
 from kathpy.target import Target
 
 STANDARD_OUTPUT, STANDARD_ERROR = 1, 2

@@ -10,8 +10,7 @@ import re
 from kathpy.backends.rt.routine import Argument, Field, Routine, call, define, text
 from kathpy.backends.rt.systems.services import FAULT_HANDLER, FaultReport, Services
 from kathpy.bir.builder import Builder
-from kathpy.bir.ir import Value
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Module, Value
 from kathpy.bir.types import I32, I64, PTR
 from kathpy.target import Target
 

@@ -14,8 +14,7 @@ from typing import NamedTuple
 
 from kathpy import driver
 from kathpy.backends.ptx.module import entry_name, with_all_registers, with_version
-from kathpy.bir.ir import Function
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Function, Module
 from kathpy.options import Options
 from kathpy.runtime.errors import ArgumentError
 from kathpy.runtime.executors.cuda.device import Device
@@ -28,9 +27,9 @@ from kathpy.runtime.executors.executor import (
     Names,
     Numbers,
     Runner,
+    current_stream,
     slot_packers,
 )
-from kathpy.runtime.executors.streams import current_stream
 
 # Starts a loaded kernel. All but the driver's call is on the way of every launch, so it does as little as it can.
 

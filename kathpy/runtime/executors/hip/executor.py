@@ -11,9 +11,8 @@ from kathpy.bir.ir import Function
 from kathpy.errors import ToolchainError
 from kathpy.options import Options
 from kathpy.runtime.errors import ArgumentError
-from kathpy.runtime.executors.executor import Executable, Executor, Grid, Numbers, Runner, pack_slots
+from kathpy.runtime.executors.executor import Executable, Executor, Grid, Numbers, Runner, current_stream, pack_slots
 from kathpy.runtime.executors.hip.library import call, handle, on_device, properties
-from kathpy.runtime.executors.streams import current_stream
 from kathpy.target import TARGETS
 
 

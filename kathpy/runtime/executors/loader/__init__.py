@@ -16,7 +16,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, cast
 
 from kathpy import driver
-from kathpy.bir.module import Module
+from kathpy.bir.ir import Module
 from kathpy.errors import ToolchainError
 from kathpy.lazy import lazy
 from kathpy.options import Options

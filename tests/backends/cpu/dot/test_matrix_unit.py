@@ -13,7 +13,7 @@ import pytest
 import kathpy
 import kathpy.language as tl
 from kathpy.backends.cpu.dot import matrix_unit, panels
-from kathpy.backends.x86.amx import matrix_form
+from kathpy.backends.x86.dots import matrix_form
 from kathpy.bir.types import I1, I64, PTR, VOID
 from kathpy.runtime.executors.native import NativeExecutor
 from kathpy.runtime.launching import devices

@@ -3,12 +3,11 @@
 import pytest
 
 from kathpy.backends.cpu.passes.accumulators import reduce_early
+from kathpy.backends.cpu.passes.batch import widen
 from kathpy.backends.cpu.passes.orient import orient
 from kathpy.backends.cpu.passes.prepare import prepare
 from kathpy.backends.cpu.passes.privatise import privatise
-from kathpy.backends.cpu.passes.simplify import simplify
-from kathpy.backends.cpu.passes.sink import sink_stores
-from kathpy.backends.cpu.passes.widen import widen
+from kathpy.backends.cpu.passes.simplify import simplify, sink_stores
 from kathpy.bir.parse import parse_function
 from kathpy.bir.text import print_function
 from kathpy.options import Options
