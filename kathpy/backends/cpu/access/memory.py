@@ -22,7 +22,7 @@ from kathpy.backends.cpu.passes.costs import may_be_consecutive, regular_slope
 from kathpy.backends.cpu.shuffles import MOST_WINDOWS
 from kathpy.backends.cpu.views import Index, View, spread
 from kathpy.backends.cpu.writing import compute_tiles, is_transposed_copy, write_tile, write_tiles
-from kathpy.bir.analysis.axes import NO_AXIS, inner_axis, long_axes, replaced
+from kathpy.bir.analysis.axes import NO_AXIS, inner_axis, long_axes, pointer_root, replaced
 from kathpy.bir.analysis.boxes import all_of
 from kathpy.bir.ir import Value
 from kathpy.bir.rules import is_const
@@ -167,11 +167,16 @@ def _may_be_diverted(context: Context, store: Value) -> bool:
 def _weave(context: Context, stores: Sequence[Value]) -> Block | None:
     """The first one's block, if the others may fill its gaps in turn, as the parts of pairs or pixels do."""
     b, first, type = context.b, stores[0], stores[0].pointer.type
-    step, axis = len(stores) * type.pointee.size, inner_axis(type.shape)
+    indices, size = context.plan.indices, type.pointee.size
+    step, axis = len(stores) * size, inner_axis(type.shape)
     if not (1 < len(stores) <= MOST_WINDOWS and context.options.enabled("pairs")) or not all(
             store.pointer.type is type and store.mask is first.mask
-            and context.plan.indices.step(store.pointer, axis) == step for store in stores):
+            and indices.step(store.pointer, axis) == step for store in stores):
         return None
+    distances = [indices.add(indices.of(store.pointer), indices.of(first.pointer), -1).number for store in stores]
+    if any(pointer_root(store.pointer) is not pointer_root(first.pointer) or distance not in (None, number * size)
+           for number, (store, distance) in enumerate(zip(stores, distances))):
+        return None  # the test below would fail, and each element would be stored by itself
     blocks = [block for store in stores if (block := find_block(context, store))]
     if len(blocks) < len(stores):
         return None
@@ -179,7 +184,7 @@ def _weave(context: Context, stores: Sequence[Value]) -> Block | None:
     # If rows overlap, the stores must not meet each other there.
     tests = [b.eq(b.binary("srem", stride, step), 0) for stride in memory.strides]
     for number, (own, holds) in enumerate(blocks):
-        tests += holds, b.eq(b.ptradd(memory.base, number * type.pointee.size), own.base)
+        tests += holds, b.eq(b.ptradd(memory.base, number * size), own.base)
         tests += map(b.eq, own.strides, memory.strides)
     return Block(memory, all_of(b, tests))
 

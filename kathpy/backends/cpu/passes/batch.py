@@ -9,6 +9,7 @@ programs along an axis, `orient` can run the vectors across them.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from kathpy.backends.cpu.passes.costs import may_be_consecutive
 from kathpy.backends.cpu.passes.dimensions import Dimensions, Laid, Names, find_dimensions, worked_shape
@@ -19,10 +20,13 @@ from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.ir import CONTROL, LOOPS, Function, Value
 from kathpy.bir.passes.prune import prune
 from kathpy.bir.queries import inputs, owners_of, synchronises
+from kathpy.bir.rewrite import Rewriter
+from kathpy.bir.types import I32
 
 _TINY = 16  # elements in the largest tile
 _FAR = 2  # any step of more than one element
 _FEWEST, _MOST = 16, 256  # programs
+_ONE_BY_ONE = 4  # fewer programs than this are quicker so
 _LARGEST = 1 << 15  # elements in a new tile
 
 
@@ -80,11 +84,36 @@ def _moving(kernel: Function) -> set[Value] | None:
     return moving
 
 
+class _Later(Rewriter):
+    """Copies the body of the program that is `number` after this one."""
+
+    def __init__(self, batch: Rewriter, number: Value) -> None:
+        super().__init__(batch.old, batch.new)
+        self.b, self.number = batch.b, number
+
+    def visit(self, op: Value) -> None:
+        super().visit(op)
+        if op.kind == "program_id" and op.axis == 0:
+            self.values[op] = self.b.add(self.values[op], self.number)
+
+
 class _Batch(Merge):
     def __init__(self, old: Function, dimensions: Dimensions, moving: set[Value], most: int) -> None:
         name = len(dimensions.lengths)
         super().__init__(old, dimensions._replace(lengths={**dimensions.lengths, name: 1}), name, most)
         self.moving = moving
+
+    def run(self, arguments: Sequence[Value] | None = None) -> Function:
+        """A grid may be too short along this axis to fill a vector, so the old body stays for that."""
+        b, count = self.b, self.b.emit("programs", I32)
+
+        def program(number: Value) -> None:
+            _Later(self, number).inline(self.old.body, self.new.params)
+
+        b.branch(b.slt(count, _ONE_BY_ONE), lambda: b.loop(0, count, 1, (), program),
+                 lambda: self.copy(self.old.body, ()))
+        b.finish()
+        return self.new
 
     def layout(self, value: Value) -> Names:
         return (self.name,) * (value in self.moving) + super().layout(value)

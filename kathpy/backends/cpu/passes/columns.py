@@ -36,7 +36,14 @@ def split_columns(kernel: Function) -> Function:
     indices = Indices(kernel)
     if len(narrow) * width > _MOST_OPS or not all(_can_split(op, width, indices) for op in narrow):
         return kernel
-    return prune(_SplitColumns(kernel, width).run())
+    return kernel if _only_maps_whole_rows(narrow, width, indices) else prune(_SplitColumns(kernel, width).run())
+
+
+def _only_maps_whole_rows(narrow: list[Value], width: int, indices: Indices) -> bool:
+    """Rows of four that lie back to back would be taken apart only to be put together again."""
+    pointers = [op.pointer for op in narrow if op.has("access") and len(op.pointer.type.shape) > 1]
+    return width == 4 and not any(op.kind == "reduce" for op in narrow) and all(
+        indices.step(pointer, len(pointer.type.shape) - 2) == width * pointer.type.pointee.size for pointer in pointers)
 
 
 def _is_narrow(shape: Shape, width: int) -> bool:

@@ -152,6 +152,10 @@ class Relayout(Rewriter):
             self.laid[op] = self.look(op.source, [NO_AXIS if axis == NO_AXIS else own[axis] for axis in axes])
         elif op.kind == "hint":
             self.laid[op] = self.look(op.args[0], own)
+        elif op.kind == "assert":  # its message has an index into the user's own tile
+            names = Relayout.arrange(self, own)
+            args = [self.b.reshape(self.spread(self.look(arg, own), names), arg.type.shape) for arg in op.args]
+            self.b.emit(op.kind, op.type, tuple(args), op.attr)
         elif op.kind in ("reduce", "scan"):
             self.combine(op)
         elif op.results:
