@@ -40,7 +40,8 @@ def window_starts(places: Sequence[int], width: int) -> list[int]:
     """Of the fewest stretches of memory that cover the places."""
     starts: list[int] = []
     for place in sorted(places):
-        starts += [place] * (not starts or place >= starts[-1] + width)
+        if not starts or place >= starts[-1] + width:
+            starts.append(place)
     return starts
 
 

@@ -22,6 +22,7 @@ from kathpy.errors import Location
 # The formats are those of DWARF 5 (section 6.4) with the `.eh_frame` changes of the Linux Standard Base, and of
 # Microsoft's "x64 exception handling".
 
+
 class Frame(NamedTuple):
     """A function's extent, and each change to its frame with the offset from which it holds."""
 

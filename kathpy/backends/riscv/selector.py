@@ -21,6 +21,7 @@ from kathpy.bir.types import Type
 # `s0` points to the frame. `t6` is any instruction's or move's to use for a moment, and `v0` holds the mask of the
 # next merge.
 
+
 def _run(prefix: str, start: int, stop: int, step: int = 1) -> list[str]:
     return [f"{prefix}{number}" for number in range(start, stop, step)]
 

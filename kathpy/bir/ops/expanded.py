@@ -15,6 +15,7 @@ from kathpy.bir.types import BF16, F8E4NV, F8E5, F32, I1, I32, INTS, Type
 # A `raw_` op is its namesake wherever `is_plain`. Elsewhere a target may give any result, so the
 # meaning gives a conspicuous one. `expand` never hands a raw division operands that could trap.
 
+
 def _raw(name: str, check: Check, is_plain: Callable[..., bool]) -> None:
     def meaning(out: Type, source: Type, attr: None) -> Scalar:
         exact = OPS[name].meaning

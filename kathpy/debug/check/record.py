@@ -20,6 +20,7 @@ from kathpy.bir.types import I1, I32, I64, VOID, Shape
 
 # Small pieces of tile BIR that work across the lanes of a tile.
 
+
 def fold(b: Builder, kind: str, tile: Value, axis: int | None = None) -> Value:
     """Reduce one axis, or all of them. The op must give `x` for `x` and `x`, as a minimum or an `or` does."""
     if axis is None:

@@ -15,6 +15,7 @@ from kathpy.errors import ToolchainError
 
 # What the emulator knows of each generation. It is kept apart from the back end's table on purpose.
 
+
 class Chip(NamedTuple):
     generation: str
     manuals: tuple[str, ...]  # where to look an instruction up, in order

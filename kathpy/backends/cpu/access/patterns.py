@@ -47,7 +47,8 @@ class Pattern(NamedTuple):
         found, first = [], 0
         for advances, pairs in groupby(pairwise(vectors), lambda pair: set(map(sub, pair[1], pair[0]))):
             count = len(list(pairs))
-            found += [Repeat(first, count + 1, min(advances))] * (len(advances) == 1)
+            if len(advances) == 1:
+                found.append(Repeat(first, count + 1, min(advances)))
             first += count
         return max(found, key=lambda repeat: repeat.length, default=None)
 

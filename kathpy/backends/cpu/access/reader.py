@@ -213,7 +213,8 @@ class Reader(Elements):
         if repeat:
             number = b.add(b.binary("udiv", column, self.lanes), -repeat.first)
             address = b.ptradd(address, b.mul(number, repeat.advance))
-            tests += [b.ult(number, repeat.length)] * (repeat.length * self.lanes < len(pattern.offsets))
+            if repeat.length * self.lanes < len(pattern.offsets):
+                tests.append(b.ult(number, repeat.length))
 
         def read() -> list[Value]:
             if not is_const(mask, 1):

@@ -13,9 +13,9 @@ from collections.abc import Sequence
 
 from kathpy.backends.cpu.passes.costs import may_be_consecutive
 from kathpy.backends.cpu.passes.dimensions import Dimensions, Laid, Names, find_dimensions, worked_shape
-from kathpy.backends.cpu.passes.merging import Merge, blocked_values
+from kathpy.backends.cpu.passes.merging import Merge, blocked_values, only_moves
 from kathpy.backends.cpu.plan.demand import can_be_trimmed
-from kathpy.bir.analysis.axes import NO_AXIS, inner_axis, long_axes, source_axes
+from kathpy.bir.analysis.axes import NO_AXIS, inner_axis, long_axes
 from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.ir import CONTROL, LOOPS, Function, Value
 from kathpy.bir.passes.prune import prune
@@ -50,9 +50,10 @@ def _may_gain(kernel: Function, accesses: list[Value]) -> bool:
     in_loops = [op for loop in kernel.body.walk() if loop.kind in LOOPS for op in loop.blocks[-1].walk()]
     if any(op.has("access") and steps.get(op.pointer) == _FAR for op in in_loops):
         return False
+    own = Indices(kernel).step(pointer, inner_axis(pointer.type.shape)) if pointer.type.shape else 0
     if pointer.type.count <= _TINY:
-        return True
-    own = Indices(kernel).step(pointer, inner_axis(pointer.type.shape))
+        fills_vectors = pointer.type.count >= _TINY // 2 and own == pointer.type.pointee.size
+        return not fills_vectors or any(op.kind in ("reduce", "scan") for op in kernel.body.walk())
     return steps.get(pointer) == 1 and own not in (0, pointer.type.pointee.size)
 
 
@@ -60,8 +61,11 @@ def _steps(kernel: Function) -> dict[Value, int]:
     """How far each value moves from one program to the next: 0, 1 or _FAR."""
     steps: dict[Value, int] = {}
     for op in kernel.body.walk():
-        is_plain = op.kind in ("add", "ptradd", "sext", "splat", "srem", "hint") or source_axes(op) is not None
-        step = sum(steps.get(arg, 0) for arg in op.args) * (1 if is_plain else 0 if op.kind == "sdiv" else _FAR)
+        step = sum(steps.get(arg, 0) for arg in op.args)
+        if op.kind == "sdiv":  # in `pid % n + pid // n * stride`, only the remainder usually moves
+            step = 0
+        elif op.kind not in ("add", "ptradd", "sext", "srem") and not only_moves(op):
+            step *= _FAR
         steps[op] = 1 if op.kind == "program_id" and op.axis == 0 else min(step, _FAR)
         for block in op.blocks if op.kind in LOOPS else ():
             steps.update(zip(op.carried_by(block), [steps.get(value, 0) for value in op.initial]))
@@ -74,7 +78,8 @@ def _moving(kernel: Function) -> set[Value] | None:
     values = [value for op in ops for value in (op, *op.results)]
     values += [param for block in owners if block for param in block.params]
     moving, count = {op for op in ops if op.kind == "program_id" and op.axis == 0}, 0
-    while count < (count := len(moving)):
+    while len(moving) > count:
+        count = len(moving)
         moving.update(value for value in values if not moving.isdisjoint(inputs(value, owners.get(value.block))))
     for op in ops:
         is_in_combiner = op.block in owners and owners[op.block].kind not in CONTROL
@@ -116,7 +121,8 @@ class _Batch(Merge):
         return self.new
 
     def layout(self, value: Value) -> Names:
-        return (self.name,) * (value in self.moving) + super().layout(value)
+        names = super().layout(value)
+        return (self.name, *names) if value in self.moving else names
 
     def visit(self, op: Value) -> None:
         if op.kind != "program_id" or op.axis:
@@ -138,6 +144,7 @@ class _Batch(Merge):
 _FLAT, _ROW = 2048, 1024  # in a whole tile, and in one row of a tile
 _MOST_STREAMED, _MOST_KEPT = 1 << 15, 1 << 12  # in a tile that is never built, and in one that may be
 _TELLING = ("print", "assert", "intrinsic", "private")
+
 
 def widen(kernel: Function) -> Function:
     ops, dimensions = list(kernel.body.walk()), mergeable(kernel)

@@ -52,7 +52,8 @@ def find_dimensions(kernel: Function) -> Dimensions | None:
 
     def leader(name: int) -> int:
         while name != NO_AXIS and leaders[name] != name:
-            leaders[name] = name = leaders[leaders[name]]
+            leaders[name] = leaders[leaders[name]]
+            name = leaders[name]
         return name
 
     def meet(wanted: Sequence[int], *tiles: Value) -> None:
@@ -180,7 +181,8 @@ class Relayout(Rewriter):
 
         def combiner(*params: Value) -> list[Value]:
             self.laid.update((param, Laid(new, ())) for param, new in zip(old.params, params))
-            return [self.look(value, ()).tile for value in (self.copy(old, ()) or old.yielded)]
+            self.copy(old, ())
+            return [self.look(value, ()).tile for value in old.yielded]
 
         axis = names.index(along)
         attr = axis if op.kind == "reduce" else (axis, op.attribute("reverse"))

@@ -4,6 +4,7 @@
 
 Along axis 0, each program's memory is far from the last one's. Along axis 1 its rows go on where those ended, which
 caches and prefetchers reward. So the two trade places, and the kernel's attr "inner_axis" tells the pool.
+Should that axis prove to have one program, each is a call of its own, which costs a few nanoseconds.
 """
 
 from __future__ import annotations

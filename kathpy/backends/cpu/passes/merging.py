@@ -46,6 +46,11 @@ def blocked_values(ops: list[Value], dimensions: Dimensions, name: int) -> set[V
     return moving
 
 
+def only_moves(op: Value) -> bool:
+    """Whether each of its elements is one of its first operand's."""
+    return op.kind in ("splat", "hint") or source_axes(op) is not None
+
+
 def _combined(op: Value, parts: list[Excess], moving: set[Value]) -> Excess | None:
     """Of an op that is linear in its operands."""
     def scaled(part: Excess, number: int, *factors: Value) -> Excess:
@@ -61,13 +66,12 @@ def _combined(op: Value, parts: list[Excess], moving: set[Value]) -> Excess | No
         if factor.kind == "const":
             return scaled(part, factor.integer)
         return None if factor.type.shape or factor in moving else scaled(part, 1, factor)
-    is_plain = op.kind in ("splat", "hint") or source_axes(op) is not None
-    return total if is_plain or (op.kind == "sext" and _wraps_between_runs(op.source)) else None
+    return total if only_moves(op) or (op.kind == "sext" and _wraps_between_runs(op.source)) else None
 
 
 def _wraps_between_runs(index: Value) -> bool:
     """Whether it never overflows within the programs that run as one, which are an aligned power of two."""
-    while index.kind in ("splat", "hint") or source_axes(index) is not None:
+    while only_moves(index):
         index = index.args[0]
     if index.kind == "mul" and index.right.kind == "const" and 0 < index.right.integer <= _LONGEST_BLOCK:
         return index.right.integer.bit_count() == 1 and index.left.kind == "program_id"
@@ -92,7 +96,7 @@ class Merge(Relayout):
             if op.mask:
                 own = args[1 if op.kind == "load" else 2]
                 names = tuple([name for name in names if name in (*own.names, self.name)])
-                mask = Laid(b.and_(self.spread(own, names), self.spread(mask, names)), names)
+                mask = Laid(b.and_(self.spread(own, names), self.spread(mask, names)), names)  # last, for `demand`
             other = args[-1] if op.other else Laid(b.const(op.pointer.type.pointee, 0), ())
             args = [args[0], mask, other] if op.kind == "load" else [*args[:2], mask]
         return super().apply(op, args)

@@ -60,7 +60,8 @@ def _covering(x: Limit | None, y: Limit | None) -> Limit | None:
     """What is needed if both are."""
     if x is y or x is None or y is None:
         return x if x is y else None
-    return x.looser or x if (x.looser or x) is (y.looser or y) else None
+    loosest = x.looser or x
+    return loosest if loosest is (y.looser or y) else None
 
 
 def can_be_trimmed(op: Value) -> bool:
@@ -218,7 +219,8 @@ class Demand:
 
         def visit_until_stable() -> None:
             before = None
-            while before != (before := carried_needs()):
+            while (needs := carried_needs()) != before:
+                before = needs
                 self._visit_trip(op)
 
         was_guessing, self._is_guessing = self._is_guessing, True

@@ -35,6 +35,7 @@ from kathpy.options import Options
 #
 # Only innermost `for` loops have such loads, and only through a parameter that the loop does not write to.
 
+
 def _sources(loop: Value, values: Iterable[Value], passes: Callable[[Value], bool]) -> set[Value]:
     """The values of the loop's body that these are computed from, going only through those that `passes`."""
     body = loop.blocks[0]

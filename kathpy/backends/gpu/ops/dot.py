@@ -39,6 +39,7 @@ from kathpy.bir.types import I32, I64, VOID
 
 # How the operands of a dot may lie in shared memory.
 
+
 class Side:
     """An operand of a dot. `depth` and `across` are the index bits of its two axes, and `batch` the rest."""
 
