@@ -17,7 +17,7 @@ CPU, GPU = "x86-64-v3", "sm_80"
 SEEDS = 300
 BUGS = [  # the target, the file under kathpy/, the right text and the wrong one
     (CPU, "backends/cpu/passes/privatise", "in (op.pointer, *_masks(op)))", "in [op.pointer])"),
-    (CPU, "backends/cpu/passes/sink", "effect == PURE", "effect <= PURE + 1 and not op.blocks"),
+    (CPU, "backends/cpu/passes/simplify", "effect == PURE", "effect <= PURE + 1 and not op.blocks"),
     (CPU, "bir/analysis/narrowing", 'margin = op.kind == "slt"', 'margin = op.kind == "sle"'),
     (CPU, "bir/analysis/narrowing", ".is_natural for arg in op.args)", ".is_natural for arg in op.args[:1])"),
     (CPU, "backends/cpu/passes/simplify", '"minimum" if order.left is x', '"minimum" if order.right is x'),
@@ -46,8 +46,8 @@ BUGS = [  # the target, the file under kathpy/, the right text and the wrong one
     (CPU, "bir/rules", "x.order[axis] for axis in order", "order[axis] for axis in x.order"),
     (CPU, "bir/rules", 'type.element, x.kind == "sext")', "type.element, True)"),
     (CPU, "bir/expand/division", "<= 1 << length - 1:", "<= 1 << length:"),
-    (CPU, "bir/expand/formats", " + (bits.lshr(count) & 1)", ""),
-    (CPU, "backends/machine/allocate/moves", "Move(bank, move.size, source, aside)",
+    (CPU, "bir/expand/narrow", " + (bits.lshr(count) & 1)", ""),
+    (CPU, "backends/machine/allocate/registers", "Move(bank, move.size, source, aside)",
      "Move(bank, min(move.size, 16), source, aside)"),
     (CPU, "backends/x86/masked", "out if is_zero(other) else choose(", "out if other else choose("),
     ("armv8-a", "backends/arm64/forms", '"umin": "lo", "umax": "hi"', '"umin": "lt", "umax": "gt"'),
