@@ -105,15 +105,14 @@ _HOMES = {
     "runtime.args.wrappers": "MockTensor TensorDescriptor TensorWrapper reinterpret create_ragged_descriptor",
     "runtime.sizes": "cdiv next_power_of_2",
     "compat.absent": "GluonJITFunction",
-    "compat.caches": "CacheManager FileCacheManager RemoteCacheBackend get_cache_manager get_dump_manager "
-                     "get_override_manager triton_key _base32=base32 get_cache_invalidating_env_vars",
     "compat.compiler": "compile ASTSource BaseBackend make_backend mangle_type max_shared_mem AsyncCompileMode "
                        "FutureKernel active_mode",
     "compat.driver": "backends Backend DriverBase GPUDriver CudaDriver HIPDriver",
     "compat.helpers": "InterpretedFunction NullAllocator set_allocator _allocator=allocator "
                       "BITWIDTH_DICT get_primitive_bitwidth canonicalize_ptr_dtype is_power_of_two is_namedtuple "
                       "validate_block_shape get_iterable_path find_paths_if get_full_name get_jit_fn_file_line "
-                      "TRITON_MODULE GLUON_MODULE",
+                      "TRITON_MODULE GLUON_MODULE CacheManager FileCacheManager RemoteCacheBackend get_cache_manager "
+                      "get_dump_manager get_override_manager triton_key _base32=base32 get_cache_invalidating_env_vars",
 }
 _PLACES = {entry.partition("=")[0]: (f"kathpy.{home}", entry.rpartition("=")[2])
            for home, entries in _HOMES.items() for entry in entries.split()}

@@ -163,18 +163,16 @@ def test_max_pooling_names_torchs_element_among_ties_and_infinities():
 
 
 def test_half_precision_products_run_in_float32_on_a_cpu_without_them(monkeypatch):
-    monkeypatch.setattr(need("kathpy.compat.torch.widen"), "_slow_types", lambda: {torch.bfloat16})
+    monkeypatch.setattr(need("kathpy.compat.torch.lowerings"), "_slow_types", lambda: {torch.bfloat16})
 
     def layers(x, kernel, weight):
         return F.linear(F.conv2d(x, kernel), weight)
 
     inputs = [randn(shape).bfloat16() for shape in ((2, 3, 9, 9), (4, 3, 3, 3), (5, 7))]
-    compiled = torch.compile(layers)
-    compare(compiled, layers, *inputs)
-    with torch.profiler.profile(record_shapes=True) as profile:
-        compare(compiled, layers, *inputs)
-    calls = [event for event in profile.events() if event.name in ("aten::mm", "aten::convolution_backward")]
-    assert {event.input_dtypes[0] for event in calls} == {"float", "double"}  # ours, and the reference
+    library, types = need("torch._inductor.select_algorithm").extern_kernels, []
+    monkeypatch.setattr(library, "mm", lambda a, b, out: (types.append(a.dtype), torch.mm(a, b, out=out)))
+    compare(torch.compile(layers), layers, *inputs)
+    assert types == [torch.float32] * 3
 
 
 def test_options_for_a_gpu_change_nothing_and_a_block_of_one_row_takes_any_index():

@@ -2,13 +2,12 @@
 
 `backend` is where `torch.compile` enters, and `inductor` runs a compilation. In the order in which a graph meets them:
 
-    widen        half-precision matmuls and convolutions that this CPU has no instructions for
     lowerings    which loops an operator becomes, and which operators stay torch's
     tiling       which dimensions become a kernel's axes
     choices      their blocks, and the splitting of reductions
     kernels      compiling and launching what Inductor wrote
     buffers      keeping large buffers between calls
 
-They step in through `hooks`. `accesses` and `sources` take a user's own kernel into a graph.
+They step in through `hooks`. `accesses` says what a user's own kernel writes.
 `cuda_as_cpu` and `mxfp` are no part of the backend.
 """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import sys
@@ -11,11 +12,13 @@ from unittest import mock
 
 import sympy
 import torch
+import torch._inductor.compile_fx
 import torch._inductor.kernel.flex.flex_attention
 from torch._inductor import decomposition, ir, lowering
 from torch._inductor.dependencies import MemoryDep, extract_read_writes
 from torch._inductor.fx_passes import post_grad
 from torch._inductor.virtualized import V, ops
+from torch.fx import Graph, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._sympy.functions import Max, PythonMod
 
@@ -23,9 +26,14 @@ from kathpy.compat.torch.hooks import Function, instead_of
 
 Index = Sequence[sympy.Expr]
 
-_POOL_BACKWARD = torch.ops.aten.max_pool2d_with_indices_backward.default
+aten = torch.ops.aten
+_CAST = torch.ops.prims.convert_element_type.default
+_MATMULS = (aten.mm.default, aten.addmm.default, aten.bmm.default, aten.baddbmm.default)
+_CONVOLUTIONS = (aten.convolution.default, aten.convolution_backward.default)
+_LEAST_ROWS = 4  # with fewer, casting the weights takes longer than torch's dot products with them
+_POOL_BACKWARD = aten.max_pool2d_with_indices_backward.default
 _NO_ATOMICS = (torch.int8, torch.uint8, torch.int16)
-_SHORT = 32
+_SHORT = 32  # elements, of an axis that does not fill a few vectors
 
 
 @instead_of(lowering, "use_two_step_variance")
@@ -159,6 +167,61 @@ def _lower_flex_attention_as_triton() -> None:
         *first, options, score_buffers, mask_buffers = args
         # The template for short queries asks for a GPU's properties.
         return on_any_device(*first, {**options, "FORCE_USE_FLEX_ATTENTION": True}, score_buffers, mask_buffers)
+
+
+@functools.cache
+def _slow_types() -> set[torch.dtype]:
+    if not torch.backends.mkldnn.is_available():
+        return {torch.bfloat16, torch.float16}
+    is_fast = {torch.bfloat16: torch.ops.mkldnn._is_mkldnn_bf16_supported,
+               torch.float16: torch.ops.mkldnn._is_mkldnn_fp16_supported}
+    return {dtype for dtype in is_fast if not is_fast[dtype]()}
+
+
+def _is_slow(node: Node) -> bool:
+    first = node.all_input_nodes[0].meta["val"]
+    if first.device.type != "cpu" or first.dtype not in _slow_types():
+        return False
+    if node.target in _CONVOLUTIONS:
+        return True
+    left, right = (operand.meta["val"] for operand in node.args[-2:])
+    return not (statically_known_true(left.shape[-2] < _LEAST_ROWS) and statically_known_true(right.stride(-2) == 1))
+
+
+def _infer(node: Node) -> Node:
+    args, kwargs = map_arg((node.args, node.kwargs), lambda operand: operand.meta["val"])
+    node.meta["val"] = node.target(*args, **kwargs)
+    return node
+
+
+def _widen(graph: Graph, node: Node) -> None:
+    narrow = node.all_input_nodes[0].meta["val"].dtype
+
+    def wide(operand: Node) -> Node:
+        is_tensor = isinstance(operand.meta["val"], torch.Tensor)
+        return _infer(graph.call_function(_CAST, (operand, torch.float32))) if is_tensor else operand
+
+    with graph.inserting_before(node):
+        node.args = map_arg(node.args, wide)
+    is_one = isinstance(_infer(node).meta["val"], torch.Tensor)
+    for result in [node] if is_one else [_infer(item) for item in node.users]:
+        if result.meta["val"] is not None:
+            with graph.inserting_after(result):
+                cast = _infer(graph.call_function(_CAST, (result, narrow)))
+            result.replace_all_uses_with(cast, lambda user, cast=cast: user is not cast)
+
+
+@instead_of(sys.modules["torch._inductor.compile_fx"], "post_grad_passes")
+def _widen_slow_products(original: Function, module: torch.fx.GraphModule, *args: object, **kwargs: object) -> object:
+    """`mm(a, b)` becomes `mm(a.float(), b.float()).bfloat16()` where the CPU has no instructions for the narrow type.
+
+    Torch's own loops also sum in float32 and round once, but take ten times as long or more. The backward pass has been
+    split off by now, so what is saved for it stays narrow.
+    """
+    for node in list(module.graph.nodes):
+        if node.target in (*_MATMULS, *_CONVOLUTIONS) and _is_slow(node):
+            _widen(module.graph, node)
+    return original(module, *args, **kwargs)
 
 
 _lower_flex_attention_as_triton()

@@ -21,7 +21,7 @@ import torch
 import torch._subclasses.functional_tensor
 import torch.utils._device
 
-from kathpy.compat.torch.cuda_as_cpu import autocast, imaginary_gpu
+from kathpy.compat.torch.cuda_as_cpu import imaginary_gpu
 
 Function = Callable[..., Any]
 Wrap = Callable[[Any], object]
@@ -248,11 +248,11 @@ def _redirect_tensors() -> None:
 
 
 def _redirect_autocast() -> None:
-    _replace("autocast.__init__", autocast.as_on_cuda)
+    _replace("autocast.__init__", imaginary_gpu.autocast_as_on_cuda)
     _replace("amp.GradScaler.__init__", _converting(1, "device", _as_cpu))
     for path in ("amp.custom_fwd", "amp.custom_bwd", "amp.autocast_mode.custom_fwd", "amp.autocast_mode.custom_bwd"):
         _replace(path, _converting(None, "device_type", _as_cpu))
-    for name, pretence in autocast.state_functions().items():
+    for name, pretence in imaginary_gpu.autocast_functions().items():
         _replace(name, _pretending(pretence))
 
 
