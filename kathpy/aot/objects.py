@@ -70,7 +70,7 @@ def _launcher(platform: Platform, lowered: dict[Export, list[Function]], options
 
 
 class Object:
-    """`visibility` is that of the functions which applications call, as in `bir.module`."""
+    """`visibility` is that of the functions which applications call, as in `Module`."""
 
     def __init__(self, exports: Sequence[Export], platform: Platform, options: Options, visibility: str = "",
                  progress: Progress | None = None) -> None:

@@ -100,7 +100,7 @@ def _keep_eager_ops_torchs_own(torch: ModuleType) -> None:
 
 def leave_launches_untraced(trace_rules: ModuleType) -> None:
     """Where a launch is not taken into a graph, Dynamo would go on to compile our own functions."""
-    for part in ("launching", "executors", "tuning.autotune", "args.arguments", "args.memory", "args.contents"):
+    for part in ("launching", "executors", "tuning.autotune", "args.arguments", "args.memory", "tuning.trials"):
         trace_rules.add(f"kathpy.runtime.{part}")
     frames = sys.modules["torch"]._C._dynamo.eval_frame
     if hasattr(frames, "_FrameExecStrategy"):
