@@ -130,6 +130,18 @@ def test_an_assert_names_the_users_program(capfd):
     assert "program (2, 1, 5) at index (3)" in capfd.readouterr().err
 
 
+def test_an_assert_names_the_users_element(capfd):
+    @kathpy.jit(debug=True)
+    def kernel(x, out):
+        tile = tl.load(x + tl.arange(0, 32)[:, None, None] + 64 * tl.arange(0, 16)[None, None, :])
+        tl.device_assert(tile != 5 + 64 * 3, "met")
+        tl.store(out + tl.arange(0, 32)[:, None], tl.sum(tile, 2))
+
+    with pytest.raises(LaunchError):
+        kernel[(1,)](array("i", range(1024)), array("i", range(32)))
+    assert "at index (5, 0, 3)" in capfd.readouterr().err
+
+
 def test_an_unwanted_result_of_a_reduction_is_still_a_safe_index():
     def kernel(x, table, out):
         rows, columns = tl.arange(0, 8)[:, None], tl.arange(0, 16)

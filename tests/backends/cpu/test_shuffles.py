@@ -24,6 +24,17 @@ def test_woven_stores_may_go_over_their_source(shift):
     check(rotate_parts, (1,), x="int32", out=("x", shift), n=61, PARTS=3)
 
 
+@pytest.mark.parametrize("apart", [False, True])
+def test_stores_that_are_known_not_to_take_turns_are_not_woven(apart):
+    def kernel(x, y, APART):
+        i = tl.arange(0, 1024)
+        tl.store(x + 2 * i + 1, i)
+        tl.store((y + 2 if APART else x) + 2 * i, -i)
+
+    arguments = {"x": "int32", "y": "int32", "APART": apart}
+    assert kinds(check(kernel, (1,), **arguments)) == kinds(check(kernel, (1,), disabled=("pairs",), **arguments))
+
+
 @pytest.mark.parametrize("how", range(4))
 def test_a_short_row_of_known_places_is_not_gathered(how):
     def kernel(x, out, HOW):
@@ -62,3 +73,11 @@ def test_points_are_taken_apart_into_columns(used, width):
 
     split = check(kernel, (3,), last="columns", x="int32", out="int32", n=77, USED=used, WIDTH=width)
     assert [kinds(split).count(kind) for kind in ("load", "store", "reduce")] == [used, used, 0]
+
+
+def test_whole_pixels_that_are_only_mapped_stay_together():
+    def kernel(x, out):
+        at = tl.arange(0, 32)[:, None] * 4 + tl.arange(0, 4)[None, :]
+        tl.store(out + at, tl.load(x + at) + 1)
+
+    assert kinds(check(kernel, (1,), last="columns", x="int8", out="int8")).count("store") == 1
