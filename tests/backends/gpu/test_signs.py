@@ -21,11 +21,11 @@ def moves_of(kernel):
     return [op for op in lowered(kernel).body.walk() if op.kind in ("load_global", "store_global", "copy_async")]
 
 
-def count_tested(kernel):
-    """The accesses of the source that move 16 bytes, and have a slow way beside that."""
+def count_tested(kernel, least_bytes=16):
+    """The accesses of the source that move that much at once, and have a slow way beside that."""
     slow_arms = [op.blocks[1] for op in lowered(kernel).body.walk() if op.kind == "if" and op.attr == "likely"]
     redone = {op.loc for arm in slow_arms for op in arm.walk() if op.has("addressed")}
-    return len({op.loc for op in moves_of(kernel) if op.attribute("size") == 16} & redone)
+    return len({op.loc for op in moves_of(kernel) if op.attribute("size") >= least_bytes} & redone)
 
 
 @kathpy.jit
@@ -105,7 +105,7 @@ def test_a_pipelined_load(arch, first, drift, stages):
     kernel = wrapped_matmul[(1,)](array(a, "f16"), array(b, "f16"), c, 112, 16, first, drift, num_stages=stages)
     columns = 16 + np.fmod(first + depth // 32 * 32 * drift + np.arange(32), 16)
     np.testing.assert_array_equal(c, a @ b[depth, columns])
-    assert count_tested(kernel) == 1
+    assert count_tested(kernel, 8) == 1  # in waves of 64, a thread has only four elements of `right`
     assert any(op.block.depth == 0 for op in moves_of(kernel) if op.kind != "store_global")  # before the loop
 
 
