@@ -167,3 +167,21 @@ def test_nested_loops_update_one_tile(reads_old):
 
     scratch = check(kernel, (1,), x="int32", out="int32", n=2, READS_OLD=reads_old).attrs["scratch_bytes"]
     assert scratch // 4096 == 1 + reads_old
+
+
+@kathpy.jit
+def nan_or_larger(a, b):
+    return tl.where((a > b) | (a != a), a, b)
+
+
+@pytest.mark.parametrize("place", [0, 9, 100, 255])
+def test_a_maximum_that_spreads_nan_keeps_one_from_any_place(place):
+    @kathpy.jit
+    def kernel(x, out):
+        row = tl.program_id(0)
+        tl.store(out + row, tl.reduce(tl.load(x + 256 * row + tl.arange(0, 256)), 0, nan_or_larger))
+
+    x, out = array("f", range(512)), array("f", [0, 0])
+    x[place] = math.nan
+    kernel[(2,)](x, out)
+    assert math.isnan(out[0]) and out[1] == 511
