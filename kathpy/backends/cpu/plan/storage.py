@@ -88,7 +88,13 @@ class Storage:
             return (shape == second.pointer.type.shape and not is_transpose(first.value)
                     and not is_transpose(second.value) and len(groups[first]) < _MOST_STORES
                     and self.demand.of(first, len(shape)) == self.demand.of(second, len(shape))
-                    and self.options.enabled("fuse"))
+                    and self.options.enabled("fuse") and not ends_weave(groups[first], second))
+
+        def ends_weave(group: list[Value], store: Value) -> bool:
+            """Stores that fill each other's gaps are only made as one if they are alone in their nest."""
+            type = store.pointer.type
+            step = self.indices.step(group[0].pointer, inner_axis(type.shape))
+            return len(group) > 1 and step == len(group) * group[0].pointer.type.pointee.size
 
         groups: dict[Value, list[Value]] = {}
         for before, op in zip([None, *self.order.ops], self.order.ops):
