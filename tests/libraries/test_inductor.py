@@ -1,5 +1,7 @@
 """`torch.compile`, with Inductor writing Triton for the CPU."""
 
+import re
+
 import pytest
 
 import kathpy
@@ -202,3 +204,17 @@ def test_inductors_cpp_can_still_be_asked_for(launched):
     with torch._inductor.config.patch({"cpp.vec_isa_ok": False}):
         torch.testing.assert_close(torch.compile(lambda x: x @ x, options={"cpu_backend": "cpp"})(x), x @ x)
     assert not launched
+
+
+def test_picked_rows_are_summed_a_row_at_a_time_and_a_stencil_takes_whole_rows():
+    def bag(table, picks):
+        return table.index_select(0, picks).sum(0)
+
+    def stencil(u):
+        return u[:-2, 1:-1] + u[2:, 2:]
+
+    for function, inputs, least in ((bag, (randn(300, 100), torch.randint(300, (3000,))), 64),
+                                    (stencil, (randn(40, 2000),), 2048)):
+        result, (code,) = torch._inductor.utils.run_and_get_code(torch.compile(function), *inputs)
+        torch.testing.assert_close(result, function(*inputs), atol=1e-3, rtol=1e-5)
+        assert int(re.search(r"'XBLOCK': (\d+)", code)[1]) >= least

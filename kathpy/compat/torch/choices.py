@@ -18,7 +18,7 @@ from torch._inductor.runtime.hints import ReductionHint
 from torch._inductor.virtualized import V
 from torch.fx.experimental.symbolic_shapes import free_symbols
 
-from kathpy.compat.torch.tiling import MINOR
+from kathpy.compat.torch.tiling import LONG_ROW, MINOR
 from kathpy.runtime import settings
 from kathpy.runtime.cache import compiler_hash
 from kathpy.runtime.sizes import cdiv, next_power_of_2
@@ -74,7 +74,10 @@ def pointwise_blocks(lengths: dict[str, int], scores: dict[str, int]) -> dict[st
         return _fill(sides, lengths, PROGRAM_ELEMENTS)
     if len(lengths) == 1:
         return _fill({}, lengths, PROGRAM_ELEMENTS)
-    blocks = {"x": PROGRAM_ELEMENTS // 4, "y": FEWEST_ROWS, "z": FEWEST_ROWS if scores.get("z") else 1}
+    # Whole rows, so that memory is read in order.
+    rows = FEWEST_ROWS if lengths["x"] <= COLUMNS else FEWEST_ROWS // 2
+    blocks = {"x": PROGRAM_ELEMENTS if lengths["x"] < LONG_ROW else COLUMNS, "y": rows,
+              "z": rows if scores.get("z") else 1}
     return _fill(blocks, lengths, 2 * PROGRAM_ELEMENTS)
 
 
@@ -117,6 +120,7 @@ class Choices(InductorChoices):  # type: ignore[misc]
             is_whole = kernel_kwargs.get("override_persistent_reduction")
             if is_whole is None:
                 longest = WHOLE_ROW if _contiguous_axes(scores) == ["r0_"] else 2 * VECTOR
+                longest = max(longest, reduction_blocks(lengths, scores, False)["r0_"])  # a loop of one trip
                 is_short = sizes.statically_known_leq(features.reduction_numel, longest)
                 is_whole = bool(config.triton.persistent_reductions and is_short)
             if is_whole:

@@ -54,8 +54,10 @@ def _accesses(found: Any, lengths: dict[sympy.Symbol, int]) -> Iterator[Access]:
         here = index.xreplace(middle | moving)
         steps = [int(index.xreplace(middle | moving | {var: moving[var] + 1}) - here) if var in moving else 0
                  for var in lengths]
-        yield Access(steps, math.prod(map(lengths.__getitem__, moving)) * sum(V.graph.get_dtype(name).itemsize
-                                                                              for name in names))
+        # Rows that a table picks, to be summed: each step of the reduction reads another.
+        picks_rows = 1 in steps and any("indirect" in var.name for var in middle)
+        count = math.prod(lengths[var] for var in {*moving, *(found.reduce_vars if picks_rows else ())})
+        yield Access(steps, count * sum(V.graph.get_dtype(name).itemsize for name in names))
 
 
 def _major(accesses: list[Access]) -> list[Access]:
