@@ -1,9 +1,27 @@
-"""Small questions about tile ops and what their values depend on, which the passes of every target ask."""
+"""Small questions about tile ops, what their values depend on, and where an address comes from."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TypeVar
+
 from kathpy.bir.ir import CONTROL, Block, Function, Value
 from kathpy.bir.ops import OPS
+
+# The one search that questions about dependence share.
+
+Node = TypeVar("Node")
+
+
+def reachable(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> Iterator[Node]:
+    """Each node once, the starts included. It needs no deep stack, and goes only as far as it is asked to."""
+    seen, pending = set(), list(starts)
+    while pending:
+        node = pending.pop()
+        if node not in seen:
+            seen.add(node)
+            yield node
+            pending += neighbours(node)
 
 
 def kinds_with(trait: str) -> frozenset[str]:
@@ -61,3 +79,16 @@ def _needed_to_run(op: Value) -> tuple[Value, ...]:
     if op.kind == "for":
         return op.start, op.stop, op.step
     return op.blocks[0].yielded if op.kind == "while" else op.args + op.blocks[0].yielded
+
+
+# Where an address comes from, through offsets, choices and loops.
+
+def origins(pointers: Iterable[Value], owners: Mapping[Block | None, Value]) -> set[Value]:
+    """The pointers that these may be made from, and that are not made from others: parameters, loads and casts."""
+    def sources(value: Value) -> list[Value]:
+        is_combined = value.kind == "result" and value.owner.kind not in CONTROL  # by a reduction or a scan
+        operands = value.owner.args if is_combined else inputs(value, owners.get(value.block))
+        return [] if value.kind == "load" else [operand for operand in operands if operand.type.is_pointer]
+
+    reached = reachable([pointer for pointer in pointers if pointer.type.is_pointer], sources)
+    return {value for value in reached if not sources(value)}

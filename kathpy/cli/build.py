@@ -12,7 +12,7 @@ from kathpy.aot.export import Export, check_symbols
 from kathpy.bir.ir import Module
 from kathpy.cli import kernels, saved_bir, stages
 from kathpy.cli.flags import Request
-from kathpy.cli.settings import options_for
+from kathpy.cli.kernels import options_for
 from kathpy.lazy import lazy
 from kathpy.runtime import settings
 from kathpy.target import WINDOWS
@@ -21,7 +21,7 @@ Progress = Callable[[int, int], None]
 
 Object, Platform = lazy("aot.objects:Object"), lazy("aot.objects:Platform")
 _code_object = lazy("backends.amdgpu:code_object")
-_keep_stages = lazy("runtime.launching.dump:keep_stages")
+_keep_stages = lazy("runtime.launching.profile:keep_stages")
 _page = lazy("cli.page:page")
 _run_script = lazy("cli.script:read_kernels")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from kathpy import limits
 from kathpy.aot.export import Export, Naming, Variant, describe_values, unusualness
@@ -15,14 +15,15 @@ from kathpy.aot.source.files import SourceFile
 from kathpy.aot.source.modules import JitFunction, autotune
 from kathpy.aot.source.project import Project
 from kathpy.bir.ir import Parameter
-from kathpy.cli.flags import Request
-from kathpy.cli.settings import options_for
+from kathpy.cli.flags import STAGES, WARPS, Request
 from kathpy.compat.names import TRITON_VERSION
 from kathpy.errors import CompileError, KathpyError, Location, UsageError
 from kathpy.frontend.dtypes import float32, pointer_type
 from kathpy.frontend.kernel import build_kernel
 from kathpy.frontend.parameters import Descriptor, Known, Runtime
 from kathpy.frontend.syntax import closest
+from kathpy.options import Options
+from kathpy.runtime import settings
 from kathpy.runtime.sizes import cdiv, next_power_of_2
 
 _SLOW_LIMITS = (limits.UNROLLED_STEPS, limits.KERNEL_OPS, limits.PYTHON_STEPS)  # not worth reaching for each size
@@ -224,3 +225,27 @@ def _variants(specialise: Callable[[dict[str, int]], Variant], constants: Consta
         notes.append(f"{len(failures)} choices of size do not compile and were left out, such as "
                      f"{describe_values(sizes)}: {first.message}")
     return variants, notes
+
+
+# The options that a kernel is compiled with: from flags, else its autotune config, and from the environment.
+
+def options_for(request: Request, loc: Location | None = None, configured: Mapping[str, object] | None = None,
+                debug: bool = False) -> Options:
+    current = settings.current()
+    options = Options(fuse_multiply_add=current.fuse, asserts=current.debug or debug, prints=current.prints,
+                      verify=current.verify, disabled=current.disabled)
+    for name, given, choices in (("num_warps", request.num_warps, WARPS), ("num_stages", request.num_stages, STAGES)):
+        value = (configured or {}).get(name)
+        if type(value) is int and value in choices:
+            setattr(options, name, value)
+        elif value is not None and given is None and request.target.is_gpu:
+            raise CompileError(loc, f"{name} cannot be {value!r}", f"pass --{name.replace('_', '-')} 4")
+    return with_flags(request, options)
+
+
+def with_flags(request: Request, options: Options) -> Options:
+    """A copy of `options`, in which the command line has the last word."""
+    given = {"num_warps": request.num_warps, "num_stages": request.num_stages}
+    return Options(**{**vars(options), **{name: value for name, value in given.items() if value is not None},
+                      "asserts": request.asserts or options.asserts, "line_info": request.line_info,
+                      "prints": options.prints and not request.freestanding, "freestanding": request.freestanding})

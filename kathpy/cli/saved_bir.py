@@ -8,7 +8,7 @@ from kathpy.aot.source.files import read_text
 from kathpy.bir.ir import Function, Parameter
 from kathpy.bir.types import I8, Type
 from kathpy.cli.flags import Request
-from kathpy.cli.settings import options_for
+from kathpy.cli.kernels import options_for
 from kathpy.errors import CompileError, Location, UsageError
 from kathpy.lazy import lazy
 from kathpy.options import Options

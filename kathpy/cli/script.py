@@ -16,7 +16,7 @@ from kathpy.aot.export import Export, Naming
 from kathpy.aot.script.exports import exports_of
 from kathpy.aot.script.recording import Recorder
 from kathpy.cli.flags import Request
-from kathpy.cli.settings import with_flags
+from kathpy.cli.kernels import with_flags
 from kathpy.compat.install import install
 from kathpy.errors import KathpyError, UsageError
 from kathpy.runtime.launching.launch import add_launch_hook

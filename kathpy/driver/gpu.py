@@ -6,8 +6,7 @@ from kathpy.backends.gpu.hardware import Hardware
 from kathpy.backends.gpu.lower import lower, thread_count
 from kathpy.backends.gpu.passes.barriers import place_barriers
 from kathpy.backends.gpu.passes.dots import fit_dots
-from kathpy.backends.gpu.passes.indices import simplify_indices
-from kathpy.backends.gpu.passes.unroll import unroll_shuffles
+from kathpy.backends.gpu.passes.indices import simplify_indices, unroll_shuffles
 from kathpy.backends.gpu.roles.overlap import take_turns
 from kathpy.backends.gpu.roles.specialise import specialise
 from kathpy.bir.expand import expand

@@ -16,9 +16,8 @@ from typing import Any, NoReturn, TypeVar
 from kathpy import limits
 from kathpy.errors import CompileError, KathpyError, Location
 from kathpy.frontend import safety
-from kathpy.frontend.budget import NODES_PER_STEP, this_thread
 from kathpy.frontend.constants import constexpr
-from kathpy.frontend.context import Result, error, pure
+from kathpy.frontend.context import NODES_PER_STEP, Result, error, pure, this_thread
 from kathpy.frontend.syntax import Located, Origin, closest, operator_chain, target_names, too_deep
 from kathpy.frontend.tensor import describe
 

@@ -12,10 +12,9 @@ from kathpy.bir.types import Type
 from kathpy.errors import CompileError
 from kathpy.frontend.body.expressions import OnAttribute
 from kathpy.frontend.body.statements import Frame
-from kathpy.frontend.budget import UNROLL_LESS
 from kathpy.frontend.builtins.blocks import tensor_descriptor
 from kathpy.frontend.constants import constexpr, same_kind
-from kathpy.frontend.context import Build, Inline, error
+from kathpy.frontend.context import UNROLL_LESS, Build, Inline, error
 from kathpy.frontend.dtypes import pointer_type
 from kathpy.frontend.function import Source
 from kathpy.frontend.parameters import Descriptor, Known, Runtime, bind

@@ -18,7 +18,7 @@ from kathpy.aot.source.python import FileOrigin, Python
 from kathpy.aot.source.scope import Scope
 from kathpy.aot.source.variables import Deferred, Globals, Unknown, reachable
 from kathpy.errors import CompileError, KathpyError, Location
-from kathpy.frontend.budget import Budget, this_thread
+from kathpy.frontend.context import Budget, this_thread
 from kathpy.frontend.syntax import Origin, dotted_name, too_deep
 
 # From a file's bytes to its text, however an editor saved it.

@@ -14,11 +14,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from kathpy.backends.gpu.threads import counts_down
-from kathpy.bir.analysis.graph import reachable
 from kathpy.bir.ir import Block, Function, Value
 from kathpy.bir.ops import OPS
 from kathpy.bir.passes.prune import prune
-from kathpy.bir.queries import inputs, owners_of
+from kathpy.bir.queries import inputs, owners_of, reachable
 from kathpy.bir.rewrite import Rewriter
 from kathpy.bir.types import I1
 

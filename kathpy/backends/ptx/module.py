@@ -9,15 +9,56 @@ from kathpy.backends.ptx import forms
 from kathpy.backends.ptx.forms import register_type
 from kathpy.backends.ptx.inline_assembly import print_inline_assembly
 from kathpy.backends.ptx.instructions import INSTRUCTIONS, SHARED_MEMORY
-from kathpy.backends.ptx.reports import print_failure, print_line
 from kathpy.backends.ptx.tensor_maps import print_map_origin, print_tensor_map
 from kathpy.backends.ptx.text import PREFIXES, PROTOTYPES, Fused, KernelText, ModuleText, displacement
 from kathpy.bir.ir import LOOPS, Block, Function, Value
 from kathpy.bir.ops import OPS, PURE
 from kathpy.bir.rules import is_const
-from kathpy.bir.types import F32, I1, I32, named
+from kathpy.bir.types import F32, I1, I32, I64, named
 from kathpy.options import Options
 from kathpy.target import Target
+
+# Printing and failed asserts, by calls to the two functions that the driver supplies.
+
+
+def _call(p: KernelText, callee: str, arguments: Sequence[tuple[int, str]], returns: bool) -> None:
+    p.emit("{")
+    for number, (bits, argument) in enumerate(arguments):
+        p.emit(f".param .b{bits} argument{number}; st.param.b{bits} [argument{number}], {argument};")
+    names = ", ".join(f"argument{number}" for number in range(len(arguments)))
+    p.emit(f".param .b32 status; call (status), {callee}, ({names});" if returns else f"call {callee}, ({names});")
+    p.emit("}")
+
+
+def _string(p: KernelText, text: str) -> tuple[int, str]:
+    (address,) = p.fresh(I64)
+    p.emit(f"cvta.global.u64 {address}, {p.module.string(text)};")
+    return 64, address
+
+
+def print_line(p: KernelText, op: Value) -> None:
+    skip, (buffer,), offset = p.label(), p.fresh(I64), 0
+    p.emit(f"@!{p.registers(op.operand('mask'))[0]} bra {skip};")
+    p.emit(f"{{ .local .align 8 .b8 values[{8 * len(op.args)}];")
+    for value in op.args[1:]:
+        offset += -offset % value.type.size
+        p.emit(f"st.local.b{value.type.bits} [values+{offset}], {p.registers(value)[0]};")
+        offset += value.type.size
+    p.emit(f"cvta.local.u64 {buffer}, values;")
+    _call(p, p.module.declare("vprintf"), [_string(p, op.attribute("format") + "\n"), (64, buffer)], returns=True)
+    p.emit("}")
+    p.place(skip)
+
+
+def print_failure(p: KernelText, op: Value) -> None:
+    skip, file, line = p.label(), op.loc.file if op.loc else "", op.loc.line if op.loc else 0
+    p.emit(f"@!{p.registers(op.operand('mask'))[0]} bra {skip};")
+    arguments = [_string(p, op.attribute("message")), _string(p, file), (32, str(line)), _string(p, p.function.name),
+                 (64, "1")]
+    _call(p, p.module.declare("__assertfail"), arguments, returns=False)
+    p.emit("trap;")  # so the driver need keep no register across the call
+    p.place(skip)
+
 
 _REGISTER_FILE, _MOST_REGISTERS, _WORKING_REGISTERS = 65536, 255, 24
 _ALL_REGISTERS = ".minnctapersm 1"

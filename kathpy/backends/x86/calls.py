@@ -9,8 +9,23 @@ from kathpy.backends.machine.calls import Assignment, CallingSelector, Conventio
 from kathpy.backends.machine.code import Form, Temp, mask_of
 from kathpy.backends.machine.records import Operation, Symbol, Unit
 from kathpy.backends.x86.dots import matrix_form
-from kathpy.backends.x86.forms import handles
-from kathpy.backends.x86.registers import K1, R8, R9, R11, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI, XMM0, register_at
+from kathpy.backends.x86.forms import (
+    K1,
+    R8,
+    R9,
+    R11,
+    R15,
+    RAX,
+    RBP,
+    RBX,
+    RCX,
+    RDI,
+    RDX,
+    RSI,
+    XMM0,
+    handles,
+    register_at,
+)
 from kathpy.backends.x86.selector import X86Selector
 from kathpy.backends.x86.syntax import Memory
 from kathpy.bir.ir import Value

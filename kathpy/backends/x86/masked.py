@@ -5,9 +5,8 @@ from __future__ import annotations
 from functools import cache
 
 from kathpy.backends.machine.code import Form, Temp
-from kathpy.backends.x86.forms import VIEWS, Level, handles, register_size, sized
+from kathpy.backends.x86.forms import GENERAL, MASKS, VIEWS, XMM0, Level, handles, register_size, sized
 from kathpy.backends.x86.opcodes import define
-from kathpy.backends.x86.registers import GENERAL, MASKS, XMM0
 from kathpy.backends.x86.selector import X86Selector, is_zero
 from kathpy.backends.x86.vectors import choose, on_masks
 from kathpy.bir.ir import Value

@@ -5,8 +5,7 @@ from __future__ import annotations
 from functools import cache
 
 from kathpy.backends.machine.code import Form, Temp
-from kathpy.backends.x86.forms import VIEWS, Level, handles, sized
-from kathpy.backends.x86.registers import RAX, RBX, RCX, RDX
+from kathpy.backends.x86.forms import RAX, RBX, RCX, RDX, VIEWS, Level, handles, sized
 from kathpy.backends.x86.scalars import to_general, to_vector
 from kathpy.backends.x86.selector import X86Selector, is_immediate
 from kathpy.bir.ir import Value

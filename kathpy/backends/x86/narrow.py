@@ -9,10 +9,9 @@ from __future__ import annotations
 from functools import cache
 
 from kathpy.backends.machine.code import Form, Temp
-from kathpy.backends.x86.forms import AVX2, AVX512, NEVER, SSE2, VIEWS, Level, handles, register_size, sized
+from kathpy.backends.x86.forms import AVX2, AVX512, MASKS, NEVER, SSE2, VIEWS, Level, handles, register_size, sized
 from kathpy.backends.x86.memory import load_bytes, read, store_bytes, store_general
 from kathpy.backends.x86.opcodes import define
-from kathpy.backends.x86.registers import MASKS
 from kathpy.backends.x86.scalars import to_general, to_vector
 from kathpy.backends.x86.selector import X86Selector
 from kathpy.backends.x86.syntax import Memory

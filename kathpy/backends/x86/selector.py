@@ -13,8 +13,7 @@ from functools import cache
 from kathpy.backends.machine.code import Form, Instruction, Temp, constant
 from kathpy.backends.machine.records import Operation, Unit
 from kathpy.backends.machine.select import Selector, adds_constant, is_negation, split_offset
-from kathpy.backends.x86.forms import Level, float_suffix, register_size, sized
-from kathpy.backends.x86.registers import GENERAL, MASKS
+from kathpy.backends.x86.forms import GENERAL, MASKS, Level, float_suffix, register_size, sized
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.numbers import to_bits
 from kathpy.bir.types import Type

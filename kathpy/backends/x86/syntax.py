@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from kathpy.backends.machine.assembly import Syntax
 from kathpy.backends.machine.records import Operand, Operation, Register, Symbol
 from kathpy.backends.machine.writer import FieldReader
-from kathpy.backends.x86.registers import register_named
+from kathpy.backends.x86.forms import register_named
 
 
 class Memory(NamedTuple):

@@ -6,8 +6,7 @@ from functools import cache
 
 from kathpy.backends.machine.code import Form, Temp
 from kathpy.backends.machine.select import is_negation, without_negations
-from kathpy.backends.x86.forms import AVX2, AVX512, float_suffix, fused, handles, register_size, sized
-from kathpy.backends.x86.registers import MASKS
+from kathpy.backends.x86.forms import AVX2, AVX512, MASKS, float_suffix, fused, handles, register_size, sized
 from kathpy.backends.x86.scalars import to_vector
 from kathpy.backends.x86.selector import COMPARISONS, X86Selector, is_complement, is_zero
 from kathpy.bir.ir import Value

@@ -14,8 +14,7 @@ from kathpy.backends.machine.records import Operand, Operation, Register
 from kathpy.backends.machine.writer import Writer
 from kathpy.backends.x86 import syntax
 from kathpy.backends.x86.calls import WIN64, abi_of
-from kathpy.backends.x86.forms import VIEWS
-from kathpy.backends.x86.registers import GENERAL, MASKS, RBP, RSP, XMM0, register_at
+from kathpy.backends.x86.forms import GENERAL, MASKS, RBP, RSP, VIEWS, XMM0, register_at
 from kathpy.backends.x86.selector import OPPOSITES, X86Selector
 from kathpy.backends.x86.syntax import Memory
 

@@ -4,5 +4,5 @@
     bits               the same over single index bits, as a GPU deals them out to threads
     boxes, ranges      run-time code for what cannot be proved: that slopes hold, and how far a value reaches
     narrowing          cheaper ops, where ranges allow
-    axes, pointers     how the axes of tiles relate, and where an address comes from
+    axes               how the axes of tiles relate
 """

@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import TypeVar
 
-from kathpy.bir.analysis.graph import reachable
 from kathpy.bir.ir import Value
 from kathpy.bir.ops import OPS, PURE
+from kathpy.bir.queries import reachable
 from kathpy.bir.types import Shape
 
 T = TypeVar("T")

@@ -11,8 +11,7 @@ from collections.abc import Mapping
 from kathpy.bir.interpret import Fault
 from kathpy.bir.ir import Function
 from kathpy.debug.executors.checked import Checked
-from kathpy.debug.executors.copying import through_copies
-from kathpy.debug.executors.extents import Extent, Run, extent_of
+from kathpy.debug.executors.copying import Extent, Run, extent_of, through_copies
 from kathpy.debug.step.frames import users_frames
 from kathpy.debug.step.marks import Script, without_marks
 from kathpy.debug.step.stepper import run_marked

@@ -20,7 +20,7 @@ from kathpy.bir.ir import Function
 from kathpy.debug.check import races, record
 from kathpy.debug.check.instrument import ANYWHERE, Survey, instrument
 from kathpy.debug.check.record import Site
-from kathpy.debug.executors.extents import Extent, Run
+from kathpy.debug.executors.copying import Extent, Run
 from kathpy.debug.step.frames import users_frames
 from kathpy.errors import CompileError
 from kathpy.runtime.args.memory import merged

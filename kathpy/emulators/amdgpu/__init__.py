@@ -13,7 +13,6 @@ does not declare. It models no caches.
 
 from kathpy.emulators.amdgpu.code_object import CodeObject, Kernel
 from kathpy.emulators.amdgpu.dispatch import launch
-from kathpy.emulators.amdgpu.faults import Fault, Trap
-from kathpy.emulators.amdgpu.memory import Memory
+from kathpy.emulators.amdgpu.memory import Fault, Memory, Trap
 
 __all__ = ["CodeObject", "Fault", "Kernel", "Memory", "Trap", "launch"]

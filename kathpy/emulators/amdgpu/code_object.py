@@ -10,7 +10,7 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from kathpy.emulators.amdgpu.faults import Fault
+from kathpy.emulators.amdgpu.memory import Fault
 from kathpy.errors import ToolchainError
 
 # What the emulator knows of each generation. It is kept apart from the back end's table on purpose.

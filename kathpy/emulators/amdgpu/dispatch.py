@@ -13,10 +13,9 @@ from itertools import islice
 import numpy as np
 
 from kathpy.emulators.amdgpu.code_object import Kernel
-from kathpy.emulators.amdgpu.faults import Fault
 from kathpy.emulators.amdgpu.instructions.access import SCRATCH_DESCRIPTOR, SCRATCH_WAVE_OFFSET
 from kathpy.emulators.amdgpu.instructions.decode import BARRIER, END, Branch, decode
-from kathpy.emulators.amdgpu.memory import Memory
+from kathpy.emulators.amdgpu.memory import Fault, Memory
 from kathpy.emulators.amdgpu.waves import EXEC, TRAP_REGISTERS, VECTORS, Batch, Bundle
 
 Grid = tuple[int, int, int]

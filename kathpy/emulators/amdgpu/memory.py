@@ -10,8 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from kathpy.emulators.amdgpu.faults import Fault
 from kathpy.emulators.amdgpu.pseudocode.numerics import Array
+from kathpy.errors import KathpyError
+
+# The ways in which an emulated launch stops early.
+
+
+class Fault(KathpyError):
+    """The code did something that is wrong on hardware, or that the emulator does not know."""
+
+
+class Trap(Fault):
+    """The code stopped itself with `s_trap`."""
+
 
 _SEVERAL = 255  # in place of a wave's number
 

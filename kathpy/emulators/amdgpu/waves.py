@@ -18,8 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kathpy.emulators.amdgpu.code_object import Kernel
-from kathpy.emulators.amdgpu.faults import Fault
-from kathpy.emulators.amdgpu.memory import Memory, Private, Races
+from kathpy.emulators.amdgpu.memory import Fault, Memory, Private, Races
 from kathpy.emulators.amdgpu.pseudocode.numerics import Array
 
 # One file holds all registers: the scalar ones as the instruction set numbers them, then these.

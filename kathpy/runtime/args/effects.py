@@ -8,9 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from kathpy.bir.analysis.pointers import origins
 from kathpy.bir.ir import Block, Function, Value
-from kathpy.bir.queries import owners_of
+from kathpy.bir.queries import origins, owners_of
 
 
 def written_parameters(function: Function) -> set[int]:

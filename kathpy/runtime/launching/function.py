@@ -33,7 +33,7 @@ from kathpy.runtime.launching.kernel import CompiledKernel, Signature, dispatch
 from kathpy.runtime.launching.launch import Call, checked_grid, launch_hooks
 from kathpy.runtime.settings import Settings
 
-_keep_stages = lazy("runtime.launching.dump:keep_stages")
+_keep_stages = lazy("runtime.launching.profile:keep_stages")
 _note_compile = lazy("runtime.launching.profile:note_compile")
 _watch_torch_profiler = lazy("runtime.launching.profile:watch_torch_profiler")
 _reduce_kernel = lazy("runtime.launching.pickling:reduce_kernel")

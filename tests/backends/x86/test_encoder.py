@@ -9,8 +9,8 @@ import pytest
 
 from kathpy.backends.machine.records import Operation, Unit
 from kathpy.backends.x86.encoder import X86Encoder
+from kathpy.backends.x86.forms import register
 from kathpy.backends.x86.opcodes import OPCODES, PREDICATED, WITHOUT_OPERANDS
-from kathpy.backends.x86.registers import register
 from kathpy.backends.x86.syntax import Masked, Memory, X86Syntax
 from kathpy.bir.ir import Module
 from kathpy.driver.programs import build_pool, build_program

@@ -12,10 +12,11 @@ Indices also get the cheaper ops that their ranges allow (see `bir.analysis.narr
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import reduce
 from itertools import pairwise
 
 from kathpy.backends.cpu.passes.combining import reduce_axes
-from kathpy.bir.analysis.axes import is_elementwise, source_axes
+from kathpy.bir.analysis.axes import is_elementwise, is_uniform, long_axes, source_axes
 from kathpy.bir.analysis.boxes import NEGATED
 from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.analysis.narrowing import NARROWABLE, by_ranges, fit_in_32_bits, narrowed, outcome
@@ -25,8 +26,8 @@ from kathpy.bir.ops.maths import FUNCTIONS
 from kathpy.bir.passes.prune import prune
 from kathpy.bir.queries import simple_combiner, synchronises
 from kathpy.bir.rewrite import Rewriter, without
-from kathpy.bir.rules import is_const
-from kathpy.bir.types import I64
+from kathpy.bir.rules import is_const, uniform_scalar
+from kathpy.bir.types import I64, Shape
 
 _MOST_SPECULATED = 12  # ops in the arms of an `if`
 
@@ -173,3 +174,49 @@ class _Sink(Rewriter):
             self.b.loc = op.loc
             self.visit(op)
         return [self.get(value) for value in block.yielded]
+
+
+# Add up the terms of an address that share an axis before those that do not.
+#
+#     (cols + 64 * (rows % 7)) + 4480 * (rows // 7)     ->     cols + (64 * (rows % 7) + 4480 * (rows // 7))
+#
+# The start of each row is then one small tile, which the plan may keep as a table. Integers wrap alike in any order.
+
+_MOST_TERMS = 32
+
+
+def regroup(kernel: Function) -> Function:
+    offsets = [op.offset for op in kernel.body.walk() if op.kind == "ptradd" and len(long_axes(op.type.shape)) > 1]
+    totals = [offset.source if offset.kind == "sext" else offset for offset in offsets]
+    sums = {total for total in totals if any(shape and len(terms) > 1 for shape, terms in _terms(total).items())}
+    return prune(_Regroup(kernel, sums).run()) if sums else kernel
+
+
+def _terms(total: Value) -> dict[Shape, list[Value]]:
+    """By the shape that each is broadcast from."""
+    groups: dict[Shape, list[Value]] = {}
+    pending = [total]
+    for term in pending:
+        term = term.source if term.kind == "broadcast" else term
+        is_offset = term.kind == "add" and is_uniform(term.right)  # which neighbouring accesses do not share
+        is_mixed = term.kind == "add" and len(long_axes(term.type.shape)) > 1
+        if (is_offset or is_mixed) and len(pending) < _MOST_TERMS:
+            pending += term.args
+        else:
+            groups.setdefault(() if is_uniform(term) else term.type.shape, []).append(term)
+    return groups
+
+
+class _Regroup(Rewriter):
+    def __init__(self, old: Function, sums: set[Value]) -> None:
+        super().__init__(old)
+        self.sums = sums
+
+    def visit(self, op: Value) -> None:
+        if op not in self.sums:
+            return super().visit(op)
+        b, groups = self.b, _terms(op)
+        scalars = [uniform_scalar(b, self.get(term)) for term in groups.pop((), ())]
+        uniform = [b.splat(scalar, op.type.shape) for scalar in scalars if scalar]
+        parts = [b.broadcast(reduce(b.add, map(self.get, terms)), op.type.shape) for terms in groups.values()]
+        self.values[op] = reduce(b.add, [*parts, *uniform])

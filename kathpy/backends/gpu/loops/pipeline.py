@@ -23,11 +23,10 @@ from kathpy.backends.gpu.plan.access import NARROWEST_COPY, Access, orders_memor
 from kathpy.backends.gpu.plan.layouts import Plan
 from kathpy.backends.gpu.shared.buffers import AFTER_READ, AFTER_WRITE, BEFORE_ANY, BEFORE_WRITE, Buffer, mark
 from kathpy.backends.gpu.shared.tile import SharedTile
-from kathpy.bir.analysis.graph import reachable
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import LOOPS, Block, Value
 from kathpy.bir.ops import OPS, PURE
-from kathpy.bir.queries import is_volatile
+from kathpy.bir.queries import is_volatile, reachable
 from kathpy.bir.types import I32, I64, VOID
 from kathpy.options import Options
 

@@ -12,6 +12,7 @@ from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.analysis.narrowing import by_ranges
 from kathpy.bir.ir import Function, Value
 from kathpy.bir.passes.prune import prune
+from kathpy.bir.passes.unroll import unroll
 from kathpy.bir.rewrite import Rewriter
 from kathpy.bir.types import I1, I32, I64
 
@@ -65,3 +66,17 @@ class _Simplify(Rewriter):
         if len(others) != 1 or others[0].kind != "const" or others[0].number != others[0].number:
             return None
         return self.b.not_(self.b.compare("le", self.get(ordering.right), self.get(ordering.left)))
+
+
+# Write out the trips of a short loop that only shuffles small tiles, so that the partners in a sort are known.
+
+_MOST_ELEMENTS = 16  # in one thread
+
+
+def unroll_shuffles(function: Function, threads: int) -> Function:
+    def only_shuffles(loop: Value) -> bool:
+        inside = list(loop.blocks[0].walk())
+        does_more = any(op.has("access") or op.has("product") or op.kind in ("reduce", "scan") for op in inside)
+        return not does_more and any(op.kind == "gather" and op.type.count <= _MOST_ELEMENTS * threads for op in inside)
+
+    return unroll(function, only_shuffles)

@@ -32,9 +32,8 @@ from kathpy.backends.gpu.plan.tiling import Tiling
 from kathpy.bir.analysis.axes import is_elementwise
 from kathpy.bir.analysis.bits import BitIndices
 from kathpy.bir.analysis.indices import Indices
-from kathpy.bir.analysis.pointers import origins
 from kathpy.bir.ir import CONTROL, Block, Function, Value, count_uses
-from kathpy.bir.queries import ACCESSES, VIEWS, owners_of
+from kathpy.bir.queries import ACCESSES, VIEWS, origins, owners_of
 from kathpy.bir.types import F32
 
 _WALK_OPERANDS = ACCESSES | {"reduce", "scan", "asm", "assert"}

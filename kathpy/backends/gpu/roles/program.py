@@ -18,10 +18,10 @@ from kathpy.backends.gpu.roles.specialise import TEAM, budget
 from kathpy.backends.gpu.shared.buffers import AFTER_READ, IN_USE, READ, WRITE, Buffer, mark
 from kathpy.backends.gpu.shared.tile import SharedTile
 from kathpy.backends.gpu.threads import Threads
-from kathpy.bir.analysis.graph import reachable
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Block, Function, Value
 from kathpy.bir.ops import OPS, PURE
+from kathpy.bir.queries import reachable
 from kathpy.bir.types import I1, I32, VOID
 from kathpy.options import Options
 

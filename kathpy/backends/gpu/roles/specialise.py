@@ -23,11 +23,10 @@ from kathpy.backends.gpu.plan.layouts import Plan
 from kathpy.backends.gpu.plan.tiling import GROUP_WARPS
 from kathpy.backends.gpu.roles.boxes import find_box
 from kathpy.backends.gpu.shared.tile import as_loaded
-from kathpy.bir.analysis.graph import reachable
 from kathpy.bir.ir import LOOPS, Block, Function, Value
 from kathpy.bir.ops import OPS, PURE, WRITES
 from kathpy.bir.passes.prune import prune
-from kathpy.bir.queries import inputs, is_volatile
+from kathpy.bir.queries import inputs, is_volatile, reachable
 from kathpy.bir.rewrite import Rewriter, without
 from kathpy.bir.types import VOID, Type
 from kathpy.options import Options

@@ -9,8 +9,8 @@ from collections.abc import Callable
 import numpy as np
 
 from kathpy.emulators.amdgpu.code_object import Instruction, Kernel
-from kathpy.emulators.amdgpu.faults import Fault
 from kathpy.emulators.amdgpu.instructions.lanes import data_parallel
+from kathpy.emulators.amdgpu.memory import Fault
 from kathpy.emulators.amdgpu.pseudocode.numerics import Array
 from kathpy.emulators.amdgpu.pseudocode.syntax import pseudocode
 from kathpy.emulators.amdgpu.pseudocode.translate import translate

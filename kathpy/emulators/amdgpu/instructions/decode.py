@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kathpy.emulators.amdgpu.code_object import Instruction, Kernel
-from kathpy.emulators.amdgpu.faults import Fault, Trap
 from kathpy.emulators.amdgpu.instructions import access, lanes
 from kathpy.emulators.amdgpu.instructions.arithmetic import arithmetic
 from kathpy.emulators.amdgpu.instructions.hazards import Check, hazard_checks
+from kathpy.emulators.amdgpu.memory import Fault, Trap
 from kathpy.emulators.amdgpu.waves import (
     ACCUMULATORS,
     REGISTERS,

@@ -13,7 +13,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from kathpy.emulators.amdgpu.code_object import Instruction
-from kathpy.emulators.amdgpu.faults import Fault
+from kathpy.emulators.amdgpu.memory import Fault
 from kathpy.emulators.amdgpu.waves import TRAP_REGISTERS, VCC, Bundle, operand_bits
 
 Check = Callable[[Bundle], None]

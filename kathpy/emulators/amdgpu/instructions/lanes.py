@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kathpy.emulators.amdgpu.code_object import Instruction, Kernel
-from kathpy.emulators.amdgpu.faults import Fault
+from kathpy.emulators.amdgpu.memory import Fault
 from kathpy.emulators.amdgpu.pseudocode.numerics import Array
 from kathpy.emulators.amdgpu.waves import (
     Bundle,

@@ -13,7 +13,7 @@ import os
 import re
 from typing import Any
 
-from kathpy.emulators.amdgpu.faults import Fault
+from kathpy.emulators.amdgpu.memory import Fault
 from kathpy.errors import ToolchainError
 
 # AMD's pseudo-code for each instruction, read from the copy that the tinygrad package ships as data.

@@ -12,7 +12,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from kathpy.emulators.amdgpu.faults import Fault
+from kathpy.emulators.amdgpu.memory import Fault
 from kathpy.emulators.amdgpu.pseudocode.syntax import Node, parse, pseudocode
 from kathpy.emulators.amdgpu.pseudocode.terms import Program, Term
 

@@ -6,7 +6,7 @@ from kathpy.backends.cpu.passes.batch import batch
 from kathpy.backends.cpu.passes.columns import split_columns
 from kathpy.backends.cpu.passes.dimensions import Relayout, find_dimensions
 from kathpy.backends.cpu.passes.grid_order import order_grid
-from kathpy.backends.cpu.passes.regroup import regroup
+from kathpy.backends.cpu.passes.simplify import regroup
 from kathpy.backends.cpu.passes.stencils import unroll_stencils
 from kathpy.bir.parse import parse_function
 from kathpy.bir.text import print_function
