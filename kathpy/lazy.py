@@ -8,8 +8,6 @@ need is named in place of being imported, best in the table that chooses it:
 `tests/test_imports.py` counts each such name as an import, and checks that it exists.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any

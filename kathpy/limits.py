@@ -1,7 +1,5 @@
 """How large an input may be. Each limit is far above real use; past it the compiler refuses and names it."""
 
-from __future__ import annotations
-
 import os
 import sys
 import threading

@@ -1,7 +1,5 @@
 """The settings that change the code generated for a kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 

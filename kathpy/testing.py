@@ -1,7 +1,5 @@
 """Timing and checking kernels, with the names and arguments of `triton.testing`."""
 
-from __future__ import annotations
-
 import functools
 import statistics
 import subprocess

@@ -4,8 +4,6 @@ Each job (assemble, link, archive) has a list of commands that can do it, and ru
 the target's own GNU tool, then LLVM's, which serve every target. No result depends on the time or on a path.
 """
 
-from __future__ import annotations
-
 import os
 import shutil
 import subprocess

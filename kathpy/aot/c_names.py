@@ -4,8 +4,6 @@ The library's are the functions and variables of ISO C and POSIX, and the usual 
 not asked of this machine, so that every machine makes the same object.
 """
 
-from __future__ import annotations
-
 import re
 
 # Keywords of C and C++, and names that compilers or the common standard headers define.

@@ -4,8 +4,6 @@ The checks are the same for every target. What runs the grid is a `Launcher`: th
 loop, or a GPU driver. All of this is baseline code, since one of the checks is for the CPU's features.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A kernel as C sees it: its parameters, its specialisations, and the names that it goes by."""
 
-from __future__ import annotations
-
 from binascii import crc32
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple

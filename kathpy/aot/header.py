@@ -1,7 +1,5 @@
 """The C and C++ header of an object, and the prototypes that the command line shows."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from binascii import crc32

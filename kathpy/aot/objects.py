@@ -1,7 +1,5 @@
 """The assembly text of an object that C calls: each kernel's programs, its entry points and their launcher."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

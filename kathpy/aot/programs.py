@@ -1,7 +1,5 @@
 """Compiles each variant of each kernel for each level of the CPU, in other processes too when there are many."""
 
-from __future__ import annotations
-
 import os
 import sys
 import time

@@ -9,8 +9,6 @@ by one more mask on every access:
 `last_live` is a new last parameter. A full grid passes the width, so both entry points share one body.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 
 from kathpy.bir.ir import Function, Parameter, Value

@@ -5,8 +5,6 @@ that may hold torch's threads, or import the user's main module again. A worker 
 job undone for the parent, who then meets the failure itself.
 """
 
-from __future__ import annotations
-
 import os
 import pickle
 import subprocess

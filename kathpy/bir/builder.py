@@ -5,8 +5,6 @@ that is in scope, and lifts the op out of every loop that it does not depend on 
 `if`). So each pass cleans up after itself, and only dead code needs a pass of its own.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.bir.emitter import Body, Emitter, Operand

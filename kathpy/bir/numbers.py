@@ -4,8 +4,6 @@ An integer is held signed, except that `i1` is 0 or 1. A pointer is held as an `
 the Python float of the same value, and a NaN keeps its sign and payload, so bit casts lose nothing.
 """
 
-from __future__ import annotations
-
 import math
 import struct
 from typing import Any

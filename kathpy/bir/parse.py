@@ -4,8 +4,6 @@ Nothing is folded or moved, so printing the result gives the same text, but for 
 An op that does not say where it came from gets its place in the BIR file.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from kathpy import limits

@@ -1,7 +1,5 @@
 """Small questions about tile ops, what their values depend on, and where an address comes from."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypeVar
 

@@ -1,7 +1,5 @@
 """The walk that passes share: read one function, build another."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 

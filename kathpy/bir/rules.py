@@ -4,8 +4,6 @@ A rule takes the op's type, attr and operands, and returns None when it does not
 has already put the constant operand of a commutative op on the right.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

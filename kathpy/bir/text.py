@@ -7,8 +7,6 @@
 The printer takes malformed functions too, so that the verifier can show them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.bir.ir import Block, Function, Module, Value, Variable

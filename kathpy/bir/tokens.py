@@ -1,7 +1,5 @@
 """Splits BIR text into tokens, and reads the literals and types that they spell."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable

@@ -3,8 +3,6 @@
 It runs after every pass in tests, and on all BIR read from text. It says nothing about what the code computes.
 """
 
-from __future__ import annotations
-
 from kathpy.bir.ir import Block, Function, Value
 from kathpy.bir.numbers import normalise
 from kathpy.bir.ops import OPS, PURE

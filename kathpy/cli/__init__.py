@@ -1,7 +1,5 @@
 """The `kathpy` command: which subcommand runs, and how a failure becomes a message and an exit status."""
 
-from __future__ import annotations
-
 import gc
 import io
 import os

@@ -1,7 +1,5 @@
 """`kathpy.compile`: the command line as a function."""
 
-from __future__ import annotations
-
 import os
 
 from kathpy.cli.build import Result, build

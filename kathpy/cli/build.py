@@ -1,7 +1,5 @@
 """Carry out a request: make every output in memory, and only then write the files."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext

@@ -1,7 +1,5 @@
 """`kathpy` without a subcommand: compile one file."""
 
-from __future__ import annotations
-
 import os
 import sys
 

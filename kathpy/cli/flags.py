@@ -1,7 +1,5 @@
 """The flags of a compilation or an export, read into a `Request`."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import re

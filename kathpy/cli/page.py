@@ -4,8 +4,6 @@ Every listing marks where its source line changes with a comment. Those marks be
 at a line lights up its relatives in the other panes, and clicking scrolls to them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from html import escape
 

@@ -1,7 +1,5 @@
 """Tile BIR as a file: what `--ir` adds so that `--bir-in` can rebuild the same object and header."""
 
-from __future__ import annotations
-
 from kathpy import limits
 from kathpy.aot.export import Export, Naming, Variant, spelling_of
 from kathpy.aot.source.files import read_text

@@ -1,7 +1,5 @@
 """From the script of `kathpy export` to the kernels that it launches."""
 
-from __future__ import annotations
-
 import os
 import runpy
 import sys

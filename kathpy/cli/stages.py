@@ -1,7 +1,5 @@
 """Seeing the lowering: `--ir`, `--stage` and `--explain`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy import driver

@@ -1,7 +1,5 @@
 """What `--cpu` and its like, `--march` and `--target` ask for together."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy import toolchain

@@ -1,7 +1,5 @@
 """Small parts of Triton's API that programs name, and that nothing of kathpy's own needs."""
 
-from __future__ import annotations
-
 import base64
 import json
 import math

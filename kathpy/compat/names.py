@@ -1,7 +1,5 @@
 """Which name of which `triton` module is which of ours. `triton.language` is simply `kathpy.language`."""
 
-from __future__ import annotations
-
 import importlib
 from functools import cache, partial
 from importlib.machinery import ModuleSpec

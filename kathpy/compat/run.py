@@ -1,7 +1,5 @@
 """The `kathpy run` command. It becomes a fresh Python, so the program sees nothing of kathpy's own start."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import shutil

@@ -6,8 +6,6 @@
 `kathpy diff script.py` does the same for a whole script. docs/testing.md states the tolerances.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import runpy

@@ -7,8 +7,6 @@ So the kernel is interpreted again, with each op that targets may round differen
 at random. A difference no larger than the movement that this causes is the kernel's own, and no fault of the target.
 """
 
-from __future__ import annotations
-
 import contextlib
 import math
 import random

@@ -1,7 +1,5 @@
 """Measures one output against the interpreter's, and lays the measurements out as a table."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 

@@ -6,8 +6,6 @@ sum which cancels to nearly zero is not held to digits that it never had. What i
 second hearing in `conditioning`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from kathpy.bir.ir import Function, Value

@@ -1,7 +1,5 @@
 """The passes from tile BIR to the lane BIR that a CPU back end takes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from kathpy.backends.cpu.lower import lower

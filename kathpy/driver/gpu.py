@@ -1,7 +1,5 @@
 """The passes from tile BIR to the per-thread BIR that a GPU back end takes."""
 
-from __future__ import annotations
-
 from kathpy.backends.gpu.hardware import Hardware
 from kathpy.backends.gpu.lower import lower, thread_count
 from kathpy.backends.gpu.passes.barriers import place_barriers

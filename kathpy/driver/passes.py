@@ -1,7 +1,5 @@
 """A row of a pass list, and the one place that runs, dumps, verifies and times passes."""
 
-from __future__ import annotations
-
 import gc
 import os
 import sys

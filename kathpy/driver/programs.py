@@ -1,7 +1,5 @@
 """What the JIT loads for a CPU: one program for each specialisation, and the library that runs them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from kathpy.backends.rt import launch, polls, submit

@@ -1,7 +1,5 @@
 """`@triton.aggregate`: an immutable record of tensors and constexprs, with jit methods."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from types import FunctionType
 

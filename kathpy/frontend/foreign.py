@@ -1,7 +1,5 @@
 """What other libraries' builtins expect to find: Triton's `tuple` class and its `_semantic` argument."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 

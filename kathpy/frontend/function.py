@@ -1,7 +1,5 @@
 """Functions written in Triton: parsed from a file that is never run, or found from a live Python function."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import functools

@@ -1,7 +1,5 @@
 """Build one specialisation of a kernel as tile BIR."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 
 from kathpy import limits

@@ -1,7 +1,5 @@
 """A function's parameters, what their annotations mean, and how a call's arguments meet them."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 from collections.abc import Callable, Iterable, Sequence

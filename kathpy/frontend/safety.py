@@ -3,8 +3,6 @@
 Every operation that can make a value much larger than its operands is checked before it runs.
 """
 
-from __future__ import annotations
-
 import builtins
 import math
 import operator

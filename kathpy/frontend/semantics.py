@@ -1,7 +1,5 @@
 """The rules that every builtin shares: literal types, promotion, casts, broadcasting, argument checks."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from kathpy import limits

@@ -1,7 +1,5 @@
 """Where code is written, and the questions that the evaluators ask of its tree."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence
 

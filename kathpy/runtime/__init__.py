@@ -1,7 +1,5 @@
 """Launching kernels from Python: arguments, caches, executors and tuning."""
 
-from __future__ import annotations
-
 import importlib
 
 

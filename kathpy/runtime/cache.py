@@ -5,8 +5,6 @@ checksums is a miss. The cache is only ever an aid: when it cannot be used, kern
 Since its files are run as code, a folder that someone else could have written to is not read.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib

@@ -1,7 +1,5 @@
 """What a launch can raise, beyond the errors of compiling."""
 
-from __future__ import annotations
-
 from kathpy.errors import KathpyError
 
 

@@ -1,7 +1,5 @@
 """A line on the terminal that says how far a long job has come."""
 
-from __future__ import annotations
-
 import sys
 from time import perf_counter
 

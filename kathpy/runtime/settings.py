@@ -1,7 +1,5 @@
 """The environment variables that change how launches are compiled and run. They are read at each launch."""
 
-from __future__ import annotations
-
 import os
 from typing import cast
 

@@ -1,7 +1,5 @@
 """Arithmetic for grids and block sizes, on the host and in kernels."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from kathpy.frontend.context import pure

@@ -4,8 +4,6 @@ An instruction set is a `Family`, which a module here describes, and an operatin
 the pairs that exist. Triples, flags, tools, emulators and the run-time library all read these, and name none.
 """
 
-from __future__ import annotations
-
 import functools
 import os
 import sys

@@ -1,7 +1,5 @@
 """AMD's GPUs. A chip's one feature is its generation, which decides its instructions."""
 
-from __future__ import annotations
-
 from kathpy.target.model import Target
 
 _GENERATIONS = {

@@ -3,8 +3,6 @@
 PTX for one architecture runs on every later one too, unless its name ends in "a".
 """
 
-from __future__ import annotations
-
 from kathpy.target.model import Target
 
 NEWEST_PTX_NEEDED = 87  # versions and compute capabilities are written without their point

@@ -1,7 +1,5 @@
 """The levels of RISC-V 64, and the features of the CPU at hand."""
 
-from __future__ import annotations
-
 from kathpy.target.model import Family, Target, Traits
 
 _TRAITS = Traits(has_free_masks=True)

@@ -1,7 +1,5 @@
 """Launchers for CPU objects: through the thread pool, or freestanding, with neither threads nor a C library."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from kathpy.aot.entry import Launcher, Refusal, choose

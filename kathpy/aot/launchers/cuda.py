@@ -1,7 +1,5 @@
 """How a host object reaches the CUDA driver."""
 
-from __future__ import annotations
-
 from kathpy.aot.launchers.gpu import Driver, DriverLauncher
 from kathpy.backends.ptx.module import assemble, entry_name
 from kathpy.backends.rt import routine

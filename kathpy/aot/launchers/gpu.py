@@ -4,8 +4,6 @@ Each specialisation has an image of its own, which the driver sees only when it 
 A target subclasses `DriverLauncher` with its library's names and its way from an image to a function.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import reduce
 

@@ -1,7 +1,5 @@
 """How a host object reaches the HIP runtime."""
 
-from __future__ import annotations
-
 from kathpy.aot.launchers.gpu import CACHE_BYTES, Driver, DriverLauncher
 from kathpy.backends.amdgpu.compile import compile_unit
 from kathpy.backends.amdgpu.elf import code_object

@@ -1,7 +1,5 @@
 """From the recordings of a script's launches to the kernels that C sees: their names, and how a variant is chosen."""
 
-from __future__ import annotations
-
 import copy
 import math
 import re

@@ -5,8 +5,6 @@ is chosen again on each call from C: the autotuner's config by its key, and then
 heuristic's value is compiled in, so there is a variant for each value that it may take, launched or not.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import threading

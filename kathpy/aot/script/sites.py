@@ -8,8 +8,6 @@ a number from outside becomes the argument that is written as it is. One that is
 script only happened to have, and ends the trace.
 """
 
-from __future__ import annotations
-
 import ast
 import builtins
 import functools

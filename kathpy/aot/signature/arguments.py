@@ -1,7 +1,5 @@
 """The types of a kernel's run-time parameters: from `--signature`, else an annotation, else their use."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """How the functions of the language use their arguments. One that is not listed is plain arithmetic."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 

@@ -3,8 +3,6 @@
 A tile size with no value stays open, and the kernel is specialised for each of a set of choices.
 """
 
-from __future__ import annotations
-
 import ast
 import itertools
 import math

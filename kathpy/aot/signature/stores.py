@@ -5,8 +5,6 @@ compiles, and writes twice the bytes that its caller expects. In BIR that conver
 the source, unlike one that the kernel asks for, as in `x.to(out.dtype.element_ty)`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 
 from kathpy.aot.export import spelling_of

@@ -4,8 +4,6 @@ Both arms of every `if` count, so a signature does not change with a constexpr. 
 whatever is not understood is skipped, and left for the frontend to refuse with the right words.
 """
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Callable, Sequence
 

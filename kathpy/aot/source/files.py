@@ -1,7 +1,5 @@
 """One Triton file, parsed and never run, and the jit functions that it defines."""
 
-from __future__ import annotations
-
 import ast
 import json
 import os

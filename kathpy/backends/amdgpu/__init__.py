@@ -8,8 +8,6 @@
 `compile` holds the order. What differs between generations is in `isa/`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.amdgpu import elf

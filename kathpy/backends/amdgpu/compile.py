@@ -1,7 +1,5 @@
 """The stages from expanded per-thread BIR to finished kernels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.amdgpu.converge import converge, varying_values

@@ -9,8 +9,6 @@ moves and spills need no care. Few kernels need this: those with a branch in a c
 result, and the loops that stand in for missing atomics.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.gpu.threads import counts_down

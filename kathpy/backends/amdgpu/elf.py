@@ -1,7 +1,5 @@
 """A unit as a code object: a shared ELF file of version 5, with no relocations, as `hipModuleLoad` takes it."""
 
-from __future__ import annotations
-
 import struct
 from collections import namedtuple
 

@@ -1,7 +1,5 @@
 """Lines of machine code as bytes. Each format is one method, which reads like its figure in the manuals."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Sequence
 

@@ -4,8 +4,6 @@ Parameters are laid out as C would. The size of the grid and the printf buffer a
 which the HIP runtime fills in, so a launch passes the kernel's own parameters and nothing else.
 """
 
-from __future__ import annotations
-
 import struct
 from typing import Any
 

@@ -7,8 +7,6 @@ the metadata, and eight bytes for each value. Lines that do not fit are dropped.
 A missing atomic is handed back to `expand` in its general form, and becomes a loop around compare-and-swap.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.amdgpu.isa.generations import Generation

@@ -1,7 +1,5 @@
 """A unit as assembly text, which LLVM's assembler turns into the same bytes as `elf` writes."""
 
-from __future__ import annotations
-
 from kathpy.backends.amdgpu.isa.generations import Generation
 from kathpy.backends.amdgpu.isa.lines import (
     ABSOLUTE,

@@ -5,8 +5,6 @@ that take a choice or a sequence. `calls` is the calling convention, and `writer
 the records, and `encoder` turns them into words by the table in `encodings`.
 """
 
-from __future__ import annotations
-
 import functools
 
 from kathpy.backends.arm64 import atomics, memory, scalars, shuffles, vectors  # noqa: F401  (handlers)

@@ -5,8 +5,6 @@ loop of exclusive accesses. That lets a later access pass its store, so `acq_rel
 each other rely on it. A volatile load acquires; see `memory`.
 """
 
-from __future__ import annotations
-
 import functools
 
 from kathpy.backends.arm64.forms import LOGIC, form, handles, view

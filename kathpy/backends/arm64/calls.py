@@ -10,8 +10,6 @@ such a parameter gives the size of each in `attrs["parameter_bytes"]`. It must i
 Apple's callers fill.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.arm64.forms import form, handles

@@ -3,8 +3,6 @@
 An operand that names a label or a symbol is always the last, and becomes a number once both places are known.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.arm64.encodings import ROWS

@@ -9,8 +9,6 @@ makes four rows. Each operand is `field:kind`. Each variant gives the kinds that
 that it flips. So `add x1, x2, x3` is 0x0B000000 ^ 1 << 31, with 1, 2 and 3 in the fields d, n and m.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

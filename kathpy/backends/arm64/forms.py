@@ -3,8 +3,6 @@
 In a template, the view `.v` is the register as it holds the type in hand: `w3`, `s3` or `v3.4s`.
 """
 
-from __future__ import annotations
-
 import functools
 
 from kathpy.backends.arm64.operands import GENERAL, VECTORS

@@ -1,7 +1,5 @@
 """Loads and stores, and the packing that narrow elements need. An access touches exactly its bytes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -5,8 +5,6 @@ and `x17` are any form's or move's to use for a moment. `x18` is the system's an
 the frame record, and `x30` holds the return address.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import NamedTuple
 

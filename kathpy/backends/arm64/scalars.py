@@ -1,7 +1,5 @@
 """Scalar ops that take an immediate, a shifted operand, a condition or a move between banks."""
 
-from __future__ import annotations
-
 from kathpy.backends.arm64.forms import LOGIC, handles
 from kathpy.backends.arm64.operands import bit_pattern, is_addend
 from kathpy.backends.arm64.selector import COMPARISONS, Arm64Selector, bank_of

@@ -4,8 +4,6 @@ What lies above a value in its register is junk, be it the upper half of an `i32
 vector's. A flag is 0 or 1 in the low word. A mask always fills a register: two lanes of 64 bits, or four of 32.
 """
 
-from __future__ import annotations
-
 import functools
 from typing import NamedTuple
 

@@ -6,8 +6,6 @@ The lookup is tried with the sources in both orders. On a miss, a single lane th
 else goes through `tbl` with a constant of indices.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Sequence
 

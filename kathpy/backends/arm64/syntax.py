@@ -1,7 +1,5 @@
 """AArch64's operands as text. ELF and Mach-O spell the parts of an address differently."""
 
-from __future__ import annotations
-
 import re
 
 from kathpy.backends.arm64.operands import Keyword, Lane, Memory, Part, Shift, Table

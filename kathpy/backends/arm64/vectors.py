@@ -1,7 +1,5 @@
 """Masks, selects, conversions, and the vector arithmetic that is not one instruction from the tables."""
 
-from __future__ import annotations
-
 from kathpy.backends.arm64.forms import LETTERS, arrangement, form, handles, mask_bits, view
 from kathpy.backends.arm64.memory import narrowed, packed, was_packed
 from kathpy.backends.arm64.selector import Arm64Selector

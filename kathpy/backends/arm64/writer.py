@@ -4,8 +4,6 @@
 ops, and from `sp` up, outgoing arguments and spills.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Any, cast

@@ -1,7 +1,5 @@
 """What every part of CPU lowering works on: the builder, the plan, scalars, views and scratch."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import reduce
 

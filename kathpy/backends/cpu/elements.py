@@ -5,8 +5,6 @@
 So a tile that the plan does not store is never built: each nest that reads it computes the vectors that it needs.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from kathpy.backends.cpu.context import Context

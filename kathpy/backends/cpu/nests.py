@@ -9,8 +9,6 @@
 So masks become loop bounds wherever they can, and the code does not grow with the tile.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from kathpy.backends.cpu.context import Context

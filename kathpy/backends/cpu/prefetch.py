@@ -1,7 +1,5 @@
 """The instructions that fetch a `Stream` while its host computes. A wrong guess at an address does no harm."""
 
-from __future__ import annotations
-
 from kathpy.backends.cpu.access.survey import Survey
 from kathpy.backends.cpu.context import CACHE_LINE, Context
 from kathpy.backends.cpu.elements import Elements

@@ -7,8 +7,6 @@ nothing overflows or underflows. So each trip of a nest also tests its operands'
 any is extreme. Zeros, infinities and NaN count as extreme.
 """
 
-from __future__ import annotations
-
 from kathpy.bir.analysis.axes import inner_axis, is_uniform
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Value

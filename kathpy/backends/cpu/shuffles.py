@@ -4,8 +4,6 @@
     places 0 0 1 1       one load of half the width, and one permute
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from kathpy.bir.builder import Builder

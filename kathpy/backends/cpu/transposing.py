@@ -6,8 +6,6 @@
     d0 d1 d2 d3        b2 d2 b3 d3        a3 b3 c3 d3
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from kathpy.backends.cpu import prefetch

@@ -1,7 +1,5 @@
 """Compute tiles into memory: by a plain nest, or by one that spares the divider."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """What the shared lowering knows of a GPU. Each back end fills in one record for each architecture."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from kathpy.bir.types import Type

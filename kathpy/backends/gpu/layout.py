@@ -10,8 +10,6 @@ The part of an index that does not come from the thread is an element's *offset*
 no index, and transposing and broadcasting only map bits to bits, so none of them moves any data.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 

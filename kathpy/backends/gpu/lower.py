@@ -4,8 +4,6 @@
 indexed, so the code grows with the number of elements that a thread holds.
 """
 
-from __future__ import annotations
-
 import sys
 
 from kathpy.backends.gpu.hardware import Hardware

@@ -1,7 +1,5 @@
 """Small pieces of per-thread code: functions of the thread id, and packing elements into words."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.gpu.hardware import Hardware

@@ -3,8 +3,6 @@
 It computes scalars and anchored tiles where they stand, and leaves other tiles until someone asks `tiles` for them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from kathpy.backends.gpu.layout import source_offset

@@ -3,8 +3,6 @@
 An `ObjectFormat` spells what differs between ELF, COFF and Mach-O, and a target's `Syntax` its own operands.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from kathpy.backends.machine.records import (

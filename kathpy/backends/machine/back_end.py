@@ -1,7 +1,5 @@
 """What a CPU's back end consists of, and the steps from a module of lane BIR to text or to an image."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -5,8 +5,6 @@
 A target gives its `Convention` and spells a few instructions. The frame is its writer's.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple

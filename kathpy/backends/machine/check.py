@@ -4,8 +4,6 @@ The code is run over symbols. Each register and each spill offset holds the set 
 every path, and a loop is run again until those sets stop shrinking. Nothing of the allocator's state is trusted.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.machine.code import REGROUP, Branch, Constant, Instruction, Loop, Move, Node, Place, Slot, Temp

@@ -6,8 +6,6 @@ An instruction that names a label starts at its shortest. The code is laid out, 
 is laid out again until none does. An instruction that names a symbol has one size, and is encoded last.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, lru_cache

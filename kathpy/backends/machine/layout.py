@@ -3,8 +3,6 @@
 Loops are tested at the bottom, so a trip takes one jump. Cold arms go after the end of the function.
 """
 
-from __future__ import annotations
-
 from typing import TypeAlias
 
 from kathpy.backends.machine.code import REGROUP, Branch, Instruction, Loop, Move, Node

@@ -6,8 +6,6 @@ Operands stand in the assembler's order. Beside those here, an instruction set h
 that `Memory`. Named tuples compare as plain ones, so two kinds of operand must differ in their fields.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple, TypeAlias
 
 from kathpy.bir.ir import Function, Module, Variable, binding_of

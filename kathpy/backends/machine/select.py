@@ -6,8 +6,6 @@ may absorb, such as an address or a comparison, is deferred: it keeps an empty p
 only if some reader asks for it in a register.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, TypeVar, cast

@@ -8,8 +8,6 @@ A form's template is parsed once, into operations with a `Field` wherever it nam
 Each instruction then only fills the fields from its places and its immediate.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from functools import cache

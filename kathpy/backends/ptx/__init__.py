@@ -3,8 +3,6 @@
 `module` writes a file and its kernels, into a `text`, from the tables in `forms` and `instructions`.
 """
 
-from __future__ import annotations
-
 from kathpy.backends.ptx.architectures import hardware
 from kathpy.backends.ptx.forms import native
 from kathpy.backends.ptx.module import assemble

@@ -1,7 +1,5 @@
 """What each NVIDIA architecture offers the shared lowering, by the compute capability and PTX version that it needs."""
 
-from __future__ import annotations
-
 import functools
 
 from kathpy.backends.gpu.hardware import Fragment, Hardware, MatrixInstruction

@@ -4,8 +4,6 @@ Whatever is not here, `expand` builds from what is. Floats are rounded as writte
 also keeps the driver from fusing them.
 """
 
-from __future__ import annotations
-
 import functools
 
 from kathpy.bir.types import F32, F64, I1, I32, I64, PTR, VOID, Type

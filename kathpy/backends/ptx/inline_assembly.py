@@ -1,7 +1,5 @@
 """Inline PTX. Each `$n` becomes a register of the width that its constraint names."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

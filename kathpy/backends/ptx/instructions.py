@@ -1,7 +1,5 @@
 """The PTX of the ops in bir/ops/threads.py that move data, multiply matrices or wait."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from kathpy.backends.ptx.architectures import FP8_CONVERSIONS, FP8_MMA, VECTOR_ATOMICS

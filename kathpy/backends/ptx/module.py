@@ -1,7 +1,5 @@
 """A PTX file: the header, what the kernels share, and one entry for each kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from kathpy.backends.gpu.threads import counts_down, may_overflow

@@ -8,8 +8,6 @@ that uses it an acquire fence, even in a later launch: see "Usage of a Modified 
 guide. That fence holds up the engine, so only the warp that copies runs it, and only when it meets another map.
 """
 
-from __future__ import annotations
-
 from kathpy.backends.ptx.architectures import TENSOR_MAPS
 from kathpy.backends.ptx.text import KernelText
 from kathpy.bir.ir import Value

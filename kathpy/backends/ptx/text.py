@@ -4,8 +4,6 @@ PTX has as many registers as we like, so each value gets its own, and a vector i
 them. Only carried values and a `group_mma`'s accumulators are ever written twice.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.ptx.architectures import OLDEST_PTX

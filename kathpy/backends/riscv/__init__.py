@@ -4,8 +4,6 @@ A vector is a pair of registers with `vl` set to its lane count, so the same cod
 `scalars` and `vectors` have the instructions, `calls` the convention, and `writer` the frame and the `vsetivli`s.
 """
 
-from __future__ import annotations
-
 from kathpy.backends.machine.assembly import Syntax
 from kathpy.backends.machine.back_end import BackEnd, target_of
 from kathpy.backends.machine.records import Operand, Operation, Symbol

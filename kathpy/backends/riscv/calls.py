@@ -1,7 +1,5 @@
 """The LP64D calling convention."""
 
-from __future__ import annotations
-
 from kathpy.backends.machine.calls import CallingSelector, Convention, Stacked, add_handlers
 from kathpy.backends.machine.code import Form, Temp, mask_of
 from kathpy.backends.machine.records import Symbol

@@ -1,7 +1,5 @@
 """The code by which an object finds the CPU's features, as `target.riscv.detect_features` does for Python."""
 
-from __future__ import annotations
-
 from kathpy.backends.rt.routine import Routine
 from kathpy.bir.ir import Value
 from kathpy.bir.types import I32, I64

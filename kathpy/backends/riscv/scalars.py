@@ -1,7 +1,5 @@
 """The scalar instructions. In a template, `#` is `w` for an `i32`, and `s` or `d` for a float."""
 
-from __future__ import annotations
-
 from functools import cache
 
 from kathpy.backends.machine.code import Form, Temp

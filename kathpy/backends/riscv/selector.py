@@ -4,8 +4,6 @@ An `i32` is kept sign-extended, as the hardware and the calling convention both 
 has one bit a lane, whatever made it.
 """
 
-from __future__ import annotations
-
 from functools import cache
 from typing import NamedTuple
 

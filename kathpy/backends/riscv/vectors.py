@@ -3,8 +3,6 @@
 A splat or a constant that is an operand stays in a scalar register wherever an instruction can take it there.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cache
 

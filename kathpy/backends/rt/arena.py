@@ -5,8 +5,6 @@ thread meets the memory that is in its cache, and a row has slots for launches t
 a kernel is replaced, and never shrinks. Arenas are `i64` addresses, and 0 is none.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from kathpy.backends.rt import launch

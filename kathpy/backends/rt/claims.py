@@ -12,8 +12,6 @@ All that takes microseconds, and moves data between caches. So a brief launch on
 static: a range is a whole slice, and only the caller goes round, for the slices of threads that have not come.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from kathpy.backends.rt import launch, process, programs

@@ -1,7 +1,5 @@
 """How a call from C fails: with a code, and a line that is printed unless the application has a handler."""
 
-from __future__ import annotations
-
 from enum import IntEnum
 
 from kathpy.backends.rt.launch import MESSAGE_BYTES

@@ -4,8 +4,6 @@ Every object has a copy of it all, and the linker keeps the first of each weak s
 `launch.VERSION` have a pool each, but share the settings.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from kathpy.backends.rt import arena, failures, pool, process, workers

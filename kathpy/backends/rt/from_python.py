@@ -6,8 +6,6 @@ If the handler raises, the launch ends and the exception is kept for the JIT to 
 OpenMP's threads spin for milliseconds after each of torch's operators, so our own would have to fight them for cores.
 """
 
-from __future__ import annotations
-
 from kathpy.backends.rt import names, pool, process
 from kathpy.backends.rt.routine import Field, Routine, define, join, text
 from kathpy.backends.rt.team import Team

@@ -9,8 +9,6 @@ A program is `void program(ptr launch, ptr scratch, i32 x, i32 y, i32 z, i32 cou
 `x` on. `scratch` is the thread's own; whoever runs programs zeroes its first bytes before that thread's first one.
 """
 
-from __future__ import annotations
-
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Function, Value, count_uses
 from kathpy.bir.queries import synchronises

@@ -1,7 +1,5 @@
 """What the JIT must know of the library in order to use it. It stands apart so that cached code needs no builder."""
 
-from __future__ import annotations
-
 # Of `submit`. POOL is a word for the address of `launch.RUN_JOB`. In a job from Python, the word after the history is
 # the most programs that may run without a pool.
 SUBMIT, POOL = "kathpy.submit", "kathpy.pool"

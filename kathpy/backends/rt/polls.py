@@ -7,8 +7,6 @@ A poll calls `i64 poll(ptr scratch, i64 spins)`, which the pool has left in scra
 gives a status. Without a pool that word is 0, and nothing is called.
 """
 
-from __future__ import annotations
-
 from kathpy.backends.rt import launch
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import LOOPS, Block, Function, Value

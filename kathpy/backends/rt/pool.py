@@ -12,8 +12,6 @@ launch has them. Either way each helper calls TASK, `claims` says which programs
 for programs that wait for each other.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from functools import partial
 

@@ -1,7 +1,5 @@
 """What all launches in a process share beside the workers: the clock, the number of threads, and a way to wait."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from kathpy.backends.rt import launch

@@ -3,8 +3,6 @@
 Programs are numbered with x fastest, then y, then z, once x has been swapped with the job's inner axis.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from kathpy.backends.rt import launch

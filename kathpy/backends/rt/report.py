@@ -4,8 +4,6 @@ Each line is one call into the C library, so lines from different threads never 
 Lowering walks the tile, and calls these with one element at a time.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from kathpy.backends.rt.failures import DELIVER

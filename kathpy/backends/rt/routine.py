@@ -1,7 +1,5 @@
 """A builder for the small scalar functions of the host: C calls, and words that threads share."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple

@@ -5,8 +5,6 @@ job that is certain to be short runs here, in one static scratch, and any other 
 by `polls.most_in_a_period`, which counts all ops alike; once several such launches have been slow, none is trusted.
 """
 
-from __future__ import annotations
-
 from kathpy.backends.rt import launch, names, programs
 from kathpy.backends.rt.process import system
 from kathpy.backends.rt.routine import Field, Routine, define, join

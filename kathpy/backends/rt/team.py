@@ -1,7 +1,5 @@
 """The state of one launch, which lies in the caller's arena, and of each thread in it, which lies in its scratch."""
 
-from __future__ import annotations
-
 from kathpy.backends.rt import launch
 from kathpy.backends.rt.process import MOST_THREADS
 from kathpy.backends.rt.routine import Field, Routine

@@ -12,8 +12,6 @@ that is merely contended starts nothing, since its holder is not stuck. When no 
 wait, for seconds on end, the launch fails.
 """
 
-from __future__ import annotations
-
 from kathpy.backends.rt import claims, launch, polls, process
 from kathpy.backends.rt.process import system
 from kathpy.backends.rt.routine import Routine

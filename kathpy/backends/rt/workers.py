@@ -5,8 +5,6 @@ wakes or starts the others. At the end the caller clears the flag, and waits onl
 late, that could not start, or that `fork` left behind costs speed alone.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from kathpy.backends.rt import process

@@ -7,8 +7,6 @@ prints operands as AT&T has them, and `encoder` makes bytes by the table of `opc
 A file can add ops by itself: it registers them with `forms.handles`, and their instructions with `opcodes.define`.
 """
 
-from __future__ import annotations
-
 from kathpy.backends.machine.back_end import BackEnd
 from kathpy.backends.x86 import dots, masked, memory, narrow, scalars, shuffles, vectors  # noqa: F401
 from kathpy.backends.x86.calls import X86Calls

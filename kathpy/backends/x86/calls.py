@@ -1,7 +1,5 @@
 """The System V and Windows calling conventions."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 

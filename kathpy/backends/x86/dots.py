@@ -1,7 +1,5 @@
 """The instructions for narrow dots: sums of products within a lane, a table of sixteen floats, and AMX."""
 
-from __future__ import annotations
-
 from functools import cache
 
 from kathpy.backends.machine.code import Form, Temp

@@ -4,8 +4,6 @@ In a template, `#` is the size suffix and `.r` is the register of that size. A m
 later levels put a `v` in front and take a separate destination.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any

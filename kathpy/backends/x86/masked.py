@@ -1,7 +1,5 @@
 """Accesses of some lanes only: masked loads and stores, gathers and scatters. Lanes that are off never fault."""
 
-from __future__ import annotations
-
 from functools import cache
 
 from kathpy.backends.machine.code import Form, Temp

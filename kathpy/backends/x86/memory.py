@@ -1,7 +1,5 @@
 """Loads, stores and atomics. An access touches exactly its bytes."""
 
-from __future__ import annotations
-
 from functools import cache
 
 from kathpy.backends.machine.code import Form, Temp

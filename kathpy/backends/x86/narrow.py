@@ -4,8 +4,6 @@ Elsewhere a narrow element has a 32-bit lane to itself. A conversion packs such 
 the work, unless they come from memory or go there, where they are packed already.
 """
 
-from __future__ import annotations
-
 from functools import cache
 
 from kathpy.backends.machine.code import Form, Temp

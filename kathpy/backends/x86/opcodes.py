@@ -23,8 +23,6 @@ The other words are:
     1/2, =4     the bytes of memory that it reads, if not a whole vector; EVEX counts displacements in those
 """
 
-from __future__ import annotations
-
 OPCODES: dict[str, str] = {}
 CONDITIONS = {name: code for code, name in enumerate("o no b ae e ne be a s ns p np l ge le g".split())}
 

@@ -1,7 +1,5 @@
 """The code by which an object finds the CPU's features, as `target.x86.detect_features` does for Python."""
 
-from __future__ import annotations
-
 from kathpy.backends.rt.routine import Routine
 from kathpy.backends.rt.systems.macos import sysctl
 from kathpy.bir.ir import Value

@@ -1,7 +1,5 @@
 """Scalar ops that take an immediate, a condition code or a move between banks."""
 
-from __future__ import annotations
-
 from functools import cache
 
 from kathpy.backends.machine.code import Form, Temp

@@ -5,8 +5,6 @@ the low byte. Before AVX-512 a mask is a vector with the lanes of the comparison
 and is converted where the other width is wanted.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cache
 

@@ -3,8 +3,6 @@
 Most instructions repeat one pattern in each 16-byte block; the few that cross blocks are slower, and tried later.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from functools import cache
 

@@ -1,7 +1,5 @@
 """The operands of x86-64, and how AT&T syntax spells them: read from templates, and printed for an assembler."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from kathpy.backends.machine.assembly import Syntax

@@ -1,7 +1,5 @@
 """Masks, selects, and the arithmetic on vector registers that is not one instruction from the tables."""
 
-from __future__ import annotations
-
 from functools import cache
 
 from kathpy.backends.machine.code import Form, Temp

@@ -4,8 +4,6 @@ From `rbp` down, a frame holds the saved registers and the `stack` ops. From `rs
 spilled vector, it holds outgoing arguments and spills.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.machine.code import Constant, Instruction, Move, Place, Slot

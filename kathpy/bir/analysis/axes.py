@@ -1,7 +1,5 @@
 """How the axes of a tile relate to those of its operands."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import TypeVar

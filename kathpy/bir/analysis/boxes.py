@@ -9,8 +9,6 @@
 What the ranges of forms prove costs no code, and the builder folds the rest as far as it is constant.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, reduce
 from typing import NamedTuple

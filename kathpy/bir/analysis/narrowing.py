@@ -5,8 +5,6 @@
     x // 49, with x not negative  ->   an unsigned division
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.bir.analysis.axes import source_axes

@@ -6,8 +6,6 @@ A range is what the arithmetic would give if nothing wrapped, and `holds` collec
 also what it does give. So a range that holds rules out an overflow too. It may be too wide.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

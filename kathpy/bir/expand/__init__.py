@@ -40,8 +40,6 @@ of an i32. A target may also claim an op on a narrow type, such as `add` of f16.
 types, and the target then takes the `trunc`, `zext` and `bitcast` that lead to and from i32.
 """
 
-from __future__ import annotations
-
 from kathpy.bir.expand.legal import Native
 from kathpy.bir.expand.walk import Expander
 from kathpy.bir.ir import Function

@@ -4,8 +4,6 @@ A contiguous access is a plain one if all its lanes are on. Otherwise the vector
 moves the elements whose lanes are on. An indexed access without a mask takes its lanes in turn.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -5,8 +5,6 @@
 Without a `cas` of 8 or 16 bits, the loop works on the aligned word around the element.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 

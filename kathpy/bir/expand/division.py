@@ -7,8 +7,6 @@ A constant divisor d becomes a multiplication, as Granlund and Montgomery showed
 So for 32 bits, x // 5 is umulhi(x, 0xCCCCCCCD) >> 2, with k = 34.
 """
 
-from __future__ import annotations
-
 from kathpy.bir.expand.legal import EXPANSIONS, expansion, shortcut
 from kathpy.bir.mathlib.number import Number, in_halves, where
 from kathpy.bir.numbers import unsigned

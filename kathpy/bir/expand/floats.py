@@ -1,7 +1,5 @@
 """Expansions for the arithmetic of f32 and f64, and for conversions between them and the integers."""
 
-from __future__ import annotations
-
 import math
 
 from kathpy.bir import mathlib

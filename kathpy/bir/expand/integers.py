@@ -1,7 +1,5 @@
 """Expansions for the comparisons, shifts and arithmetic of 32- and 64-bit integers, but for division."""
 
-from __future__ import annotations
-
 from kathpy.bir.expand.legal import EXPANSIONS, expansion, shortcut
 from kathpy.bir.mathlib.number import Number, where
 from kathpy.bir.numbers import unsigned

@@ -9,8 +9,6 @@ marked "independent" a load may pass a store. Only arithmetic passes a small or 
 passes other control flow or a volatile load.
 """
 
-from __future__ import annotations
-
 from bisect import insort
 from collections.abc import Iterator
 

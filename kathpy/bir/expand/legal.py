@@ -4,8 +4,6 @@ Asked for another, it follows the op's expansion, whose own ops come back here. 
 any simpler op without asking. One that does not apply returns None, and a vector is then done lane by lane.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 

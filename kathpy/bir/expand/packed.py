@@ -10,8 +10,6 @@ An op that has no packed form is done on "parts": ordinary vectors of its own ty
 converted where the two forms meet, and what is loaded or stored takes whichever form its neighbour has.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import islice

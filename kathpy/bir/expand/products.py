@@ -1,7 +1,5 @@
 """The ops of `ops.products`, for a target or a vector length that has no instruction for them."""
 
-from __future__ import annotations
-
 from kathpy.bir.builder import Builder
 from kathpy.bir.expand.legal import expansion
 from kathpy.bir.ir import Value

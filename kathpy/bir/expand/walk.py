@@ -1,7 +1,5 @@
 """The walk itself. Most ops only pass through the `LegalBuilder`; narrow values and atomics stop here."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from kathpy.bir.expand import accesses, atomics, division, floats, integers, narrow, products  # noqa: F401

@@ -5,8 +5,6 @@ replaces ops by defining such methods, and `constant` if its lists hold more tha
 Lists are shared between values, so nothing changes one in place.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial

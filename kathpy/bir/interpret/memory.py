@@ -1,7 +1,5 @@
 """What the interpreter loads from and stores to: numbers as bytes, and buffers whose bounds are checked."""
 
-from __future__ import annotations
-
 import struct
 from bisect import bisect_right
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The ops that depend on nothing but their operands, as functions of whole lists."""
 
-from __future__ import annotations
-
 import operator
 from array import array
 from collections.abc import Callable, Sequence

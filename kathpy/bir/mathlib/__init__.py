@@ -4,8 +4,6 @@
 tools/fit_polynomials.py made every coefficient. docs/numerics.md has the method and the errors.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from kathpy.bir.mathlib.number import Number

@@ -1,7 +1,5 @@
 """Exact `fma` without the instruction, exact remainders, and roots that must not overflow on the way."""
 
-from __future__ import annotations
-
 from kathpy.bir.ir import Value
 from kathpy.bir.mathlib.exact import INF, NAN, frexp, is_finite, ldexp, nearest, to_odd, two_product, two_sum
 from kathpy.bir.mathlib.number import Number, any_lane, can_branch, in_halves, muladd, polynomial, where

@@ -4,8 +4,6 @@ No rounding mode is ever set. Each takes the nearest result, finds the sign of i
 steps to a neighbour if that is the wrong side. Errors are found near 1, where none can underflow.
 """
 
-from __future__ import annotations
-
 from kathpy.bir.mathlib.exact import INF, NAN, frexp, is_finite, ldexp, step, two_sum
 from kathpy.bir.mathlib.number import Number, where
 from kathpy.bir.types import F32, F64, Type

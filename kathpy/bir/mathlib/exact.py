@@ -3,8 +3,6 @@
 Exponents are held in floats, which every target can convert, compare and clamp at either width.
 """
 
-from __future__ import annotations
-
 from kathpy.bir.mathlib.number import Number, copysign, where
 
 INF = float("inf")

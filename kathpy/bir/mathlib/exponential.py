@@ -6,8 +6,6 @@ infinity. At the lower clamp the bits of `s` are zero, so -inf and other very ne
 reach 0 by no underflow, which some CPUs handle in microcode.
 """
 
-from __future__ import annotations
-
 import math
 
 from kathpy.bir.mathlib import coefficients as c

@@ -3,8 +3,6 @@
 An argument is `2**e * (1 + f)` with `1 + f` between the roots of 1/2 and 2, so nothing cancels near 1.
 """
 
-from __future__ import annotations
-
 import math
 
 from kathpy.bir.mathlib import coefficients as c

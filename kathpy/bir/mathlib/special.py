@@ -5,8 +5,6 @@ One polynomial gives `erfcx` on the whole positive axis, and the others follow f
 erfc is flat enough to be a short polynomial.
 """
 
-from __future__ import annotations
-
 import math
 
 from kathpy.bir.mathlib import coefficients as c

@@ -4,8 +4,6 @@ An angle is reduced to quarter turns and a rest within pi / 4. Most take a few s
 one is multiplied, in integers, by just those bits of 2 / pi that reach its fraction.
 """
 
-from __future__ import annotations
-
 import math
 
 from kathpy.bir.mathlib import coefficients as c

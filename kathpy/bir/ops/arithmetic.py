@@ -9,8 +9,6 @@ None traps, and all targets agree on the edges:
 Left open: the sign and payload of a computed NaN, and which zero is the larger of 0.0 and -0.0.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Ops that only `expand` makes: the hardware's inexact ones, and those that some targets have a short way to do."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Ops of the machine-sized code that CPU lowering and `expand` make. A shape here is a vector."""
 
-from __future__ import annotations
-
 from kathpy.bir.ir import Value
 from kathpy.bir.numbers import from_bits, round_float, to_bits
 from kathpy.bir.ops.statements import ORDERING

@@ -4,8 +4,6 @@ They stay ops until `expand`. Python's `math` defines them, with IEEE's results 
 would raise; compiled code comes within the few ulps that docs/numerics.md lists.
 """
 
-from __future__ import annotations
-
 import importlib
 import math
 from collections.abc import Callable

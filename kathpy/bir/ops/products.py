@@ -1,7 +1,5 @@
 """The forms that CPU passes give a `dot`, and the elementwise ops that serve them."""
 
-from __future__ import annotations
-
 from kathpy.bir.ir import Value
 from kathpy.bir.numbers import from_bits, round_float, unsigned, wrap
 from kathpy.bir.ops.table import Meaning, op, types_of

@@ -1,7 +1,5 @@
 """The meaning of the math ops that Python's `math` lacks, by slow methods that share nothing with mathlib."""
 
-from __future__ import annotations
-
 import math
 from decimal import Context, Decimal, localcontext
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """Memory, control flow and the other ops that tiles and lanes share."""
 
-from __future__ import annotations
-
 from kathpy.bir.ir import Block, Value
 from kathpy.bir.ops.table import READS, WRITES, op, types_of
 from kathpy.bir.types import I1, I32, VOID, Type

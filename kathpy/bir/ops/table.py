@@ -1,7 +1,5 @@
 """How a row enters the op table."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.bir.ir import OPS, PURE, READS, WRITES, Check, Meaning, Op, Scalar, Value

@@ -8,8 +8,6 @@ An access is aligned to its size. Where its mask is false it touches no memory. 
 an `i32` that counts bytes. Control flow is the same in every thread, unless it came from a combiner.
 """
 
-from __future__ import annotations
-
 import operator
 
 from kathpy.bir.ir import Value

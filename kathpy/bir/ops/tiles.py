@@ -1,7 +1,5 @@
 """Ops that move elements within tiles, or combine them. Every axis is a power of two long."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from kathpy.bir.ir import Value

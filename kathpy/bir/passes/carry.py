@@ -8,8 +8,6 @@ scalars too, so an address can be computed for any trip. A tile whose step diffe
 stays carried.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.bir.analysis.axes import is_uniform

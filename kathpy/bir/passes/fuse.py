@@ -7,8 +7,6 @@ Only a product that nothing else reads is folded, so no value is rounded in one 
 Narrow types are left alone, since they round after every op.
 """
 
-from __future__ import annotations
-
 from kathpy.bir.ir import Function, Value, count_uses
 from kathpy.bir.passes.prune import prune
 from kathpy.bir.rewrite import Rewriter

@@ -4,8 +4,6 @@ This is the one pass that edits in place, since it only deletes. A `while` alway
 may be waiting for another program.
 """
 
-from __future__ import annotations
-
 from kathpy.bir.ir import CONTROL, LOOPS, Block, Function, Value
 from kathpy.bir.ops import OPS, WRITES
 from kathpy.bir.queries import inputs

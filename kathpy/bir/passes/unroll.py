@@ -1,7 +1,5 @@
 """Write out the trips of short loops with constant bounds."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from kathpy.bir.ir import Function, Value

@@ -4,8 +4,6 @@ A check that needs a missing tool is skipped, with the command that installs it.
 is never skipped. Each row's label is printed before its check runs, so that a crash shows where it happened.
 """
 
-from __future__ import annotations
-
 import os
 import platform
 import shutil

@@ -1,7 +1,5 @@
 """The checks of the self-test. Each runs a kernel, and says whether its result is right."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 import os

@@ -3,8 +3,7 @@
 `backend` is where `torch.compile` enters, and `inductor` runs a compilation. In the order in which a graph meets them:
 
     lowerings    which loops an operator becomes, and which operators stay torch's
-    tiling       which dimensions become a kernel's axes
-    choices      their blocks, and the splitting of reductions
+    choices      which dimensions become a kernel's axes, their blocks, and the splitting of reductions
     kernels      compiling and launching what Inductor wrote
     buffers      keeping large buffers between calls
 

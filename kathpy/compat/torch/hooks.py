@@ -3,8 +3,6 @@
 A wrapper acts only in a compilation that is ours. Inductor's C++ and a real Triton work beside it as before.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from types import MethodType

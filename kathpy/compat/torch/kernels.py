@@ -9,8 +9,6 @@ On a CPU a `CpuKernel` takes the place of Inductor's autotuner, with a launcher 
         <run the kernel on in_ptr0.data_ptr(), out_ptr0.data_ptr() and xnumel>
 """
 
-from __future__ import annotations
-
 import builtins
 import importlib.util
 import math

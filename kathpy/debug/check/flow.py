@@ -4,8 +4,6 @@
 second value that holds the fact at run time, and `ShadowRewriter` carries it beside the first.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from kathpy.bir.ir import CONTROL, Block, Function, Value

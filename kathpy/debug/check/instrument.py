@@ -8,8 +8,6 @@
 The new function takes the kernel's parameters and then `EXTRAS`, and `FIELDS` for each pointer among them.
 """
 
-from __future__ import annotations
-
 from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.analysis.ranges import Ranges, Unbounded
 from kathpy.bir.ir import Function, Parameter, Value

@@ -12,8 +12,6 @@ acquired from it, directly or through others. Who has been acquired from is a se
 program and for each atomic's address, hashed. Whatever these confuse can hide a race, but never invents one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 

@@ -8,8 +8,6 @@ A record is `i64` slots, which the host zeroes up to the evidence:
     evidence                          three whole tiles, of which the host reads that lane
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from kathpy.backends.rt.launch import QUIET

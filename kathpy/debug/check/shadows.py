@@ -1,7 +1,5 @@
 """The three facts that the checks follow: a pointer's argument, an offset's unwrapped value, and undefined lanes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from kathpy.bir.ir import CONTROL, Function, Value

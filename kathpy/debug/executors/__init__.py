@@ -4,8 +4,6 @@ Both run on this CPU, so arrays on a GPU are copied here and back. It is never t
 first config that compiles.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from kathpy.bir.interpret import Fault

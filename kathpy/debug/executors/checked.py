@@ -4,8 +4,6 @@ The code is specialised on which arguments have a shadow, so a load from memory 
 nothing for races. Each thread keeps its record and shadow between launches.
 """
 
-from __future__ import annotations
-
 import ctypes
 import mmap
 import sys

@@ -4,8 +4,6 @@ A mark is a `print` whose prefix is its number in a `Script`, and whose operands
 So it keeps its place and those values alive, and other passes need not know of it.
 """
 
-from __future__ import annotations
-
 import ast
 import os
 from collections.abc import Sequence

@@ -3,8 +3,6 @@
 An access takes one address for each active lane, and moves one row of bytes for each.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 

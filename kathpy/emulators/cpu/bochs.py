@@ -1,7 +1,5 @@
 """x86-64, AVX-512 included, under the Bochs CPU model, which runs inside this process."""
 
-from __future__ import annotations
-
 import ctypes
 import struct
 from collections.abc import Sequence

@@ -4,8 +4,6 @@ Each piece of memory has an unmapped page on either side, so an overrun faults a
 library and there are no threads. Calls follow Linux's convention, whatever the host is.
 """
 
-from __future__ import annotations
-
 import mmap
 import threading
 from collections.abc import Sequence

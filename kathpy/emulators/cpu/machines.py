@@ -1,7 +1,5 @@
 """Which emulator runs a CPU target. Each is started once in a process."""
 
-from __future__ import annotations
-
 import os
 import sys
 

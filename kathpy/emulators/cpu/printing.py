@@ -4,8 +4,6 @@ Each call of `printf` becomes stores of its arguments to a log, which the host f
 A record is 8-byte slots: the stream, the number of values, the format's address, then the values.
 """
 
-from __future__ import annotations
-
 import re
 import struct
 import sys

@@ -1,7 +1,5 @@
 """A static program as it lies in a guest's memory, from our own encoder or from a linker."""
 
-from __future__ import annotations
-
 import struct
 from typing import NamedTuple
 

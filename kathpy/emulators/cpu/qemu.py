@@ -4,8 +4,6 @@ One long-lived process serves every call, since starting it costs more than most
 processes map.
 """
 
-from __future__ import annotations
-
 import atexit
 import mmap
 import os

@@ -6,8 +6,6 @@ loop that waits, the scheduler goes on to the next thread. So a grid of three wi
     thread 0: program 0 waits;  thread 1: program 1 waits;  thread 2: program 2 ends;  0 ends;  1 ends
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Sequence
 

@@ -8,8 +8,6 @@
 All take memory on the CPU. A launch's programs run one after another, but for those of a CPU that wait for each other.
 """
 
-from __future__ import annotations
-
 from kathpy.runtime.executors.executor import Executor
 from kathpy.target import Target, find_target
 

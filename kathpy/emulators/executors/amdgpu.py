@@ -1,7 +1,5 @@
 """AMD's simulator: build the code object, and hand its bytes to the emulator."""
 
-from __future__ import annotations
-
 import importlib.util
 import shutil
 import sys

@@ -1,7 +1,5 @@
 """Runs launches on CPU memory on a real GPU, for `KATHPY_TARGET` and `kathpy diff`: copy in, run, copy back."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.emulators.executors.simulated import SimulatingExecutor

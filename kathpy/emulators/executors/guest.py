@@ -4,8 +4,6 @@ Each region of the arguments is copied in whole and keeps its place within a pag
 and alignment are as on the host. Addresses themselves differ, so tables of pointers do not work.
 """
 
-from __future__ import annotations
-
 import marshal
 import math
 import os

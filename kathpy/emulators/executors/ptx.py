@@ -4,8 +4,6 @@ Lockstep would hide races, so shared memory keeps track of who touched each byte
 barrier or wait is an error. This checks the lowering. It does not read the PTX, and its maths is exact.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from kathpy.bir.interpret import Memory

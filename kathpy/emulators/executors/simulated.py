@@ -1,7 +1,5 @@
 """Executors that run in Python, on the arguments' own memory: the tile interpreter and the GPU simulators."""
 
-from __future__ import annotations
-
 import ctypes
 import importlib
 from collections.abc import Callable, Iterable, Sequence

@@ -1,7 +1,5 @@
 """The memory that a launch's arguments can reach. Views and aliases of one storage make one region."""
 
-from __future__ import annotations
-
 import ctypes
 import re
 import sys

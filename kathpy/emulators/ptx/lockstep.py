@@ -4,8 +4,6 @@ A vector is a list of such lists. Where threads disagree about a branch, both ar
 threads that did not take an arm touch no memory in it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from itertools import compress
 from typing import Any

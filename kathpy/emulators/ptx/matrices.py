@@ -7,8 +7,6 @@ In a warp, lane t belongs to group t // 4 and has place t % 4 in it. Counting de
     c, element i  row group + 8 (i // 2 % 2), column 2 place + i % 2 + 8 (i // 4)
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from operator import mul
 

@@ -5,8 +5,6 @@ down. Those notes are then played back as early as their waits allow, which is w
 is overwritten. What it sends becomes readable as late as can be: when the consumers have waited for it.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """Shared memory that refuses whatever would be a race on the hardware."""
 
-from __future__ import annotations
-
 from kathpy.bir.interpret import Fault
 
 _UNWRITTEN, _IN_FLIGHT, _UNPUBLISHED, _READY = range(4)

@@ -4,8 +4,6 @@ A value may be a tensor, a constant, or a tuple or composite of those. Its tenso
 BIR op; its constants must agree, or else be numbers, which then become tensors.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 
 from kathpy.bir.ir import Block, Value

@@ -4,8 +4,6 @@ A variable that holds tensors must keep their types and shapes. Any other that c
 `Unbound`, which is an error only if something reads it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from kathpy.bir.ir import Value

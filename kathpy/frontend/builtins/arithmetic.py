@@ -1,7 +1,5 @@
 """The operators of tensors, casts and `where`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import TypeGuard
 

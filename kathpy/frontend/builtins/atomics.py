@@ -1,7 +1,5 @@
 """Atomic operations. Each gives the old value."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from kathpy.bir.ir import Value

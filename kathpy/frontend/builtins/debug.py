@@ -1,7 +1,5 @@
 """Printing and asserting, at compile time and at run time, and inline assembly."""
 
-from __future__ import annotations
-
 from kathpy.bir.types import VOID
 from kathpy.errors import StaticAssertionError
 from kathpy.frontend.constants import as_tuple

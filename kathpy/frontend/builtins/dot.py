@@ -1,7 +1,5 @@
 """Matrix products."""
 
-from __future__ import annotations
-
 import os
 
 from kathpy.frontend.builtins.arithmetic import where

@@ -1,7 +1,5 @@
 """What a `for` or `while` in a kernel iterates over."""
 
-from __future__ import annotations
-
 import builtins
 
 from kathpy.frontend.constants import unwrap

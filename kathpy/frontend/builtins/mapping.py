@@ -1,7 +1,5 @@
 """`tl.map_elementwise`: a function of scalars, applied to whole tiles if its ops allow, and else in a loop."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from kathpy.bir.ir import Block, Value

@@ -1,7 +1,5 @@
 """Elementwise functions: `tl.math`, minimum and maximum."""
 
-from __future__ import annotations
-
 import builtins
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Loads and stores, and promises about addresses."""
 
-from __future__ import annotations
-
 from kathpy.bir.ir import Value
 from kathpy.bir.rules import is_const
 from kathpy.bir.types import VOID

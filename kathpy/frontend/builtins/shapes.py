@@ -1,7 +1,5 @@
 """Making tiles, and moving their elements about."""
 
-from __future__ import annotations
-
 from kathpy.bir.types import I32, Shape
 from kathpy.frontend import semantics
 from kathpy.frontend.constants import as_tuple, unwrap

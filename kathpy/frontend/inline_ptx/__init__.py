@@ -8,8 +8,6 @@ becomes a `select`. Whatever has no meaning for one element alone is refused: me
 `syntax` reads the text, `registers` holds the values, and `instructions` and `conversions` say what each computes.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

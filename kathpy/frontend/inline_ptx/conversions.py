@@ -5,8 +5,6 @@ format would have them, add what the rounding mode asks to the bits that will be
 A carry moves into the exponent by itself. With one fraction bit, 1.75 is 1|1 1000..., and half a unit more makes 2.0.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from kathpy.bir.mathlib import directed

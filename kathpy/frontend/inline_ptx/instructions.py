@@ -5,8 +5,6 @@ each operand. There `T` is the instruction's type, `W` is twice as wide, and `S`
 as f16x2 is computed lane by lane. The approximate functions give our own, which are within their bounds.
 """
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The text of inline PTX as a list of instructions, declarations and braces."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

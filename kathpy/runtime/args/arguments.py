@@ -5,8 +5,6 @@ which collects the numbers and a kind for each argument. Only a new combination 
 thorough one: `Checker` refuses what is wrong, and `specialise` describes the rest to the frontend.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from ctypes import addressof, c_char
 from math import gcd

@@ -1,7 +1,5 @@
 """Matches a launch's positional and keyword arguments to a kernel's parameters, once for each way of calling it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from operator import index, itemgetter
 from typing import Any

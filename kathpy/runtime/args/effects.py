@@ -4,8 +4,6 @@ An address is traced back through pointer values only, so one that was loaded, o
 belongs to no parameter.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 
 from kathpy.bir.ir import Block, Function, Value

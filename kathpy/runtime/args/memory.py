@@ -3,8 +3,6 @@
 No array library is imported: an object of one can only be here if the caller has imported it.
 """
 
-from __future__ import annotations
-
 import ctypes
 import os
 import sys

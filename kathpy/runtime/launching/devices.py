@@ -1,7 +1,5 @@
 """Chooses the executor for a launch, from where its memory is and the settings."""
 
-from __future__ import annotations
-
 import importlib
 import os
 import sys

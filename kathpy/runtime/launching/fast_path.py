@@ -12,8 +12,6 @@ writes the loop out for one variant, as a test of each argument, which is severa
 It decides nothing: whatever fails a test takes the general launch. No text of the user's enters the source.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from types import FunctionType

@@ -1,7 +1,5 @@
 """One specialisation of a kernel, as Triton's users know it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 

@@ -5,8 +5,6 @@ function goes whole: its text, its bytecode, and the globals and helpers that it
 Python version on both sides. Compiled code never goes; the other side finds it in its cache or builds it.
 """
 
-from __future__ import annotations
-
 import dis
 import marshal
 import sys

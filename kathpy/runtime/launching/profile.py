@@ -1,7 +1,5 @@
 """What is kept of launches: rows in torch's profile, KATHPY_PROFILE's times as CSV, and KATHPY_DEBUG's stages."""
 
-from __future__ import annotations
-
 import atexit
 import csv
 import io

@@ -4,8 +4,6 @@ Libraries subclass `Autotuner`, so its constructor, attributes and `_bench` are 
 nothing, as in an emulator, the first config that compiles wins.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Hashable, Iterable, Sequence, Sized
 from functools import partial

@@ -1,7 +1,5 @@
 """`perf_report`: a sweep of a function over one axis, as a table, a CSV file and, with matplotlib, a plot."""
 
-from __future__ import annotations
-
 import csv
 import html
 import os

@@ -4,8 +4,6 @@ Tuning is kept short: configs that give the same code are timed once, and a conf
 the best so far is not timed again.
 """
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager

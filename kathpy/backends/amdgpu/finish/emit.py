@@ -4,8 +4,6 @@ A scalar register spills to one lane of a vector register that lies above all ot
 spills to an accumulator while there are any, and then to scratch memory.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.amdgpu.isa.generations import Generation

@@ -5,8 +5,6 @@ our instructions can meet are here: none of them writes `exec` from a vector ins
 holds the code to the rules in AMD's manuals, and a test checks that LLVM's own hazard passes find nothing to add.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from functools import partial

@@ -5,8 +5,6 @@ stall on the one before it, or need padding. An instruction whose operand is not
 ones, but only a few wait at a time, so few more registers are live. Effects keep their order.
 """
 
-from __future__ import annotations
-
 from kathpy.backends.machine.code import REGROUP, Branch, Instruction, Loop, Node, Temp
 
 _LATENCY = 3  # in instructions; the padding that most hazards ask for is then there already

@@ -7,8 +7,6 @@ loads finish in any order, so those are all waited for at once.
     load v0; load v1; load v2; add v3, v0, v1     ->     ...; s_waitcnt vmcnt(1); add v3, v0, v1
 """
 
-from __future__ import annotations
-
 from kathpy.backends.amdgpu.finish.hazards import insert
 from kathpy.backends.amdgpu.isa.generations import Generation
 from kathpy.backends.amdgpu.isa.lines import NULL, VECTOR_MEMORY, Line, Register

@@ -1,7 +1,5 @@
 """What differs between the generations, but for opcodes and the layouts of instruction words."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from kathpy.backends.amdgpu.isa.opcodes import opcodes

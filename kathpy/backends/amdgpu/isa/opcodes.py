@@ -7,8 +7,6 @@ entry back to its name.
 CDNA 2 also has a dash where its instruction flushes denormals, or works on only some kinds of memory.
 """
 
-from __future__ import annotations
-
 import functools
 
 _COLUMNS = "cdna2", "cdna3", "rdna2", "rdna3", "rdna4"

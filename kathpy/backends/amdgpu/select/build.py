@@ -8,8 +8,6 @@ away later, so selection may look through a value after it has been selected.
     vector("v_fma_f32", s0, s1, v2)     on CDNA, which reads one scalar:     v_mov_b32 v3, s0; v_fma_f32 v4, v3, s1, v2
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import TypeAlias, TypeVar
 

@@ -4,8 +4,6 @@ Division and square root are correctly rounded: they refine the hardware's estim
 `log2` and `rsqrt` treat denormals as zero, so those are scaled around the instruction.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.amdgpu.isa.lines import ABSOLUTE, ALL_ONES, NEGATED, NEGATIVE_ZERO, ONE, Line, Register

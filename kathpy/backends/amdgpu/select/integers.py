@@ -1,7 +1,5 @@
 """Select the ops on integers, pointers and flags. A 64-bit value is two words, and few instructions take both."""
 
-from __future__ import annotations
-
 from kathpy.backends.amdgpu.isa.lines import ALL_ONES
 from kathpy.backends.amdgpu.select.build import Word, Words, is_vector, words_of
 from kathpy.backends.amdgpu.select.lanes import with_neighbour

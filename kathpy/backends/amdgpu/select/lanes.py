@@ -4,8 +4,6 @@ A shuffle by a constant is a DPP modifier where one fits, often on the instructi
 other goes through the LDS crossbar, which touches no memory.
 """
 
-from __future__ import annotations
-
 from kathpy.backends.amdgpu.isa.lines import Line, Register
 from kathpy.backends.amdgpu.isa.opcodes import FORMATS
 from kathpy.backends.amdgpu.select.build import Word, Words, is_vector, words_of

@@ -1,7 +1,5 @@
 """Select loads, stores, atomics and barriers. A masked access runs with its mask as `exec`."""
 
-from __future__ import annotations
-
 from kathpy.backends.amdgpu.isa.lines import ALL_ONES, Line, Register, fixed_line
 from kathpy.backends.amdgpu.select.build import Word, Words, is_vector
 from kathpy.backends.amdgpu.select.integers import add_long, long_words

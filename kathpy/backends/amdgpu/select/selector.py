@@ -5,8 +5,6 @@ unit, and everything else by the vector unit. A flag is always a lane mask. Bran
 whole wave, which `converge` has seen to. The ops themselves are in `integers`, `floats`, `memory` and `lanes`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """A tile of addresses as a block of memory, with one stride for each axis."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from kathpy.backends.cpu.context import Context

@@ -8,8 +8,6 @@ Neighbouring stores share one nest. They go straight to memory if that cannot sp
 through scratch.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from kathpy.backends.cpu.access.blocks import Block, find_block, in_place_or, is_unmasked, with_unit_stride

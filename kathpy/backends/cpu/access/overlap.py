@@ -4,8 +4,6 @@ A kernel loads a whole tile before it stores any of it, but a nest does both a v
 if the two touch different bytes, or if each element is stored where it was loaded and no two share a place.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import reduce
 from itertools import combinations

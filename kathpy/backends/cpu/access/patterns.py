@@ -6,8 +6,6 @@ Such an address has no step, but its distances from the row's first element are 
 loads and a permute, where it would be a gather.
 """
 
-from __future__ import annotations
-
 from itertools import groupby, pairwise
 from operator import sub
 from typing import NamedTuple

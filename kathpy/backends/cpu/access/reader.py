@@ -4,8 +4,6 @@ An access with a step finds the address of one element from its form, and tests 
 from it. If they do not, as when an index overflows, a scalar loop moves the vector's elements one by one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Sequence
 from functools import partial
 from typing import NamedTuple

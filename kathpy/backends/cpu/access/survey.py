@@ -11,8 +11,6 @@ An index that is taken apart, as in `x % 64 + x // 64 * 200`, has a step only be
 then *cuts* its axis into segments there. Within one, `x // 64` is a scalar and `x % 64` counts up.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Sequence
 
 from kathpy.backends.cpu.access.patterns import Pattern, find_pattern

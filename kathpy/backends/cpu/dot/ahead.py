@@ -11,8 +11,6 @@ Those are the tiles that the next trip of the kernel's loop will load, or in its
 it. An idle entry names the list itself, since to prefetch an address that is not mapped costs a walk of the page table.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

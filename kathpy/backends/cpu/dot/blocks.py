@@ -13,8 +13,6 @@ Instructions that multiply pairs of bf16 take denormals as zero, so their operan
 under 2**-56, every product and every sum of products is a multiple of the least normal f32.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import partial

@@ -5,8 +5,6 @@
     (e2m1 * power_of_two).to(bf16)         ->  the product alone, for the same reason
 """
 
-from __future__ import annotations
-
 import math
 
 from kathpy.bir.analysis.axes import is_elementwise, source_axes

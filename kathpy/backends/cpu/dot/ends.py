@@ -8,8 +8,6 @@ The stores of a register block then wait for memory while the next block compute
 second end. It writes to `c` if at run time that is a block without a mask, apart from what the dot reads.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from kathpy.backends.cpu.access.blocks import Block, find_block, in_place_or, is_unmasked, with_unit_stride

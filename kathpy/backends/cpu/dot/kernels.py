@@ -4,8 +4,6 @@ Most take *words*, each of which holds two or four neighbours along K. A dot get
 the target fit. The last rows widen every element, and fit anywhere.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from kathpy.bir.builder import Builder

@@ -1,7 +1,5 @@
 """Which lowering a product takes, and where its packed operand is built."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from kathpy.backends.cpu.access.memory import lower_load

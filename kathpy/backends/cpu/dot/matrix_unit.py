@@ -12,8 +12,6 @@ leaves its operands in a slot of a `Queue`, and the unit runs when the slots are
 if nothing else in the loop reads the accumulator.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import partial

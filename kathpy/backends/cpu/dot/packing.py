@@ -1,7 +1,5 @@
 """Give each dot operands that its register blocks can read: in scratch, and widened or packed into words."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from kathpy.backends.cpu.dot.kernels import BIAS, WIDE, Kernel, offered_kernels

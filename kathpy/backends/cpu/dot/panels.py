@@ -12,8 +12,6 @@ tile after the old ones have served again: the programs have then moved on to ot
 Filling a slot writes cold memory, so it begins only once some tile has proved to recur.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -8,8 +8,6 @@ For the weights whose k is 8i + j, that is `load(p + i) >> 4j & 15`: one contigu
 The same goes for nibbles that `join` and `reshape` put side by side. Whatever is not seen through is split as it is.
 """
 
-from __future__ import annotations
-
 import math
 
 from kathpy.bir.analysis.axes import NO_AXIS, is_elementwise, is_uniform, replaced, source_axes

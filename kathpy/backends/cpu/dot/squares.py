@@ -6,8 +6,6 @@ That is twice the products of an instruction by lanes. Both operands are first c
 a vector, and each block's sums are shuffled on their way in and out. The blocks are those of `blocks`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.cpu.context import Context

@@ -10,8 +10,6 @@ Rows past the mask of the final store are not alive. If that mask is no simple b
 experts, then rows of zeros at the end are skipped: their sums are zero, unless a weight is infinite or NaN.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.cpu import prefetch

@@ -6,8 +6,6 @@ Decoding one token multiplies a single row by a large matrix. A GPU kernel pads 
 whichever axis of the weights is contiguous. A matrix times one column is the same, transposed.
 """
 
-from __future__ import annotations
-
 from kathpy.backends.cpu.dot.dequantise import Widener
 from kathpy.backends.cpu.dot.kernels import WIDE
 from kathpy.backends.cpu.dot.residues import Residues

@@ -6,8 +6,6 @@ With periods of 10 and 70, and `x` growing by 10 in each trip, up to the next mu
     x // 10   x // 10 % 7     their first value, plus the number of the trip
 """
 
-from __future__ import annotations
-
 from kathpy.bir.analysis.boxes import divide
 from kathpy.bir.builder import Builder
 from kathpy.bir.ir import Value

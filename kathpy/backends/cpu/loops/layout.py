@@ -1,7 +1,5 @@
 """How many lanes and vectors the trips of a nest have, and which masks its main loop does without."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.cpu.access.reader import Reader, Runs, Stretch

@@ -4,8 +4,6 @@ A tile from `x = 25` to 88 under `x % 10` is a short segment up to 30, a loop ov
 one. The lengths are found at run time. Where an index is negative or overflows, each element is a segment.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.cpu.loops.laps import Laps

@@ -5,8 +5,6 @@ where a row is consecutive and nobody reads the old values, one of those serves 
 Only in a `serial` kernel, which no other thread can meet, is such an add a plain load and store.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.cpu.context import CACHE_LINE, Context

@@ -1,7 +1,5 @@
 """The blocks of reductions and scans: which are a single op, and how to apply any to whole vectors."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.cpu.context import Context

@@ -1,7 +1,5 @@
 """Tile ops that are neither elementwise nor arithmetic: joins, gathers, histograms and reports."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from kathpy.backends.cpu.context import Context

@@ -2,8 +2,6 @@
 end of the row. Along an outer axis, each vector of results accumulates in a register.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

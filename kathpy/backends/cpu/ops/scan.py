@@ -2,8 +2,6 @@
 Along an outer axis, each vector of totals is carried in a register.
 """
 
-from __future__ import annotations
-
 from kathpy.backends.cpu.context import Context
 from kathpy.backends.cpu.nests import Nest
 from kathpy.backends.cpu.ops.combiners import Combiner, State

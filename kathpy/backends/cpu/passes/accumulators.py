@@ -6,8 +6,6 @@ On a GPU the first form saves shuffles. Here the carried tile costs a load and a
 vector, and hides from `demand` that masked elements add nothing. A sum may come in any order anyway.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from kathpy.backends.cpu.passes.combining import identity, reduce_axis

@@ -6,8 +6,6 @@ A kernel with a program for each column gathers every element, and one with tiny
 programs along an axis, `orient` can run the vectors across them.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

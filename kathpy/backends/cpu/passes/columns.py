@@ -6,8 +6,6 @@ Such rows are pairs, points or pixels, and would leave most of a vector idle. A 
 read with a short stride and written by turns. A column that a constant mask turns off costs nothing.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import reduce
 

@@ -1,7 +1,5 @@
 """What passes and lowering know of the one-op combiners of reductions."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Rough prices, which the passes and the plan share."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from kathpy.bir.analysis.axes import long_axes

@@ -4,8 +4,6 @@ Axes that meet in an op are one *dimension*. In `sum(load(p + rows[:, None] * 64
 one has the only axis of `rows`, the first of the load and the only one of the sum. A dimension is known by a number.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -7,8 +7,6 @@ caches and prefetchers reward. So the two trade places, and the kernel's attr "i
 Should that axis prove to have one program, each is a call of its own, which costs a few nanoseconds.
 """
 
-from __future__ import annotations
-
 import math
 
 from kathpy.backends.rt import launch

@@ -9,8 +9,6 @@ to the next than it does along a whole block.
 Only linear ops may see a value whose excess is not 0.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 

@@ -5,8 +5,6 @@ Vectors follow a tile's last axis. A GPU has no such rule, so torch.compile sums
 all the kernel's work, it goes last in every tile that has it. That moves no data: only the order of the axes changes.
 """
 
-from __future__ import annotations
-
 import math
 
 from kathpy.backends.cpu.passes.costs import SHORTEST_RUN, own_cost, regular_slope

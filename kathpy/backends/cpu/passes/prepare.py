@@ -9,8 +9,6 @@
 The user's hints are dropped, since a wrong one must not give wrong code here.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from kathpy.backends.cpu.passes.combining import reduce_axes, reduce_axis

@@ -7,8 +7,6 @@ Nobody can tell, if no program synchronises with another and the adds are the la
 as if each program had been slow to make them. Only the rounding of a float sum may differ, as it does with their order.
 """
 
-from __future__ import annotations
-
 import math
 
 from kathpy.backends.cpu.plan.order import Order

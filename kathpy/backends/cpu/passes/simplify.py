@@ -9,8 +9,6 @@
 Indices also get the cheaper ops that their ranges allow (see `bir.analysis.narrowing`).
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import reduce
 from itertools import pairwise

@@ -5,8 +5,6 @@
 A carried tile is loaded and stored in every trip. Without the loop, each vector of it stays in a register.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

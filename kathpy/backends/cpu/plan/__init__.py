@@ -3,8 +3,6 @@
 A load that is not direct may still be a view of the user's memory, if nothing can write memory before its last reader.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from kathpy.backends.cpu.passes.costs import own_cost

@@ -1,7 +1,5 @@
 """Number a function's ops in the order in which they are written, for reasoning about lifetimes."""
 
-from __future__ import annotations
-
 from kathpy.bir.ir import Block, Function, Value
 
 

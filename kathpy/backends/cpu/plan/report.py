@@ -4,8 +4,6 @@
     %13 = exp %12                        # stored; written by %14
 """
 
-from __future__ import annotations
-
 from kathpy.backends.cpu.plan import Plan
 from kathpy.backends.cpu.plan.streams import find_streams
 from kathpy.bir.ir import Function, Value

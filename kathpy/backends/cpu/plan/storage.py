@@ -7,8 +7,6 @@ A load is *direct* if the nests that need it can read the user's memory themselv
 and reading it again must be cheap. When the reader is a store, that store tests for overlap at run time.
 """
 
-from __future__ import annotations
-
 from kathpy.backends.cpu.passes.combining import identity
 from kathpy.backends.cpu.passes.costs import SHAPE_OPS, own_cost, regular_slope
 from kathpy.backends.cpu.passes.prepare import SOURCES

@@ -7,8 +7,6 @@ A store's host fetches the lines that it is about to write. A row that a table p
 itself fetches the row that will be picked a few trips or programs later.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from kathpy.backends.cpu.plan import Plan

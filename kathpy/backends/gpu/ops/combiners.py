@@ -1,7 +1,5 @@
 """Reductions and scans. Both apply their block to *items*, which hold one element of each operand."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.gpu.layout import (

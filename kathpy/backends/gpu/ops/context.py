@@ -1,7 +1,5 @@
 """What the lowering of each op works with."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.gpu.layout import Layout, inverse, log2, mapped, see_through

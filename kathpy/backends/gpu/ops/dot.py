@@ -4,8 +4,6 @@ Operands wait in shared memory, in one swizzled form that all three can read. Th
 that is in the right registers already, such as attention's weights.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from kathpy.backends.gpu.layout import (

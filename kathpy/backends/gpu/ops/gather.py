@@ -1,7 +1,5 @@
 """Gathers and histograms. Registers cannot be indexed, so these go through shared memory."""
 
-from __future__ import annotations
-
 from kathpy.backends.gpu.layout import apply, axis_bits, bits_between, log2, mapped, register_bits, union
 from kathpy.backends.gpu.ops.context import Context
 from kathpy.backends.gpu.registers.tiles import all_offsets

@@ -1,7 +1,5 @@
 """Inline assembly: one use of the text for each `pack` of a thread's elements."""
 
-from __future__ import annotations
-
 from kathpy.backends.gpu.ops.context import Context
 from kathpy.backends.gpu.threads import lowered, words_for
 from kathpy.bir.ir import Value

@@ -4,8 +4,6 @@ An access that relies on the sign of a dividend is masked off in a program where
 again, one element at a time.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 

@@ -1,7 +1,5 @@
 """Printing and device asserts: each thread deals with the elements that it holds."""
 
-from __future__ import annotations
-
 from kathpy.backends.gpu.layout import axis_bits, log2
 from kathpy.backends.gpu.ops.context import Context
 from kathpy.backends.rt.report import print_with

@@ -4,8 +4,6 @@
     "tf32x3" precision                           ->   three tf32 dots
 """
 
-from __future__ import annotations
-
 from kathpy.backends.gpu.hardware import Hardware
 from kathpy.backends.gpu.plan.tiling import find_instruction
 from kathpy.bir.ir import Function, Value

@@ -6,8 +6,6 @@ Besides what `bir.analysis.narrowing` does:
     x > c or x != x       ->   not x <= c, for a float and a constant
 """
 
-from __future__ import annotations
-
 from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.analysis.narrowing import by_ranges
 from kathpy.bir.ir import Function, Value

@@ -9,8 +9,6 @@ computed once, in its layout. Other tiles, such as addresses and masks, are comp
 layout that asks for them, so no layout spreads from one of their users to another.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from kathpy.backends.gpu.hardware import Hardware

@@ -6,8 +6,6 @@ the tile's edge wraps to 0, so a tile smaller than the instruction is simply com
     64 x 32 on 4 warps, by instructions of 16 x 8     warp steps (0, 16, 0) and (0, 32, 0); 4 accumulators in each
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.gpu.hardware import Fragment, Hardware, MatrixInstruction

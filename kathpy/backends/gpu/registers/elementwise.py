@@ -1,7 +1,5 @@
 """An elementwise op on the registers of one thread. Seeing them all at once lets some ops share work."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -4,8 +4,6 @@ An anchored tile is held in one layout, or in shared memory, and converted for a
 tile is rematerialised: views rewrite the question, and elementwise ops pass it on to their operands.
 """
 
-from __future__ import annotations
-
 from collections.abc import Generator, Iterable, Sequence
 
 from kathpy.backends.gpu.layout import (

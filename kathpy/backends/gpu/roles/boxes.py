@@ -11,8 +11,6 @@ address space, so one map serves every box with that stride. To leave out the la
 into the map, and so much earlier in memory, that those fall outside it.
 """
 
-from __future__ import annotations
-
 from functools import reduce
 from typing import NamedTuple
 

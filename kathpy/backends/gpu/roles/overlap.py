@@ -10,8 +10,6 @@ In attention, the last dot is deferred until the next trip has started its first
 Either way, a tile's slot is released one trip late.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.gpu.layout import log2, see_through

@@ -1,7 +1,5 @@
 """A specialised program: it sets up the queues, shares out the registers, and branches to its consumers or producer."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Sequence
 

@@ -8,8 +8,6 @@ A queue is a ring of stages, each with two signals (PTX's `mbarrier`s). Both rol
 A wait names the parity of the round that it is for. The producer's is the opposite, so its first round finds all empty.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -8,8 +8,6 @@ A producer costs each program about a microsecond at its start, and some registe
 gain: see `gains`.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Container
 from typing import NamedTuple

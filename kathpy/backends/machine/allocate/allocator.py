@@ -11,8 +11,6 @@ end as it did, so a cold arm pays for whatever it disturbs.
 Nothing is decided twice: there is no backtracking and no coalescing beyond hints.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 

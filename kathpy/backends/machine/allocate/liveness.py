@@ -4,8 +4,6 @@ One backward walk keeps the time of a value's next read in `Temp.next`. A branch
 the values that it reads, so the work does not grow with the number that are merely live across it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from kathpy.backends.machine.code import REGROUP, Bank, Branch, Instruction, Loop, Node, Temp

@@ -4,8 +4,6 @@ A live value is in a register, or `saved` in its backing, or both. It is stored 
 a path, not when it is defined, so a spill in a cold arm costs the hot path nothing.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 
 from kathpy.backends.machine.code import Bank, Constant, Move, Node, Place, Slot, Temp

@@ -1,7 +1,5 @@
 """What the run-time library asks of an operating system. `services` lists the rows, and each module is a column."""
 
-from __future__ import annotations
-
 from kathpy.backends.rt.systems.services import Services
 from kathpy.lazy import resolve
 from kathpy.target import System

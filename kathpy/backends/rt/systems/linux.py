@@ -1,7 +1,5 @@
 """Linux. Futexes keep no state in the process, so nothing needs repair after `fork`."""
 
-from __future__ import annotations
-
 from kathpy.backends.rt.names import OPENMP_PLACES
 from kathpy.backends.rt.routine import Argument, Field, Routine
 from kathpy.backends.rt.systems.posix import Posix

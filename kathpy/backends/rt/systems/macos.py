@@ -1,7 +1,5 @@
 """macOS. Threads sleep with `__ulock_wait`, as Apple's C++ library does for `std::atomic::wait`."""
 
-from __future__ import annotations
-
 from kathpy.backends.rt.routine import Field, Routine
 from kathpy.backends.rt.systems.posix import Posix
 from kathpy.bir.ir import Value

@@ -1,7 +1,5 @@
 """What Linux and macOS do alike."""
 
-from __future__ import annotations
-
 from kathpy.backends.rt.routine import Argument, Field, Routine, call, define, text
 from kathpy.backends.rt.systems.services import FAULT_HANDLER, STANDARD_OUTPUT, FaultReport, Services
 from kathpy.bir.builder import Builder

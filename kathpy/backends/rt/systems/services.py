@@ -1,7 +1,5 @@
 """The rows of the table of systems. Each emits lane BIR."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 

@@ -3,8 +3,6 @@
 `WaitOnAddress` is in another library, so a futex here is a word, a slim lock and a condition variable.
 """
 
-from __future__ import annotations
-
 import re
 
 from kathpy.backends.rt.routine import Argument, Field, Routine, call, define, text

@@ -1,7 +1,5 @@
 """Loads, stores and atomics. An operation takes effect at once; `waves` tracks when code may rely on it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 

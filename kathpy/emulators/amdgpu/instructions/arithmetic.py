@@ -1,7 +1,5 @@
 """Bind an ALU instruction's operands, with their modifiers, to the variables of its pseudo-code."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Callable

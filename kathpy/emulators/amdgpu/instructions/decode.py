@@ -1,7 +1,5 @@
 """Make each instruction into a step the first time that it is reached, with the checks that guard it."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Callable

@@ -7,8 +7,6 @@ other, and RDNA 4 an `s_wait_alu` before it reads some scalar registers ("Data D
 Each check is a function of the waves, whose `hazards` is an immutable record of what they ran before.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 

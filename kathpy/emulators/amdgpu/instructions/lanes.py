@@ -1,7 +1,5 @@
 """Instructions that move values between the lanes of a wave, matrix products among them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 

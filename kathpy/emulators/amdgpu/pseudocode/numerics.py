@@ -1,7 +1,5 @@
 """The functions that pseudo-code calls, on NumPy arrays or scalars of any float width."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -4,8 +4,6 @@
     ("assign", ("view", ("name", "D0"), "u", 32), ("choose", ("name", "SCC"), ("view", ...), ("view", ...)))
 """
 
-from __future__ import annotations
-
 import ast
 import functools
 import importlib.util

@@ -4,8 +4,6 @@ The translator runs the pseudo-code on symbolic values. Loops unroll, calls are 
 of an `if` run, each assigning only where its condition holds.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import re

@@ -1,7 +1,5 @@
 """The GPUs of this machine: what each can do, its primary context, and plain memory on it."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 from ctypes import c_int, c_size_t, c_void_p

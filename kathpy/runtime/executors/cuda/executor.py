@@ -4,8 +4,6 @@ A kernel that divides indices is built for grids in which they cannot overflow, 
 on a larger grid builds it again, for any.
 """
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager

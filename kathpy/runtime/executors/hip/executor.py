@@ -1,7 +1,5 @@
 """Builds a code object, has HIP load it, and starts it on torch's current stream without waiting."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import byref, c_float, c_void_p

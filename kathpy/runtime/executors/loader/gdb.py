@@ -5,8 +5,6 @@ memory, through the list at `__jit_debug_descriptor`. It looks for those two sym
 `_interface` loads a library that has nothing else. Each image then gets a file with its symbols, frames and lines.
 """
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os
