@@ -26,11 +26,10 @@ VARIANTS = 256  # specialisations of one kernel's open tile sizes
 # The limit belongs to the whole process. So the first thread to need room raises it, and the last to leave puts it
 # back, unless the program has set another in the meantime.
 
-_FRAMES = 16 * BLOCK_DEPTH  # the frontend and the passes take up to 16 for each level
-
-
 class _DeepStack:
     """A context that may be nested, and entered from any thread."""
+
+    frames = 16 * BLOCK_DEPTH  # the frontend and the passes take up to 16 for each level
 
     def __init__(self) -> None:
         self._lock = threading.RLock()  # a signal handler may compile too
@@ -41,13 +40,13 @@ class _DeepStack:
         with self._lock:
             if not self._users:
                 self._programs_limit = sys.getrecursionlimit()
-                sys.setrecursionlimit(max(self._programs_limit, _FRAMES))
+                sys.setrecursionlimit(max(self._programs_limit, self.frames))
             self._users += 1
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
             self._users -= 1
-            if not self._users and sys.getrecursionlimit() == _FRAMES:
+            if not self._users and sys.getrecursionlimit() == self.frames:
                 sys.setrecursionlimit(self._programs_limit)
 
     def after_fork(self) -> None:
