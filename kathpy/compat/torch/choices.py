@@ -82,21 +82,23 @@ def _next_dimensions(lengths: Sequence[int], accesses: list[Access]) -> list[int
     last, found = len(lengths) - 1, []
     for each in accesses if lengths and lengths[last] <= FEW_LINES else ():
         others = [(abs(step), place) for place, step in enumerate(each.steps) if step and place != last]
-        found += [min(others)[1]] if others and each.steps[last] == 1 and min(others)[1] < last else []
+        if others and each.steps[last] == 1 and min(others)[1] < last:
+            found.append(min(others)[1])
     return found
 
 
-def _cuts(lengths: Sequence[int], accesses: list[Access], weights: Counter[int | None],
+def _cuts(lengths: Sequence[int], accesses: list[Access], weights: Counter[int | None], runs: list[int],
           is_reduction: bool) -> list[int]:
     """The places between dimensions where a new axis should start, the most useful first."""
     major = _major(accesses)
     contiguous = [place for place, weight in weights.most_common()
                   if place is not None and place < len(lengths) and weight * MINOR > max(weights.values())]
-    ends, starts = [place + 1 for place in contiguous], []
+    ends = [place + 1 for place in contiguous]
+    starts: list[int] = []
     for place in dict.fromkeys(contiguous if is_reduction or not lengths else [len(lengths) - 1, *contiguous]):
         if lengths[place] <= NARROW_ROW and place == len(lengths) - 1 and not is_reduction:
-            has_short_strides = all(0 <= each.steps[place - 1] <= NARROW_ROW for each in accesses)
-            starts += [place, place - 1] * has_short_strides
+            if all(0 <= each.steps[place - 1] <= NARROW_ROW for each in accesses):
+                starts += place, place - 1
             continue
         # A short row runs on into the next where the large tensors allow it. The small ones are then gathered.
         length = lengths[place]
@@ -104,8 +106,9 @@ def _cuts(lengths: Sequence[int], accesses: list[Access], weights: Counter[int |
                                                    for each in major):
             place -= 1
             length *= lengths[place]
-        starts += [place] * (NARROW_ROW < length < LONG_ROW)
-    ends_of_runs = [place + 1 for place in _next_dimensions(lengths, major)]
+        if NARROW_ROW < length < LONG_ROW:
+            starts.append(place)
+    ends_of_runs = [place + 1 for place in runs]
     return [place for place in dict.fromkeys([*ends, *starts, *ends_of_runs]) if 0 < place < len(lengths)]
 
 
@@ -123,14 +126,15 @@ def _choose_tiling(usual: Function, nodes: Sequence[Any], outputs: sympy.Expr, r
     for access in accesses:
         weights[access.contiguous_dimension()] += access.size
     del weights[None]
-    cuts = _cuts(list(map(hint, lengths)), accesses, weights, reduced != 1)
+    hinted = [hints[var] for var in found.index_vars]
+    runs = _next_dimensions(hinted, _major(accesses))
+    cuts = _cuts(hinted, accesses, weights, runs, reduced != 1)
     for count in range(min(len(cuts), 2 if reduced == 1 else 1), -1, -1):
         groups = list(pairwise([0, *sorted(cuts[:count]), len(lengths)]))
         sizes = [sympy_product(lengths[start:stop]) for start, stop in groups] if count else [outputs]
         tiling = SIMDScheduling.create_tiling(sizes, [reduced])
         if not count or SIMDScheduling.tiling_is_compatible(nodes, outputs, reduced, tiling):
             break
-    runs = _next_dimensions(list(map(hint, lengths)), _major(accesses))
     scores = [weights[stop - 1] or int(any(start <= place < stop for place in runs)) for start, stop in groups]
     along_rows = sum(weights[place] for place in range(len(lengths), len(hints)))
     return tiling, SIMDScheduling.create_tiling(scores, [along_rows])
@@ -233,7 +237,7 @@ class Choices(InductorChoices):  # type: ignore[misc]
 
     def triton_kernel_kwargs(self, kernel_cls: Any, features: Any, groups: list[dict[str, Any]],
                              kernel_kwargs: dict[str, Any]) -> dict[str, Any]:
-        if V.graph.get_current_device_or_throw().type != "cpu" or kernel_cls is not TritonKernel:
+        if not _is_on_a_cpu() or kernel_cls is not TritonKernel:
             return kernel_kwargs
         sizes = V.graph.sizevars
         # A dynamic length that is short in this call may be long in the next.

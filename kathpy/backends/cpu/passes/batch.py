@@ -7,6 +7,7 @@ programs along an axis, `orient` can run the vectors across them.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 from kathpy.backends.cpu.passes.costs import may_be_consecutive
@@ -17,7 +18,7 @@ from kathpy.bir.analysis.axes import NO_AXIS, inner_axis, long_axes
 from kathpy.bir.analysis.indices import Indices
 from kathpy.bir.ir import CONTROL, LOOPS, Function, Value
 from kathpy.bir.passes.prune import prune
-from kathpy.bir.queries import inputs, owners_of, synchronises
+from kathpy.bir.queries import inputs, owners_of, reachable, synchronises
 from kathpy.bir.rewrite import Rewriter
 from kathpy.bir.types import I32
 
@@ -75,10 +76,11 @@ def _moving(kernel: Function) -> set[Value] | None:
     owners, ops = owners_of(kernel), list(kernel.body.walk())
     values = [value for op in ops for value in (op, *op.results)]
     values += [param for block in owners if block for param in block.params]
-    moving, count = {op for op in ops if op.kind == "program_id" and op.axis == 0}, 0
-    while len(moving) > count:
-        count = len(moving)
-        moving.update(value for value in values if not moving.isdisjoint(inputs(value, owners.get(value.block))))
+    readers: defaultdict[Value, list[Value]] = defaultdict(list)
+    for value in values:
+        for source in inputs(value, owners.get(value.block)):
+            readers[source].append(value)
+    moving = set(reachable([op for op in ops if op.kind == "program_id" and op.axis == 0], readers.__getitem__))
     for op in ops:
         is_in_combiner = op.block in owners and owners[op.block].kind not in CONTROL
         must_stay = op.kind in CONTROL or is_in_combiner
